@@ -44,6 +44,10 @@ linters:
         transport:
           files: ["${base-path}/transport/*.go", "!$test"]
           allow: [$gostd]
+        only-tests-use-the-test-kit:
+          files: ["**", "!${base-path}/internal/testkit/**", "!$test"]
+          deny:
+            - {pkg: github.com/holdfast/holdfast/internal/testkit, desc: it starts servers and links every client}
         below-eventbus:
           files: ["${base-path}/buffer/**", "${base-path}/middleware/**", "!$test"]
           deny:

@@ -9,7 +9,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/holdfast/holdfast/internal/rabbittest"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/amqp"
 )

@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/holdfast/holdfast/buffer"
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
 )
 

@@ -17,7 +17,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 )
 
 // goCommand runs the go command, with -race if this test has it, so that the suite's compiled packages serve.

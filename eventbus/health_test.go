@@ -12,7 +12,7 @@ import (
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 )
 
 // wantHealth checks the snapshot, and that the probes agree with it.

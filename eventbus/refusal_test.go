@@ -6,7 +6,7 @@ import (
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/memory"

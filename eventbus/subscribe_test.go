@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 )
 
 func TestEachGroupGetsEveryMatchingEventOnce(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/buffer/disk"
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/holdfast/holdfast/buffer/disk"
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 )
 
 func FuzzADamagedSpoolIsRefusedUntouchedOrReadWhole(f *testing.F) {

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/holdfast/holdfast/internal/broker"
-	"github.com/holdfast/holdfast/internal/kafkatest"
-	"github.com/holdfast/holdfast/internal/natstest"
+	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
+	"github.com/holdfast/holdfast/internal/testkit/natstest"
 )
 
 func TestTailShowsWhatPublishSendsOnNATSAndKafka(t *testing.T) {

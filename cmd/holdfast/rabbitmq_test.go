@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/holdfast/holdfast/internal/broker"
-	"github.com/holdfast/holdfast/internal/faultnet"
-	"github.com/holdfast/holdfast/internal/rabbittest"
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 )
 
 // These tests run the command as a process, for its signals, pipes and exit status.

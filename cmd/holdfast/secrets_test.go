@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/holdfast/holdfast/internal/broker"
-	"github.com/holdfast/holdfast/internal/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 )
 
 func runWith(t *testing.T, envURL string, args ...string) (status int, output string) {

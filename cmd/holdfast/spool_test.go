@@ -20,7 +20,7 @@ import (
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/buffer/disk"
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/internal/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/memory"
 )

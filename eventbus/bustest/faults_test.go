@@ -7,7 +7,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/bustest"
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 )
 
 // runWith has 30 events handled, each with a follow-up, and returns them in the order that they came.

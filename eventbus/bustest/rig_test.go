@@ -12,7 +12,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/bustest"
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

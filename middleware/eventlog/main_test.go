@@ -13,9 +13,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/internal/check"
-	"github.com/holdfast/holdfast/internal/pgtest"
-	"github.com/holdfast/holdfast/internal/sqltest"
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/pgtest"
+	"github.com/holdfast/holdfast/internal/testkit/sqltest"
 	"github.com/holdfast/holdfast/middleware/eventlog"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/memory"

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/internal/check"
-	"github.com/holdfast/holdfast/internal/sqltest"
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/sqltest"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/eventlog"
 	"github.com/holdfast/holdfast/middleware/redact"

@@ -10,8 +10,8 @@ import (
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/eventbus/outbox"
-	"github.com/holdfast/holdfast/internal/check"
-	"github.com/holdfast/holdfast/internal/sqltest"
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/sqltest"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/otel"
 )

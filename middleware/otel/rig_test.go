@@ -14,7 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/middleware/otel"
 	"github.com/holdfast/holdfast/transport/memory"
 )

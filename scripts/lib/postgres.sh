@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Finds or installs PostgreSQL for internal/pgtest. Source it after install.sh.
+# Finds or installs PostgreSQL for internal/testkit/pgtest. Source it after install.sh.
 
 # use_postgres exports HOLDFAST_TEST_POSTGRES.
 use_postgres() {

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Finds or installs RabbitMQ for internal/rabbittest. Source it after install.sh.
+# Finds or installs RabbitMQ for internal/testkit/rabbittest. Source it after install.sh.
 
 preferred_rabbitmq=4.2
 

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/rabbittest"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport/amqp"
 	"github.com/holdfast/holdfast/transport/transporttest"
 )

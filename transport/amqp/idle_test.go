@@ -7,7 +7,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
 )
 

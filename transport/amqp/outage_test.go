@@ -13,8 +13,8 @@ import (
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/internal/faultnet"
-	"github.com/holdfast/holdfast/internal/rabbittest"
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/transporttest"
 )

@@ -6,7 +6,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 )
 
 func TestTwoRebalancesShareEverythingAndNeverHandOverAnOwnedPartition(t *testing.T) {

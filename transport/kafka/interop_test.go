@@ -12,8 +12,8 @@ import (
 	"github.com/cloudevents/sdk-go/v2/types"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/holdfast/holdfast/internal/check"
-	"github.com/holdfast/holdfast/internal/kafkatest"
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/transport"
 )
 

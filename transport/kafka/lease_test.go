@@ -5,7 +5,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 )
 
 func TestALeaseRunsOutBeforeTheCoordinatorGivesUp(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/holdfast/holdfast/internal/check"
-	"github.com/holdfast/holdfast/internal/kafkatest"
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/kafka"
 )

@@ -7,8 +7,8 @@ import (
 
 	natsgo "github.com/nats-io/nats.go"
 
-	"github.com/holdfast/holdfast/internal/check"
 	"github.com/holdfast/holdfast/internal/cloudevent"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
 )
 

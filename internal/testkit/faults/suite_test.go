@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/rabbittest"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 )
 
 // The defaults are the short run. scripts/faults gives those of the full one.

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 )
 
 // fate is what a publisher said of an event.

@@ -17,7 +17,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/holdfast/holdfast/internal/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 )
 
 // patience bounds every wait. It allows for a machine that is busy with other tests.

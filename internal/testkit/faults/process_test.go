@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/check"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
 )
 

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/internal/check"
-	"github.com/holdfast/holdfast/internal/faultnet"
-	"github.com/holdfast/holdfast/internal/kafkatest"
-	"github.com/holdfast/holdfast/internal/natstest"
-	"github.com/holdfast/holdfast/internal/rabbittest"
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
+	"github.com/holdfast/holdfast/internal/testkit/natstest"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 )
 
 // passiveWays are how a node that is not in service treats a client.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/holdfast/holdfast/internal/faultnet"
 	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 )
 
 // patience is how long a server may take to be ready. Only a failing test waits that long.

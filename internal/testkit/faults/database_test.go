@@ -9,8 +9,8 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/eventbus/outbox"
-	"github.com/holdfast/holdfast/internal/check"
-	"github.com/holdfast/holdfast/internal/pgtest"
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/pgtest"
 )
 
 // The application's own tables have no constraints, so only Holdfast keeps wrong rows out.

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/testcert"
+	"github.com/holdfast/holdfast/internal/testkit/testcert"
 )
 
 // Node is one RabbitMQ broker, with an administrator who owns the vhost "/".

@@ -10,10 +10,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kfake"
 
-	"github.com/holdfast/holdfast/internal/check"
-	"github.com/holdfast/holdfast/internal/faultnet"
-	"github.com/holdfast/holdfast/internal/kafkatest"
-	"github.com/holdfast/holdfast/internal/rabbittest"
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 )
 
 // broker is a run's servers. Clients reach each node through its link.

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/testcert"
+	"github.com/holdfast/holdfast/internal/testkit/testcert"
 )
 
 const clusterSize = 3

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/faultnet"
-	"github.com/holdfast/holdfast/internal/rabbittest"
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 )
 

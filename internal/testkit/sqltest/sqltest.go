@@ -9,9 +9,9 @@ import (
 
 	_ "modernc.org/sqlite" // registers "sqlite"
 
-	"github.com/holdfast/holdfast/internal/check"
-	"github.com/holdfast/holdfast/internal/pgtest"
 	"github.com/holdfast/holdfast/internal/sqlstore"
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/pgtest"
 )
 
 // DB is one test's own empty database.

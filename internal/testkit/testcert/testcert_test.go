@@ -6,7 +6,7 @@ import (
 	"net"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/testcert"
+	"github.com/holdfast/holdfast/internal/testkit/testcert"
 )
 
 func TestServerIsTrustedUnderBothNames(t *testing.T) {
