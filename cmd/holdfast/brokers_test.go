@@ -12,7 +12,7 @@ import (
 )
 
 func TestTailShowsWhatPublishSendsOnNATSAndKafka(t *testing.T) {
-	for _, url := range []string{natstest.Start(t).URL(), kafkatest.URLs(t)[0]} {
+	for _, url := range []string{natstest.Start(t).URL(), kafkatest.Any(t).URLs()[0]} {
 		broker := []string{"--url", url, "--namespace", kafkatest.Namespace()}
 		tail := spawn(t, nil, append([]string{"tail", "user.*", "--raw", "--count", "2"}, broker...)...)
 		tail.stderr.await("listening for user.*")
@@ -64,5 +64,5 @@ func TestDeadLettersAreRepairedOnNATS(t *testing.T) {
 
 func TestDeadLettersAreRepairedOnKafka(t *testing.T) {
 	t.Parallel()
-	repairOn(t, broker.Config{URLs: kafkatest.URLs(t), Namespace: kafkatest.Namespace()})
+	repairOn(t, broker.Config{URLs: kafkatest.Any(t).URLs(), Namespace: kafkatest.Namespace()})
 }

@@ -17,11 +17,11 @@ import (
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 )
 
-type withRabbitMQ struct{ *testing.M }
+type withBrokers struct{ *testing.M }
 
-func (m withRabbitMQ) Run() int { return rabbittest.Main(m.M) }
+func (m withBrokers) Run() int { return rabbittest.Main(kafkatest.Around(m.M)) }
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(withRabbitMQ{m}) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(withBrokers{m}) }
 
 func Example() {
 	if err := run(context.Background(), "", os.Stdout); err != nil {
@@ -49,7 +49,7 @@ func TestEveryRunOnRabbitMQPrintsTheSameAsInMemory(t *testing.T) {
 func TestItPrintsTheSameEventsOnNATSAndKafka(t *testing.T) {
 	// Kafka keeps no order between topics.
 	sorted := func(url string) []string { return slices.Sorted(strings.Lines(output(t, url))) }
-	for _, url := range []string{natstest.Start(t).URL(), kafkatest.Start(t, kafkatest.Options{}).URLs()[0]} {
+	for _, url := range []string{natstest.Start(t).URL(), kafkatest.Any(t).URLs()[0]} {
 		for range 2 {
 			check.List(t, "the lines on "+url, sorted(url), sorted("")...)
 		}

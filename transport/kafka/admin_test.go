@@ -82,15 +82,15 @@ func (r *rig) idleGroup(topics ...string) {
 }
 
 func TestAnOperatorCreatesAndJoinsNothing(t *testing.T) {
-	r := newRig(t, kafkatest.Options{Fake: []kfake.Opt{kfake.AllowAutoTopicCreation()}})
+	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.AllowAutoTopicCreation()}})
 	_, _, err := r.sweep(transport.Replay)
 	check.Is(t, err, transport.ErrNoGroup)
-	check.Equal(t, "the topic of groups is missing", r.Fake().TopicInfo("holdfast__groups") == nil, true)
+	check.Equal(t, "the topic of groups is missing", r.Cluster().TopicInfo("holdfast__groups") == nil, true)
 
 	r.idleGroup("n")
 	r.plant(0, "a", "b")
-	check.OK(t, r.Fake().DeleteTopic(replayTopic))
-	writes := r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics, kmsg.JoinGroup, kmsg.OffsetCommit}, Observe: true, Count: -1})
+	check.OK(t, r.Cluster().DeleteTopic(replayTopic))
+	writes := r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics, kmsg.JoinGroup, kmsg.OffsetCommit}, Observe: true, Count: -1})
 	_, _, err = r.sweep(transport.Replay)
 	check.Is(t, err, transport.ErrPermanent)
 	check.Names(t, err, replayTopic, "does not exist")
@@ -100,7 +100,7 @@ func TestAnOperatorCreatesAndJoinsNothing(t *testing.T) {
 }
 
 func TestAMemberPutsBackALostReplayTopic(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	tr := r.open()
 	c := r.join(tr, "g", "n")
 	r.Stop()()
@@ -111,23 +111,23 @@ func TestAMemberPutsBackALostReplayTopic(t *testing.T) {
 }
 
 func TestARemovedDeadLetterStaysAwayThroughRetentionAndCompaction(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
-	check.OK(t, r.Fake().CreateTopic(deadTopic, 1, map[string]string{"cleanup.policy": "compact"}))
+	r := newRig(t, kafkatest.FakeOptions{})
+	check.OK(t, r.Cluster().CreateTopic(deadTopic, 1, map[string]string{"cleanup.policy": "compact"}))
 	r.idleGroup("n")
 	r.plant(0, "a", "b", "c", "d", "e")
 	r.mustSweep(transport.Remove, "d")
 	r.mustSweep(transport.Remove, "b")
 	r.plant(0, "f")
-	r.Fake().Compact()
+	r.Cluster().Compact()
 	r.wantDead("a", "c", "e", "f")
 	for offset, left := range [][]string{{"c", "e", "f"}, {"c", "e", "f"}, {"e", "f"}, {"e", "f"}, {"f"}, {"f"}, {"f"}, {}} {
-		check.OK(t, r.Fake().DeleteRecords(deadTopic, 0, int64(offset+1)))
+		check.OK(t, r.Cluster().DeleteRecords(deadTopic, 0, int64(offset+1)))
 		r.wantDead(left...)
 	}
 }
 
 func TestEachPartitionOfDeadLettersHasItsOwnMarkers(t *testing.T) {
-	r := newRig(t, kafkatest.Options{Fake: []kfake.Opt{kfake.SeedTopics(2, deadTopic)}})
+	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.SeedTopics(2, deadTopic)}})
 	r.idleGroup("n")
 	client := r.client(kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	for i, body := range []string{"a", "b", "c", "d"} {
@@ -140,7 +140,7 @@ func TestEachPartitionOfDeadLettersHasItsOwnMarkers(t *testing.T) {
 }
 
 func TestAPlainClientsEventIsReplayedAsItCameAndIsNoMarker(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	c := r.join(r.open(), "g", "n")
 	const body = `{"floor":1000}`
 	check.OK(t, r.client().ProduceSync(r.ctx, &kgo.Record{Topic: "n", Value: []byte(body), Headers: []kgo.RecordHeader{
@@ -160,7 +160,7 @@ func TestAPlainClientsEventIsReplayedAsItCameAndIsNoMarker(t *testing.T) {
 }
 
 func TestAnOrderedReplayGoesBackToItsPartition(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.cfg.Partitions = 2
 	c := r.subscribe(ordered("g", "n"))
 	for partition := range int32(2) { // one of these is not where the key's hash points
@@ -175,8 +175,8 @@ func TestAnOrderedReplayGoesBackToItsPartition(t *testing.T) {
 }
 
 func TestARefusedReplayStaysAndTheOthersGo(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
-	check.OK(t, r.Fake().CreateTopic(replayTopic, 1, map[string]string{"max.message.bytes": "1000"}))
+	r := newRig(t, kafkatest.FakeOptions{})
+	check.OK(t, r.Cluster().CreateTopic(replayTopic, 1, map[string]string{"max.message.bytes": "1000"}))
 	c := r.join(r.open(), "g", "n")
 	large := fmt.Sprintf("%2000d", 1)
 	r.plant(0, "a", large, "b")
@@ -189,7 +189,7 @@ func TestARefusedReplayStaysAndTheOthersGo(t *testing.T) {
 
 func TestASweepOutlivesWhatHappensWhileItDecides(t *testing.T) {
 	during := func(t *testing.T, happen func(*rig)) (*rig, error) {
-		r := newRig(t, kafkatest.Options{})
+		r := newRig(t, kafkatest.FakeOptions{})
 		r.idleGroup("n")
 		r.plant(0, "a", "b", "c")
 		return r, r.operator().Sweep(r.ctx, transport.Sweep{Group: "g", Decide: func(transport.Dead) (transport.Fate, bool) {
@@ -205,15 +205,15 @@ func TestASweepOutlivesWhatHappensWhileItDecides(t *testing.T) {
 	t.Run("retention", func(t *testing.T) {
 		r, err := during(t, func(r *rig) {
 			r.plant(0, "d")
-			check.OK(r, r.Fake().DeleteRecords(deadTopic, 0, 3))
+			check.OK(r, r.Cluster().DeleteRecords(deadTopic, 0, 3))
 		})
 		check.OK(t, err)
 		r.wantDead("d")
 	})
 	t.Run("a new topic of the same name", func(t *testing.T) {
 		r, err := during(t, func(r *rig) {
-			check.OK(r, r.Fake().DeleteTopic(deadTopic))
-			check.OK(r, r.Fake().CreateTopic(deadTopic, 1, nil))
+			check.OK(r, r.Cluster().DeleteTopic(deadTopic))
+			check.OK(r, r.Cluster().CreateTopic(deadTopic, 1, nil))
 			r.plant(0, "x", "y", "z")
 		})
 		check.Names(t, err, "made again")
@@ -223,20 +223,20 @@ func TestASweepOutlivesWhatHappensWhileItDecides(t *testing.T) {
 
 func TestALargeSweepIsBatchedAndItsHistoryIsNotReadAgain(t *testing.T) {
 	const n = 10_000
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.idleGroup("n")
 	bodies := make([]string, n)
 	for i := range bodies {
 		bodies[i] = fmt.Sprintf("%100d", i)
 	}
 	r.plant(0, bodies...)
-	produces := r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Observe: true, Count: -1})
+	produces := r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Observe: true, Count: -1})
 	check.Equal(t, "all were shown in order", slices.Equal(r.mustSweep(transport.Replay), bodies), true)
 	if hits := produces.Hits(); hits > n/100 {
 		t.Errorf("%d replays took %d requests", n, hits)
 	}
 	r.plant(0, "new")
-	r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: deadTopic, Err: kerr.TopicAuthorizationFailed, Count: -1, When: func(req kmsg.Request) bool {
+	r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: deadTopic, Err: kerr.TopicAuthorizationFailed, Count: -1, When: func(req kmsg.Request) bool {
 		fetch, _ := req.(*kmsg.FetchRequest)
 		return fetch.Topics[0].Partitions[0].FetchOffset < n
 	}})
@@ -245,11 +245,11 @@ func TestALargeSweepIsBatchedAndItsHistoryIsNotReadAgain(t *testing.T) {
 }
 
 func TestBacklogNeedsNoFamiliesNorCommits(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.cfg.Partitions, r.cfg.Families = 1, []kafka.Family{{Pattern: "post.*", Topic: "all_posts"}}
 	tr := r.open()
 	r.send(tr, "post.created", "before the group")
-	r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorNotAvailable, Count: -1})
+	r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorNotAvailable, Count: -1})
 	r.idleGroup("post.*", "user.*")
 	r.send(tr, "post.updated", "a", "b")
 	for i := range 4 {
@@ -257,15 +257,15 @@ func TestBacklogNeedsNoFamiliesNorCommits(t *testing.T) {
 	}
 	r.send(tr, "other", "not the group's")
 	check.Equal(t, "status", r.status(), transport.GroupStatus{Backlog: 6})
-	check.OK(t, r.Fake().DeleteRecords("user.created", 0, 3))
+	check.OK(t, r.Cluster().DeleteRecords("user.created", 0, 3))
 	check.Equal(t, "status after retention", r.status(), transport.GroupStatus{Backlog: 3})
 }
 
 func TestAnotherClientsMembersAreCounted(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.idleGroup("n")
 	r.client(kgo.ConsumerGroup("g"), kgo.ConsumeTopics("n"))
-	_, err := r.Fake().WaitGroupStable(r.ctx, "g", 1)
+	_, err := r.Cluster().WaitGroupStable(r.ctx, "g", 1)
 	check.OK(t, err)
 	check.Equal(t, "members", r.status().Members, 1)
 }

@@ -2,7 +2,6 @@ package kafka_test
 
 import (
 	"context"
-	"os"
 	"strings"
 	"testing"
 
@@ -15,24 +14,26 @@ import (
 	"github.com/holdfast/holdfast/transport/transporttest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(kafkatest.Around(m)) }
 
-// The subtests that break the link or stop the server always run on kfake: real brokers advertise their
-// own addresses, which no proxy can stand in front of.
-var needsFaults = []string{"RidesOut", "StaleAck", "LostConnections", "FirstConnectError", "EachGap", "SilentLink", "InterruptedReplay"}
+// server returns a subtest's own links, and the way to restart what is behind them.
+func server(t *testing.T) (kafkatest.Links, transporttest.Fault) {
+	restarts := strings.HasSuffix(t.Name(), "Restart")
+	switch {
+	case !kafkatest.Wanted():
+		fake := kafkatest.StartFake(t, kafkatest.FakeOptions{Durable: restarts})
+		return fake.Links, fake.Stop
+	case restarts:
+		own := kafkatest.Start(t, kafkatest.Options{})
+		return own.Links(t), func() func() { return own.Crash(t) }
+	}
+	return kafkatest.Any(t), nil
+}
 
 func TestConformance(t *testing.T) {
-	t.Parallel()
 	transporttest.Run(t, func(t *testing.T) transporttest.Broker {
-		c := kafkatest.Start(t, kafkatest.Options{Durable: strings.HasSuffix(t.Name(), "Restart")})
-		cfg := kafka.Config{URLs: c.URLs()}
-		faulty := false
-		for _, name := range needsFaults {
-			faulty = faulty || strings.Contains(t.Name(), name)
-		}
-		if os.Getenv("HOLDFAST_TEST_KAFKA") != "" && !faulty {
-			cfg = kafka.Config{URLs: kafkatest.URLs(t), Namespace: kafkatest.Namespace()}
-		}
+		links, restart := server(t)
+		cfg := kafka.Config{URLs: links.URLs(), Namespace: kafkatest.Namespace()}
 		open := func() *kafka.Transport {
 			tr, err := kafka.New(cfg)
 			check.OK(t, err)
@@ -49,7 +50,7 @@ func TestConformance(t *testing.T) {
 				}}))
 				return dead
 			},
-			Cut: c.Cut, Silence: c.Silence, Restart: c.Stop,
+			Cut: links.Cut, Silence: links.Silence, Restart: restart,
 		}
 	})
 }

@@ -56,23 +56,23 @@ func TestABadSettingIsRefusedByNameAndWithoutThePassword(t *testing.T) {
 }
 
 func TestNewDoesNoIOAndCloseLeavesNoConnection(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.cfg.URLs = append([]string{"kafka://" + faultnet.DeadAddr(t)}, r.cfg.URLs...)
 	tr, cleanUp, err := kafka.Provide(r.cfg)
 	check.OK(t, err)
-	check.Equal(t, "connections", r.Proxies[0].Accepted(), 0)
+	check.Equal(t, "connections", r.Links[0].Accepted(), 0)
 	c := r.join(tr, "g", "n")
 	r.send(tr, "n", "a")
 	r.expect(c, "a")
 	cleanUp()
-	r.eventually("every connection is closed", func() bool { return r.Proxies[0].Open() == 0 })
+	r.eventually("every connection is closed", func() bool { return r.Links[0].Open() == 0 })
 }
 
 func TestSASLLogsInAndNamesAWrongPassword(t *testing.T) {
 	t.Parallel()
 	for _, mechanism := range []kafka.Mechanism{kafka.Plain, kafka.ScramSHA256, kafka.ScramSHA512} {
 		t.Run(string(mechanism), func(t *testing.T) {
-			r := newRig(t, kafkatest.Options{Fake: []kfake.Opt{kfake.EnableSASL(), kfake.Superuser(string(mechanism), "app", "s3/cret")}})
+			r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.EnableSASL(), kfake.Superuser(string(mechanism), "app", "s3/cret")}})
 			check.Names(t, r.open().Connect(r.ctx), "a user and password")
 
 			r.cfg.SASL, r.cfg.URLs = mechanism, []string{"kafka://app:hunter2@" + r.Addrs()[0]}
@@ -96,7 +96,7 @@ func TestTLSChecksBothEnds(t *testing.T) {
 	check.OK(t, err)
 	server := certs.ServerConfig()
 	server.ClientAuth = tls.RequireAndVerifyClientCert
-	r := newRig(t, kafkatest.Options{Fake: []kfake.Opt{kfake.TLS(server)}})
+	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.TLS(server)}})
 	r.cfg.URLs = []string{"kafkas://" + r.Addrs()[0]}
 	check.Names(t, r.open().Connect(r.ctx), "certificate")
 	r.cfg.TLS = certs.ClientConfig()
@@ -110,15 +110,15 @@ func TestTLSChecksBothEnds(t *testing.T) {
 }
 
 func TestADeniedGroupIsRefusedAtSubscribe(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
-	r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.FindCoordinator}, Err: kerr.GroupAuthorizationFailed, Count: -1})
+	r := newRig(t, kafkatest.FakeOptions{})
+	r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.FindCoordinator}, Err: kerr.GroupAuthorizationFailed, Count: -1})
 	_, err := r.open().Subscribe(r.ctx, transport.Subscription{Group: "g", Topics: []string{"n"}, Prefetch: 1})
 	check.Is(t, err, transport.ErrPermanent)
 	check.Names(t, err, `group "g"`, "Authorization")
 }
 
 func TestAClusterThatComesBackEmptyIsSetUpAgain(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	tr := r.open()
 	r.send(tr, "n", "before")
 	c := r.join(tr, "g", "n")

@@ -35,12 +35,12 @@ func (r *rig) holdBoth() (tr *kafka.Transport, staying, moving *transport.Delive
 }
 
 func TestAPartitionMovesOnlyOnceItsDeliveriesAreSettled(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	tr, staying, moving := r.holdBoth()
 	young := r.join(r.open(), "g", "n")
-	_, err := r.Fake().WaitGroupStable(r.ctx, "g", 2)
+	_, err := r.Cluster().WaitGroupStable(r.ctx, "g", 2)
 	check.OK(t, err)
-	beats := r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Observe: true, Count: -1})
+	beats := r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Observe: true, Count: -1})
 	r.eventually("both members have acted on the rebalance", func() bool { return beats.Hits() >= 6 })
 
 	check.OK(t, tr.Publish(r.ctx, events("n", moving.Message.Key, "next")...))
@@ -50,7 +50,7 @@ func TestAPartitionMovesOnlyOnceItsDeliveriesAreSettled(t *testing.T) {
 }
 
 func TestAHandlerThatOutlastsARebalanceLosesItsClaim(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.cfg.RebalanceTimeout = time.Millisecond
 	_, staying, moving := r.holdBoth()
 	r.expect(r.join(r.open(), "g", "n"), "1")
@@ -60,10 +60,10 @@ func TestAHandlerThatOutlastsARebalanceLosesItsClaim(t *testing.T) {
 }
 
 func TestAMemberThatCannotReachItsCoordinatorGivesUpItsClaims(t *testing.T) {
-	r := newRig(t, kafkatest.Options{Fake: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
+	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
 	r.cfg.SessionTimeout = 2 * time.Second
 	_, held, _ := r.holdBoth()
-	r.Fake().Fault( // joins that fail must not count as signs of life
+	r.Cluster().Fault( // joins that fail must not count as signs of life
 		kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Err: kerr.RebalanceInProgress},
 		kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorNotAvailable, Count: -1},
 	)
@@ -72,7 +72,7 @@ func TestAMemberThatCannotReachItsCoordinatorGivesUpItsClaims(t *testing.T) {
 }
 
 func TestACrashedMembersPartitionsGoToAnother(t *testing.T) {
-	r := newRig(t, kafkatest.Options{Fake: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
+	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
 	r.cfg.SessionTimeout = 2 * time.Second
 	tr, _, _ := r.holdBoth()
 	ended, cancel := context.WithCancel(r.ctx)
@@ -86,14 +86,14 @@ func TestACrashedMembersPartitionsGoToAnother(t *testing.T) {
 }
 
 func TestAClaimLastsThroughARebalanceThatWaitsForACrashedMember(t *testing.T) {
-	r := newRig(t, kafkatest.Options{Fake: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
+	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
 	r.cfg.SessionTimeout = 5 * time.Second
 	_, staying, _ := r.holdBoth()
 	crashing := r.open()
 	r.join(crashing, "g", "other")
-	_, err := r.Fake().WaitGroupStable(r.ctx, "g", 2)
+	_, err := r.Cluster().WaitGroupStable(r.ctx, "g", 2)
 	check.OK(t, err)
-	r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.LeaveGroup}})
+	r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.LeaveGroup}})
 	check.OK(t, crashing.Close(r.ctx))
 
 	successor := r.join(r.open(), "g", "other")
@@ -103,14 +103,14 @@ func TestAClaimLastsThroughARebalanceThatWaitsForACrashedMember(t *testing.T) {
 }
 
 func TestAPatternThatAnotherMemberAddsIsNotPassedOver(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.cfg.Families = []kafka.Family{{Pattern: "post.*", Topic: "posts"}}
 	tr := r.open()
 	old := r.join(tr, "g", "post.created")
 	r.send(tr, "post.liked", "unwanted")
 	r.send(tr, "post.created", "a")
 	r.expect(old, "a")
-	r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorNotAvailable, Count: -1}) // no rebalance tells of it
+	r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorNotAvailable, Count: -1}) // no rebalance tells of it
 	r.join(r.open(), "g", "post.updated")
 	r.send(tr, "post.updated", "b")
 	r.send(tr, "post.created", "c")
@@ -118,8 +118,8 @@ func TestAPatternThatAnotherMemberAddsIsNotPassedOver(t *testing.T) {
 }
 
 func TestCopiesThatWaitTogetherEachGetTheirOwnOutcome(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
-	check.OK(t, r.Fake().CreateTopic("holdfast__dead.g", 1, map[string]string{"max.message.bytes": "5000"}))
+	r := newRig(t, kafkatest.FakeOptions{})
+	check.OK(t, r.Cluster().CreateTopic("holdfast__dead.g", 1, map[string]string{"max.message.bytes": "5000"}))
 	tr := r.open()
 	c := r.join(tr, "g", "n")
 	bodies := slices.Repeat([]string{"small"}, 50)
@@ -138,7 +138,7 @@ func TestCopiesThatWaitTogetherEachGetTheirOwnOutcome(t *testing.T) {
 }
 
 func TestARetryThatIsAFailureForgetsAPostponement(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	tr := r.open()
 	c := r.join(tr, "g", "n")
 	r.send(tr, "n", "a")
@@ -148,7 +148,7 @@ func TestARetryThatIsAFailureForgetsAPostponement(t *testing.T) {
 }
 
 func TestAddedPartitionsAreReadFromTheirStart(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.cfg.Partitions = 1
 	c := r.join(r.open(), "g", "n")
 	r.grow("n", 2)
@@ -157,18 +157,18 @@ func TestAddedPartitionsAreReadFromTheirStart(t *testing.T) {
 }
 
 func TestADroppedMemberJoinsAgain(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	tr := r.open()
 	c := r.join(tr, "g", "n")
 	r.send(tr, "n", "a")
 	d := r.receive(c)
-	r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Err: kerr.IllegalGeneration})
+	r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Err: kerr.IllegalGeneration})
 	r.expect(c, "a")
 	check.Is(t, d.Settle(r.ctx, transport.Settlement{Action: transport.Ack}), transport.ErrUnavailable)
 }
 
 func TestAGroupGetsAllOfATopicMadeWhileItWasAwayAndNothingOlder(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	tr := r.open()
 	r.send(tr, "post.old", "before")
 	r.send(tr, "user.old", "before")
@@ -183,7 +183,7 @@ func TestAGroupGetsAllOfATopicMadeWhileItWasAwayAndNothingOlder(t *testing.T) {
 }
 
 func TestMembersWithDifferentTopicsStarveNone(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.cfg.Partitions = 2
 	tr := r.open()
 	members := map[string]transport.Consumer{"a.x": r.join(r.open(), "g", "a.*", "missing.*"), "b": r.join(r.open(), "g", "b")}
@@ -191,16 +191,16 @@ func TestMembersWithDifferentTopicsStarveNone(t *testing.T) {
 		r.spread(tr, topic)
 		check.List(t, "topics", []string{r.receive(c).Message.Topic, r.receive(c).Message.Topic}, topic, topic)
 	}
-	_, err := r.Fake().WaitGroupStable(r.ctx, "g", 2)
+	_, err := r.Cluster().WaitGroupStable(r.ctx, "g", 2)
 	check.OK(t, err)
-	joins := r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Observe: true, Count: -1})
-	beats := r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Observe: true, Count: -1})
+	joins := r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Observe: true, Count: -1})
+	beats := r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Observe: true, Count: -1})
 	r.eventually("the members have had time to spin", func() bool { return beats.Hits() >= 6 })
 	check.Equal(t, "joins", joins.Hits(), 0)
 }
 
 func TestHashMatchesOnlyItsNamespacesEvents(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	plain := r.open()
 	r.cfg.Namespace = "other"
 	other := r.open()
@@ -215,12 +215,12 @@ func TestHashMatchesOnlyItsNamespacesEvents(t *testing.T) {
 		}
 	}
 	for _, name := range []string{"first", "other__topic.first", "holdfast__retry.10ms.g", "other__dead.g"} {
-		check.Equal(t, name+" exists", r.Fake().TopicInfo(name) != nil, true)
+		check.Equal(t, name+" exists", r.Cluster().TopicInfo(name) != nil, true)
 	}
 }
 
 func TestAFamilySharesOneKafkaTopicAndItsOrder(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.cfg.Families = []kafka.Family{{Pattern: "post.*", Topic: "posts"}, {Pattern: "user_created", Topic: "user_created"}}
 	tr := r.open()
 	all, some, legacy := r.join(tr, "all", "#.created", "post.updated"), r.join(tr, "some", "post.updated"), r.join(tr, "", "user_created")
@@ -229,7 +229,7 @@ func TestAFamilySharesOneKafkaTopicAndItsOrder(t *testing.T) {
 	r.expect(some, "3")
 	r.read("posts", 3)
 
-	check.OK(t, r.Fake().CreateTopic("user_created", 1, nil))
+	check.OK(t, r.Cluster().CreateTopic("user_created", 1, nil))
 	check.OK(t, r.client().ProduceSync(r.ctx, &kgo.Record{Topic: "posts", Value: []byte("untyped")}, &kgo.Record{Topic: "user_created"}).FirstErr())
 	check.Equal(t, "topic", r.expect(some, "untyped").Topic, "posts")
 	check.Equal(t, "topic", r.expect(legacy, "").Topic, "user_created")
@@ -237,8 +237,8 @@ func TestAFamilySharesOneKafkaTopicAndItsOrder(t *testing.T) {
 }
 
 func TestAnEphemeralSubscriptionLeavesNothingBehind(t *testing.T) {
-	r := newRig(t, kafkatest.Options{Fake: []kfake.Opt{kfake.SeedTopics(1, "n")}})
-	writes := r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics, kmsg.JoinGroup, kmsg.OffsetCommit}, Observe: true, Count: -1})
+	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.SeedTopics(1, "n")}})
+	writes := r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics, kmsg.JoinGroup, kmsg.OffsetCommit}, Observe: true, Count: -1})
 	tr := r.open()
 	c := r.join(tr, "", "n", "missing")
 	r.send(tr, "n", "a")
@@ -249,7 +249,7 @@ func TestAnEphemeralSubscriptionLeavesNothingBehind(t *testing.T) {
 }
 
 func TestAbortedTransactionsAndMarkersAreNotDelivered(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	tr := r.open()
 	c := r.join(tr, "g", "n")
 	producer := r.client(kgo.TransactionalID("tx"))
@@ -263,12 +263,12 @@ func TestAbortedTransactionsAndMarkersAreNotDelivered(t *testing.T) {
 }
 
 func TestEventsThatRetentionTookAreReported(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.cfg.Partitions = 1
 	tr := r.open()
 	check.OK(t, r.join(tr, "g", "n").Close(r.ctx))
 	r.send(tr, "n", "a", "b", "c")
-	check.OK(t, r.Fake().DeleteRecords("n", 0, 2))
+	check.OK(t, r.Cluster().DeleteRecords("n", 0, 2))
 	r.expect(r.join(tr, "g", "n"), "c")
 	r.awaitProblem("offsets 0 to 1 of partition 0")
 }

@@ -23,7 +23,7 @@ var attributes = spec.WithPrefix("ce_").Version("1.0")
 var noon = time.Date(2024, 2, 29, 12, 0, 0, 123456789, time.UTC)
 
 func TestTheCloudEventsSDKReadsOurEvents(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	check.OK(t, r.open().Publish(r.ctx, &transport.Message{
 		ID: "id 1", Topic: "user.created", Key: "42", Source: "accounts", Time: noon, Version: 7, ContentType: "application/json", Body: []byte("{}"),
 	}))
@@ -45,7 +45,7 @@ func TestTheCloudEventsSDKReadsOurEvents(t *testing.T) {
 }
 
 func TestWeReadTheCloudEventsSDKsEvents(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	c := r.join(r.open(), "g", "orders")
 	e := ce.New()
 	e.SetID("id 1")
@@ -75,7 +75,7 @@ func TestWeReadTheCloudEventsSDKsEvents(t *testing.T) {
 
 func TestKcatReadsOurEventsAndSendsItsOwn(t *testing.T) {
 	kcat := kafkatest.Kcat(t)
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	run := func(input string, args ...string) string {
 		var complaints bytes.Buffer
 		cmd := exec.CommandContext(r.ctx, kcat, append([]string{"-b", r.Addrs()[0], "-t", "user.created"}, args...)...)

@@ -65,7 +65,7 @@ func (r *rig) postpone(d *transport.Delivery) {
 }
 
 func TestOrderedNeedsOneKafkaTopic(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.cfg.Families = []kafka.Family{{Pattern: "user.admin", Topic: "admins"}, {Pattern: "user.#", Topic: "users"}, {Pattern: "post.*", Topic: "posts"}}
 	for i, topics := range [][]string{{"n"}, {"post.*"}, {"post.created", "post.updated"}, {"user.*.x", "user.a.#"}} {
 		r.subscribe(ordered("g"+strconv.Itoa(i), topics...))
@@ -83,7 +83,7 @@ func TestOrderedNeedsOneKafkaTopic(t *testing.T) {
 func TestOrderedPrefetchCountsEachPartition(t *testing.T) {
 	for name, group := range map[string]string{"durable": "g", "ephemeral": ""} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, kafkatest.Options{Fake: []kfake.Opt{kfake.SeedTopics(2, "n")}})
+			r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.SeedTopics(2, "n")}})
 			s := ordered(group, "n")
 			s.Prefetch = 2
 			c := r.subscribe(s)
@@ -107,7 +107,7 @@ func (r *rig) expectAny(c transport.Consumer) *transport.Message {
 }
 
 func TestAStuckKeyMovesWithItsPostponedEventsAndStartsFromTheOldest(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.cfg.Partitions, r.cfg.RebalanceTimeout = 2, 100*time.Millisecond
 	old := r.subscribe(ordered("g", "n"))
 	r.place(1, "postponed")
@@ -134,7 +134,7 @@ func TestAStuckKeyMovesWithItsPostponedEventsAndStartsFromTheOldest(t *testing.T
 }
 
 func TestASilentMembersClaimEndsBeforeAnotherGetsItsPartition(t *testing.T) {
-	r := newRig(t, kafkatest.Options{Fake: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
+	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
 	r.cfg.Partitions, r.cfg.SessionTimeout = 1, 3*time.Second
 	old := r.subscribe(ordered("g", "n"))
 	r.place(0, "a")
@@ -143,8 +143,8 @@ func TestASilentMembersClaimEndsBeforeAnotherGetsItsPartition(t *testing.T) {
 	// Only this member's requests to the coordinator go unanswered, so its transport stays connected.
 	silenced := make(chan string, 1)
 	var silent string
-	r.Fake().ControlKey(int16(kmsg.Heartbeat), func(req kmsg.Request) (kmsg.Response, error, bool) {
-		r.Fake().KeepControl()
+	r.Cluster().ControlKey(int16(kmsg.Heartbeat), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		r.Cluster().KeepControl()
 		id := req.(*kmsg.HeartbeatRequest).MemberID
 		if silent == "" {
 			silent = id
@@ -153,7 +153,7 @@ func TestASilentMembersClaimEndsBeforeAnotherGetsItsPartition(t *testing.T) {
 		return nil, nil, id == silent
 	})
 	id := <-silenced
-	r.Fake().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorNotAvailable, Count: -1, When: func(req kmsg.Request) bool {
+	r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorNotAvailable, Count: -1, When: func(req kmsg.Request) bool {
 		return req.(*kmsg.JoinGroupRequest).MemberID == id
 	}})
 	r.hold(r.subscribe(ordered("g", "n")), "a")
@@ -161,11 +161,11 @@ func TestASilentMembersClaimEndsBeforeAnotherGetsItsPartition(t *testing.T) {
 }
 
 func TestPartitionsMakesTheTopicOrMustMatchIt(t *testing.T) {
-	r := newRig(t, kafkatest.Options{Fake: []kfake.Opt{kfake.SeedTopics(1, "holdfast__retry.10ms.narrow")}})
+	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.SeedTopics(1, "holdfast__retry.10ms.narrow")}})
 	s := ordered("g", "n")
 	s.Partitions = 3
 	r.subscribe(s)
-	check.Equal(t, "partitions", len(r.Fake().PartitionInfos("n")), 3)
+	check.Equal(t, "partitions", len(r.Cluster().PartitionInfos("n")), 3)
 	r.subscribe(ordered("g", "n"))
 	s.Group, s.Partitions = "other", 4
 	check.Names(t, r.refusal(s), "Partitions is 4", "has 3")
@@ -173,7 +173,7 @@ func TestPartitionsMakesTheTopicOrMustMatchIt(t *testing.T) {
 }
 
 func TestAddedPartitionsStopAnOrderedGroupUntilItIsReset(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.cfg.Partitions = 1
 	c, private := r.subscribe(ordered("g", "n")), r.subscribe(ordered("", "n"))
 	r.place(0, "a")
@@ -195,7 +195,7 @@ func TestAddedPartitionsStopAnOrderedGroupUntilItIsReset(t *testing.T) {
 }
 
 func TestOfTwoFirstMembersThatDisagreeOneIsRefused(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	for i := range 5 {
 		var errs [2]error
 		var both sync.WaitGroup

@@ -24,7 +24,7 @@ func TestKeysArePartitionedAsJavaDoesIt(t *testing.T) {
 		"21": -973932308, "foobar": -790332482, "a-little-bit-long-string": -985981536,
 		"a-little-bit-longer-string": -1486304829, "abc": 479470107, "": 275646681,
 	}
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.cfg.Partitions = 31
 	tr := r.open()
 	for key := range hashes {
@@ -36,8 +36,8 @@ func TestKeysArePartitionedAsJavaDoesIt(t *testing.T) {
 }
 
 func TestEveryReplicaConfirms(t *testing.T) {
-	r := newRig(t, kafkatest.Options{Brokers: 3})
-	r.Fake().Fault(kfake.Fault{Keys: produceKey, Err: kerr.InvalidRequiredAcks, Count: -1, When: func(req kmsg.Request) bool {
+	r := newRig(t, kafkatest.FakeOptions{Brokers: 3})
+	r.Cluster().Fault(kfake.Fault{Keys: produceKey, Err: kerr.InvalidRequiredAcks, Count: -1, When: func(req kmsg.Request) bool {
 		return req.(*kmsg.ProduceRequest).Acks != -1
 	}})
 	r.send(r.open(), "n", "a")
@@ -49,7 +49,7 @@ func TestEveryReplicaConfirms(t *testing.T) {
 }
 
 func TestEachCompressionIsWrittenAndRead(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	body := strings.Repeat("squeeze ", 10_000)
 	for i, kind := range []kafka.Compression{"", kafka.Gzip, kafka.Snappy, kafka.LZ4, kafka.Zstd} {
 		r.cfg.Compression = kind
@@ -64,11 +64,11 @@ func TestEachCompressionIsWrittenAndRead(t *testing.T) {
 }
 
 func TestAFailureStopsItsKeyOnEveryTopicAndNoOtherKey(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	tr := r.open()
 	first, second := r.join(tr, "", "first"), r.join(tr, "", "second")
 	for _, body := range []string{"one batch holds both", strings.Repeat("two batches", 30_000)} {
-		r.Fake().Fault(kfake.Fault{Keys: produceKey, Topic: "first", Err: kerr.NotEnoughReplicas})
+		r.Cluster().Fault(kfake.Fault{Keys: produceKey, Topic: "first", Err: kerr.NotEnoughReplicas})
 		msgs := slices.Concat(events("first", "k", body, body), events("second", "k", "overtook"), events("second", "other", "free"))
 		errs := transport.Outcomes(tr.Publish(r.ctx, msgs...), len(msgs))
 		for _, err := range errs[:3] {
@@ -84,8 +84,8 @@ func TestAFailureStopsItsKeyOnEveryTopicAndNoOtherKey(t *testing.T) {
 }
 
 func TestARecordThatTheBrokerFindsTooLargeFailsAlone(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
-	check.OK(t, r.Fake().CreateTopic("n", 1, map[string]string{"max.message.bytes": "2000"}))
+	r := newRig(t, kafkatest.FakeOptions{})
+	check.OK(t, r.Cluster().CreateTopic("n", 1, map[string]string{"max.message.bytes": "2000"}))
 	tr := r.open()
 	c := r.join(tr, "", "n")
 	errs := transport.Outcomes(tr.Publish(r.ctx, events("n", "k", "a", strings.Repeat("x", 3000), "b")...), 3)
@@ -95,7 +95,7 @@ func TestARecordThatTheBrokerFindsTooLargeFailsAlone(t *testing.T) {
 }
 
 func TestTheLargestBodyCanBePublishedAndDeadLettered(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	r.cfg.MaxBodyBytes = 2 << 20
 	tr, body := r.open(), make([]byte, 2<<20)
 	_, _ = rand.Read(body)
@@ -106,9 +106,9 @@ func TestTheLargestBodyCanBePublishedAndDeadLettered(t *testing.T) {
 }
 
 func TestAQuotaFailsWhatItHitsAndThenPasses(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	tr := r.open()
-	r.Fake().Fault(
+	r.Cluster().Fault(
 		kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics}, Err: kerr.ThrottlingQuotaExceeded},
 		kfake.Fault{Keys: produceKey, Err: kerr.PolicyViolation},
 	)
@@ -120,31 +120,31 @@ func TestAQuotaFailsWhatItHitsAndThenPasses(t *testing.T) {
 }
 
 func TestNoCreateTopicsNamesWhatIsMissing(t *testing.T) {
-	r := newRig(t, kafkatest.Options{Fake: []kfake.Opt{kfake.AllowAutoTopicCreation()}})
+	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.AllowAutoTopicCreation()}})
 	r.cfg.NoCreateTopics = true
 	tr := r.open()
 	for _, name := range []string{"holdfast__dead.g", "holdfast__groups"} {
 		_, err := tr.Subscribe(r.ctx, transport.Subscription{Group: "g", Topics: []string{"n"}, Prefetch: 1})
 		check.Names(t, err, name, "NoCreateTopics")
-		check.OK(t, r.Fake().CreateTopic(name, 1, nil))
+		check.OK(t, r.Cluster().CreateTopic(name, 1, nil))
 	}
 	c := r.join(tr, "g", "n")
 	err := tr.Publish(r.ctx, events("n", "k", "a")...)
 	check.Is(t, err, transport.ErrPermanent)
 	check.Names(t, err, `topic "n"`, "NoCreateTopics")
 
-	check.OK(t, r.Fake().CreateTopic("n", 2, nil))
+	check.OK(t, r.Cluster().CreateTopic("n", 2, nil))
 	r.send(tr, "n", "b")
 	d := r.receive(c)
 	retry := transport.Settlement{Action: transport.Retry, Retries: 1}
 	check.Names(t, d.Settle(r.ctx, retry), "holdfast__retry.10ms.g")
-	check.OK(t, r.Fake().CreateTopic("holdfast__retry.10ms.g", 1, nil))
+	check.OK(t, r.Cluster().CreateTopic("holdfast__retry.10ms.g", 1, nil))
 	check.OK(t, d.Settle(r.ctx, retry))
 	r.expect(c, "b")
 }
 
 func TestLeadersAndCoordinatorsMoveWithoutAGap(t *testing.T) {
-	r := newRig(t, kafkatest.Options{Brokers: 3})
+	r := newRig(t, kafkatest.FakeOptions{Brokers: 3})
 	r.cfg.URLs = r.cfg.URLs[:1]
 	tr := r.open()
 	c := r.join(tr, "g", "n")
@@ -152,9 +152,9 @@ func TestLeadersAndCoordinatorsMoveWithoutAGap(t *testing.T) {
 		r.send(tr, "n", strconv.Itoa(i))
 		r.expect(c, strconv.Itoa(i))
 		for p := range int32(6) {
-			check.OK(t, r.Fake().MoveTopicPartition("n", p, int32(i%3)))
+			check.OK(t, r.Cluster().MoveTopicPartition("n", p, int32(i%3)))
 		}
-		r.Fake().RehashCoordinators()
+		r.Cluster().RehashCoordinators()
 	}
 	check.OK(t, c.Close(r.ctx))
 	r.send(tr, "n", "last")
@@ -162,20 +162,20 @@ func TestLeadersAndCoordinatorsMoveWithoutAGap(t *testing.T) {
 }
 
 func TestTheLossOfTheOnlyNamedBrokerIsNoOutage(t *testing.T) {
-	r := newRig(t, kafkatest.Options{Brokers: 2})
+	r := newRig(t, kafkatest.FakeOptions{Brokers: 2})
 	r.cfg.URLs, r.cfg.Partitions = r.cfg.URLs[:1], 1
 	tr := r.open()
 	c := r.join(tr, "", "n")
 	r.send(tr, "n", "a")
 	r.expect(c, "a")
-	check.OK(t, r.Fake().MoveTopicPartition("n", 0, 1))
-	r.Proxies[0].Cut()
+	check.OK(t, r.Cluster().MoveTopicPartition("n", 0, 1))
+	r.Links[0].Cut()
 	r.eventually("publishing works", func() bool { return tr.Publish(r.ctx, events("n", "k", "b")...) == nil })
 	r.expect(c, "b")
 }
 
 func TestAnEventsOwnTimeDoesNotDriveRetention(t *testing.T) {
-	r := newRig(t, kafkatest.Options{})
+	r := newRig(t, kafkatest.FakeOptions{})
 	m := &transport.Message{Topic: "n"}
 	m.Time = m.Time.AddDate(2000, 0, 0)
 	check.OK(t, r.open().Publish(r.ctx, m))

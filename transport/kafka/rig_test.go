@@ -19,7 +19,7 @@ import (
 // rig is one parallel test with its own fake cluster.
 type rig struct {
 	*testing.T
-	*kafkatest.Cluster
+	*kafkatest.Fake
 	ctx context.Context // only a failing test sees it end
 	cfg kafka.Config
 
@@ -27,12 +27,12 @@ type rig struct {
 	problems []string
 }
 
-func newRig(t *testing.T, o kafkatest.Options) *rig {
+func newRig(t *testing.T, o kafkatest.FakeOptions) *rig {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(context.Background(), 45*time.Second)
 	t.Cleanup(cancel)
-	c := kafkatest.Start(t, o)
-	return &rig{T: t, Cluster: c, ctx: ctx, cfg: kafka.Config{URLs: c.URLs(), DiscoveryInterval: 200 * time.Millisecond}}
+	c := kafkatest.StartFake(t, o)
+	return &rig{T: t, Fake: c, ctx: ctx, cfg: kafka.Config{URLs: c.URLs(), DiscoveryInterval: 200 * time.Millisecond}}
 }
 
 func (r *rig) open() *kafka.Transport {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -13,6 +14,9 @@ type link struct {
 	client net.Conn
 	server net.Conn // nil unless forward reached the target; read it only after halt
 	halt   func()   // ends forward and waits for it
+
+	deaf atomic.Bool                   // what the server sends is discarded
+	gate atomic.Pointer[chan struct{}] // if set, what the client sends waits until it is closed
 }
 
 // forward copies both ways until ctx or either peer ends. It closes nothing:
@@ -26,13 +30,13 @@ func (l *link) forward(ctx context.Context, target string) {
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	pump := func(dst, src net.Conn) {
+	pump := func(dst writerFunc, src net.Conn) {
 		_, _ = io.Copy(dst, src)
 		cancel()
 	}
 	var pumps sync.WaitGroup
-	pumps.Go(func() { pump(l.server, l.client) })
-	pumps.Go(func() { pump(l.client, l.server) })
+	pumps.Go(func() { pump(func(b []byte) (int, error) { return l.toServer(ctx, b) }, l.client) })
+	pumps.Go(func() { pump(l.toClient, l.server) })
 	<-ctx.Done()
 
 	// A past deadline frees the pumps and sends nothing to the peers.
@@ -40,6 +44,28 @@ func (l *link) forward(ctx context.Context, target string) {
 	_ = l.client.SetDeadline(past)
 	_ = l.server.SetDeadline(past)
 	pumps.Wait()
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(b []byte) (int, error) { return f(b) }
+
+func (l *link) toServer(ctx context.Context, b []byte) (int, error) {
+	if gate := l.gate.Load(); gate != nil {
+		select {
+		case <-*gate:
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+	}
+	return l.server.Write(b)
+}
+
+func (l *link) toClient(b []byte) (int, error) {
+	if l.deaf.Load() {
+		return len(b), nil
+	}
+	return l.client.Write(b)
 }
 
 func (l *link) closeServer() {

@@ -35,7 +35,13 @@ type Proxy struct {
 // New starts a proxy to target, a host:port. It is closed when the test ends.
 func New(tb testing.TB, target string) *Proxy {
 	tb.Helper()
-	listener, err := net.Listen("tcp", loopback(0))
+	return NewAt(tb, loopback(0), target)
+}
+
+// NewAt is New on a given loopback address, such as one that a server advertises.
+func NewAt(tb testing.TB, addr, target string) *Proxy {
+	tb.Helper()
+	listener, err := net.Listen("tcp", addr)
 	if err != nil {
 		tb.Fatalf("faultnet: %v", err)
 	}
@@ -86,6 +92,28 @@ func (p *Proxy) Restore() {
 	}
 	p.forgotten = append(p.forgotten, p.silenced...)
 	p.silenced = nil
+}
+
+// LoseAnswers discards what the server sends on the present connections from now on, while it goes on
+// hearing their clients. New connections work.
+func (p *Proxy) LoseAnswers() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for l := range p.live {
+		l.deaf.Store(true)
+	}
+}
+
+// Delay keeps what clients send on the present connections from now on, and gives it to the server at
+// release, even if they have closed meanwhile. New connections work.
+func (p *Proxy) Delay() (release func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	released := make(chan struct{})
+	for l := range p.live {
+		l.gate.Store(&released)
+	}
+	return sync.OnceFunc(func() { close(released) })
 }
 
 // Retarget sends new connections to addr. Open ones keep their server.

@@ -56,11 +56,11 @@ func onNATS(t *testing.T) *broker {
 // onKfake stops its brokers in good order: the suite is not there to test a fake's storage.
 func onKfake(t *testing.T) *broker {
 	c := startKfake(t, 3)
-	return &broker{name: "kfake", namespace: kafkatest.Namespace(), urls: c.URLs(), links: c.Proxies, stopAll: c.Stop}
+	return &broker{name: "kfake", namespace: kafkatest.Namespace(), urls: c.URLs(), links: c.Links, stopAll: c.Stop}
 }
 
-func startKfake(t *testing.T, brokers int) *kafkatest.Cluster {
-	return kafkatest.Start(t, kafkatest.Options{Brokers: brokers, Durable: true, Fake: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
+func startKfake(t *testing.T, brokers int) *kafkatest.Fake {
+	return kafkatest.StartFake(t, kafkatest.FakeOptions{Brokers: brokers, Durable: true, With: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
 }
 
 // breakLinks does how to every link, until restore is called.

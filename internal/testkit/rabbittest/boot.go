@@ -7,11 +7,12 @@ import (
 	"path/filepath"
 
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/sandbox"
 	"github.com/holdfast/holdfast/internal/testkit/testcert"
 )
 
 func newNode(scripts string, opts Options) (*Node, error) {
-	box, err := newSandbox()
+	box, err := sandbox.New("rabbitmq")
 	if err != nil {
 		return nil, err
 	}
@@ -26,7 +27,7 @@ func (n *Node) setUp(opts Options) (err error) {
 	if err := reserve(&n.ports.amqp, &n.ports.tls, &n.ports.dist, &n.ports.epmd); err != nil {
 		return err
 	}
-	if n.certs, err = testcert.New(n.box.dir, user); err != nil {
+	if n.certs, err = testcert.New(n.box.Dir(), user); err != nil {
 		return err
 	}
 	if err := n.writeConfig(opts.Config); err != nil {
@@ -53,23 +54,23 @@ func reserve(ports ...*int) (err error) {
 func (n *Node) startEPMD() error {
 	cmd := exec.Command("epmd")
 	cmd.Env = n.environ()
-	epmd, err := n.box.start(cmd, "epmd.log")
+	epmd, err := n.box.Start(cmd, "epmd.log")
 	if err != nil {
 		return err
 	}
-	return epmd.await(func() error { return listening(loopback(n.ports.epmd)) })
+	return epmd.Await(func() error { return listening(loopback(n.ports.epmd)) })
 }
 
 // boot starts the broker and returns its version once both listeners are up.
 func (n *Node) boot() (version string, err error) {
 	cmd := exec.Command(filepath.Join(n.scripts, "rabbitmq-server"))
 	cmd.Env = n.environ()
-	broker, err := n.box.start(cmd, filepath.Join(n.subdir, "rabbitmq.log"))
+	broker, err := n.box.Start(cmd, filepath.Join(n.subdir, "rabbitmq.log"))
 	if err != nil {
 		return "", err
 	}
 	n.broker.Store(broker)
-	err = broker.await(func() error {
+	err = broker.Await(func() error {
 		conn, hangUp, err := dial(n.URL())
 		if err != nil {
 			return err
@@ -83,13 +84,13 @@ func (n *Node) boot() (version string, err error) {
 
 func (n *Node) kill() {
 	if broker := n.broker.Swap(nil); broker != nil {
-		broker.kill()
+		broker.Kill()
 	}
 }
 
 func (n *Node) stop() error {
 	n.kill()
-	return n.box.close()
+	return n.box.Close()
 }
 
 func listening(addr string) error {

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/holdfast/holdfast/internal/testkit/sandbox"
 	"github.com/holdfast/holdfast/internal/testkit/testcert"
 )
 
@@ -23,7 +24,7 @@ type Cluster []*Node
 func StartCluster(tb testing.TB, opts Options) Cluster {
 	tb.Helper()
 	scripts := scriptsOrSkip(tb)
-	box, err := newSandbox()
+	box, err := sandbox.New("rabbitmq")
 	check(tb, err)
 	var c Cluster
 	for i := range clusterSize {
@@ -31,7 +32,7 @@ func StartCluster(tb testing.TB, opts Options) Cluster {
 	}
 	tb.Cleanup(func() {
 		c.Crash()
-		check(tb, box.close())
+		check(tb, box.Close())
 	})
 	check(tb, c.configure(box, opts))
 	check(tb, c[0].startEPMD())
@@ -40,10 +41,10 @@ func StartCluster(tb testing.TB, opts Options) Cluster {
 }
 
 // configure gives the nodes what they find one another by: a port mapper, a cookie and a list of names.
-func (c Cluster) configure(box *sandbox, opts Options) error {
+func (c Cluster) configure(box *sandbox.Box, opts Options) error {
 	var epmd int
-	certs, err := testcert.New(box.dir, user)
-	err = errors.Join(err, reserve(&epmd), os.WriteFile(box.path(".erlang.cookie"), []byte(rand.Text()), 0o400))
+	certs, err := testcert.New(box.Dir(), user)
+	err = errors.Join(err, reserve(&epmd), os.WriteFile(box.Path(".erlang.cookie"), []byte(rand.Text()), 0o400))
 	if err != nil {
 		return err
 	}
@@ -74,7 +75,7 @@ func (c Cluster) boot() error {
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	return c[0].broker.Load().await(func() error {
+	return c[0].broker.Load().Await(func() error {
 		running, err := c[0].ctl([]string{"eval", "length([N || N <- rabbit_nodes:all_running(), rabbit:is_running(N)])."})
 		if err == nil && running != strconv.Itoa(len(c)) {
 			return fmt.Errorf("the cluster has %s running nodes of %d", running, len(c))
@@ -115,7 +116,7 @@ func (c Cluster) QueueLeader(tb testing.TB, queue string) (leader *Node) {
 		{ok, _, {_, Leader}} = ra:members({Name, node()}),
 		Leader.`, queue)
 	asked := c.anyRunning(tb)
-	check(tb, asked.running(tb).await(func() error {
+	check(tb, asked.running(tb).Await(func() error {
 		name, err := asked.ctl([]string{"eval", expr})
 		if err != nil {
 			return err

@@ -50,8 +50,8 @@ disk_free_limit.absolute = 1MB
 func (n *Node) environ() []string {
 	return []string{
 		"PATH=" + os.Getenv("PATH"),
-		"HOME=" + n.box.dir, // holds the Erlang cookie
-		"TMPDIR=" + n.box.dir,
+		"HOME=" + n.box.Dir(), // holds the Erlang cookie
+		"TMPDIR=" + n.box.Dir(),
 		"LANG=C.UTF-8",
 
 		"RABBITMQ_NODENAME=" + n.name(),

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/testkit/sandbox"
 )
 
 // Ctl runs rabbitmqctl against the node and returns its standard output,
@@ -22,10 +24,10 @@ func (n *Node) Ctl(tb testing.TB, args ...string) string {
 }
 
 func (n *Node) ctl(args []string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), sandbox.Patience)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, filepath.Join(n.scripts, "rabbitmqctl"), append([]string{"--quiet"}, args...)...)
-	n.box.enclose(cmd)
+	n.box.Enclose(cmd)
 	cmd.Env = n.environ()
 	cmd.WaitDelay = 5 * time.Second // the script's VM would hold the pipes past a timeout
 	var stderr strings.Builder
@@ -49,7 +51,7 @@ func (n *Node) SetMemoryAlarm(tb testing.TB, on bool) {
 	expr := `{ok, Configured} = application:get_env(rabbit, vm_memory_high_watermark),
 		vm_memory_monitor:set_vm_memory_high_watermark(` + watermark + `),
 		lists:keymember({resource_limit, memory, node()}, 1, rabbit_alarm:get_alarms()).`
-	check(tb, n.running(tb).await(func() error {
+	check(tb, n.running(tb).Await(func() error {
 		if raised := n.Ctl(tb, "eval", expr); raised != strconv.FormatBool(on) {
 			return fmt.Errorf("memory alarm is still %s", raised)
 		}

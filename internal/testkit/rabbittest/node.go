@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/holdfast/holdfast/internal/testkit/sandbox"
 	"github.com/holdfast/holdfast/internal/testkit/testcert"
 )
 
@@ -16,12 +17,12 @@ import (
 // Kill, Crash, Restart and Wipe must not overlap one another; all else may.
 type Node struct {
 	scripts string
-	box     *sandbox
+	box     *sandbox.Box
 	subdir  string // of box, for a cluster's member
 	ports   ports
 	certs   *testcert.Set
 	version string
-	broker  atomic.Pointer[process] // nil while killed
+	broker  atomic.Pointer[sandbox.Process] // nil while killed
 }
 
 // Addr returns the host:port of the plain AMQP listener.
@@ -88,7 +89,7 @@ func (n *Node) Wipe(tb testing.TB) {
 	check(tb, os.RemoveAll(n.path(dataDir)))
 }
 
-func (n *Node) running(tb testing.TB) *process {
+func (n *Node) running(tb testing.TB) *sandbox.Process {
 	tb.Helper()
 	broker := n.broker.Load()
 	if broker == nil {
@@ -99,6 +100,6 @@ func (n *Node) running(tb testing.TB) *process {
 
 func (n *Node) name() string { return "holdfast-" + strconv.Itoa(n.ports.amqp) + "@localhost" }
 
-func (n *Node) path(name string) string { return n.box.path(filepath.Join(n.subdir, name)) }
+func (n *Node) path(name string) string { return n.box.Path(filepath.Join(n.subdir, name)) }
 
 func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 	"go.uber.org/goleak"
+
+	"github.com/holdfast/holdfast/internal/testkit/sandbox"
 )
 
 func TestMain(m *testing.M) {
@@ -97,7 +99,7 @@ func wantBlocked(t *testing.T, blocked <-chan amqp091.Blocking, want bool) {
 		if got.Active != want {
 			t.Fatalf("blocked = %t, want %t", got.Active, want)
 		}
-	case <-time.After(patience):
+	case <-time.After(sandbox.Patience):
 		t.Fatalf("blocked never became %t", want)
 	}
 }

@@ -27,7 +27,7 @@ var shared struct {
 
 // Main runs the tests, stops the shared node, says what was skipped, and returns
 // the exit code. It leaves no goroutine, so a leak check can follow it.
-func Main(m *testing.M) int {
+func Main(m interface{ Run() int }) int {
 	code := m.Run()
 	reportSkips()
 	if shared.node != nil {

@@ -17,6 +17,7 @@ type Set struct {
 	ServerCertFile, ServerKeyFile string
 	ClientCertFile, ClientKeyFile string
 
+	ca             *x509.Certificate
 	roots          *x509.CertPool
 	server, client tls.Certificate
 }
@@ -42,6 +43,7 @@ func New(dir, clientName string) (*Set, error) {
 	if err != nil {
 		return nil, fmt.Errorf("testcert: CA: %w", err)
 	}
+	s.ca = ca.Leaf
 	s.roots.AddCert(ca.Leaf)
 
 	s.server, err = issue(&ca, &x509.Certificate{
@@ -65,6 +67,9 @@ func New(dir, clientName string) (*Set, error) {
 	}
 	return s, nil
 }
+
+// CA returns the CA's certificate.
+func (s *Set) CA() *x509.Certificate { return s.ca }
 
 // ServerConfig returns a new configuration for a server that verifies a
 // client's certificate if one is given.

@@ -1,4 +1,5 @@
-package rabbittest
+// Package sandbox runs the tests' servers, so that neither they nor their files outlive the test binary.
+package sandbox
 
 import (
 	"errors"
@@ -19,20 +20,21 @@ for _ in 1 2 3 4 5; do rm -rf "$1" 2>/dev/null && exit; sleep 1; done
 rm -rf "$1"
 `
 
-// A sandbox is a directory and a process group that cannot outlive this process.
-type sandbox struct {
+// Box is a directory and a process group that cannot outlive this process.
+type Box struct {
 	dir      string
 	janitor  *exec.Cmd
 	lifeline io.WriteCloser // the janitor's input
-	leader   *process       // the first one started; it must run until close
+	leader   *Process       // the first one started
 }
 
-func newSandbox() (*sandbox, error) {
-	dir, err := os.MkdirTemp("", "holdfast-rabbitmq-")
+// New returns an empty box, whose directory is named for a kind of server.
+func New(server string) (*Box, error) {
+	dir, err := os.MkdirTemp("", "holdfast-"+server+"-")
 	if err != nil {
 		return nil, err
 	}
-	s := &sandbox{dir: dir, janitor: exec.Command("sh", "-c", janitorScript, "janitor", dir)}
+	s := &Box{dir: dir, janitor: exec.Command("sh", "-c", janitorScript, "janitor", dir)}
 	s.janitor.SysProcAttr = inGroup(0) // out of the reach of Ctrl-C
 	s.janitor.Stderr = os.Stderr       // go test waits until this is closed
 	if s.lifeline, err = s.janitor.StdinPipe(); err == nil {
@@ -44,10 +46,14 @@ func newSandbox() (*sandbox, error) {
 	return s, nil
 }
 
-func (s *sandbox) path(name string) string { return filepath.Join(s.dir, name) }
+// Dir returns the box's directory.
+func (s *Box) Dir() string { return s.dir }
 
-// enclose makes cmd run in the sandbox's directory and group.
-func (s *sandbox) enclose(cmd *exec.Cmd) {
+// Path returns the path of a file in the box.
+func (s *Box) Path(name string) string { return filepath.Join(s.dir, name) }
+
+// Enclose makes cmd run in the box's directory and group.
+func (s *Box) Enclose(cmd *exec.Cmd) {
 	group := 0
 	if s.leader != nil {
 		group = s.leader.cmd.Process.Pid
@@ -56,26 +62,28 @@ func (s *sandbox) enclose(cmd *exec.Cmd) {
 	cmd.SysProcAttr = inGroup(group)
 }
 
-// start runs cmd in the background, with its output in a new file called log.
-func (s *sandbox) start(cmd *exec.Cmd, log string) (*process, error) {
-	s.enclose(cmd)
-	p, err := startProcess(cmd, s.path(log))
+// Start runs cmd in the background, with its output in a new file called log. The first
+// process leads the group, and must run until Close.
+func (s *Box) Start(cmd *exec.Cmd, log string) (*Process, error) {
+	s.Enclose(cmd)
+	p, err := startProcess(cmd, s.Path(log))
 	if err != nil || s.leader != nil {
 		return p, err
 	}
 	s.leader = p
 	if _, err := fmt.Fprintln(s.lifeline, cmd.Process.Pid); err != nil {
-		p.kill()
+		p.Kill()
 		return nil, fmt.Errorf("janitor: %w", err)
 	}
 	return p, nil
 }
 
-func (s *sandbox) close() error {
+// Close kills the box's processes and removes its directory.
+func (s *Box) Close() error {
 	_ = s.lifeline.Close()
 	err := s.janitor.Wait()
 	if s.leader != nil {
-		s.leader.kill()
+		s.leader.Kill()
 	}
 	if err != nil {
 		return fmt.Errorf("removing %s: %w", s.dir, err)

@@ -1,6 +1,6 @@
 //go:build !unix
 
-package rabbittest
+package sandbox
 
 import "syscall"
 
