@@ -77,7 +77,7 @@ func newMonitor(log *slog.Logger) *monitor {
 }
 
 func (m *monitor) observer() transport.Observer {
-	return transport.Observer{Status: m.status, Unrouted: m.noSubscriber, Problem: m.problem}
+	return transport.Observer{Status: m.status, Unrouted: m.noSubscriber, Problem: m.problem, Notice: m.notice}
 }
 
 func (m *monitor) status(s transport.Status) {
@@ -136,6 +136,10 @@ func (m *monitor) problem(err error) {
 	m.lastProblem = trouble{"the transport had a problem: " + err.Error(), time.Now()}
 	m.mu.Unlock()
 	m.log.add(slog.LevelWarn, "holdfast: transport problem", "error", err)
+}
+
+func (m *monitor) notice(text string) {
+	m.log.add(slog.LevelWarn, "holdfast: transport notice", "notice", text)
 }
 
 func (m *monitor) dropped(why buffer.Reason) {

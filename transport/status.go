@@ -40,4 +40,8 @@ type Observer struct {
 
 	// Problem is called for a fault that the transport is working around, such as a lost consumer.
 	Problem func(error)
+
+	// Notice is called when the transport works, but in a lesser way, as when the broker denies it an
+	// optional feature. A bus logs it and stays healthy.
+	Notice func(text string)
 }

@@ -14,6 +14,10 @@ var ErrClosed = NotSent(transport.ErrClosed)
 // ErrSettled is the result of settling a delivery twice.
 var ErrSettled = fmt.Errorf("%w: the delivery is already settled", transport.ErrPermanent)
 
+// ErrDenied is [transport.ErrPermanent] for want of a right, which an operator can grant. A caller who
+// waits is refused, and the buffer keeps an event that it already holds.
+var ErrDenied = fmt.Errorf("%w", transport.ErrPermanent)
+
 // ErrLate marks a publish whose context had ended before the call, which says nothing of the broker.
 var ErrLate = errors.New("the context had ended before Publish was called")
 

@@ -51,6 +51,13 @@ func (h *Hub) Problem(err error) {
 	tell(h.observer.Problem, err)
 }
 
+// Notice reports that the transport works, but in a lesser way.
+func (h *Hub) Notice(text string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	tell(h.observer.Notice, text)
+}
+
 func tell[T any](f func(T), news T) {
 	defer func() { _ = recover() }() // the observer is the only place that a panic could be reported to
 	if f != nil {

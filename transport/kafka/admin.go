@@ -49,13 +49,12 @@ func (s *session) findGroup(ctx context.Context, name string) (storedGroup, erro
 
 // exists asks the cluster, whatever is remembered of the topic.
 func (s *session) exists(ctx context.Context, topic string) (exists bool, err error) {
-	s.forgetLayout(topic)
 	err = follow(ctx, func() error {
-		l, err := s.layout(ctx, topic)
+		l := s.canvass(ctx, topic)[topic]
 		if exists = !l.missing(); !exists {
 			return nil
 		}
-		return err
+		return l.err
 	})
 	return exists, aboutTopic(topic, err)
 }
@@ -71,7 +70,7 @@ func (a admin) Inspect(ctx context.Context, group string) (transport.GroupStatus
 	if err != nil {
 		return none, err
 	}
-	var commits map[partition]int64
+	var commits map[partition]position
 	if err := follow(ctx, func() error {
 		id := a.t.names.groupID(group)
 		coordinator, err := s.coordinator(ctx, id)
@@ -79,7 +78,7 @@ func (a admin) Inspect(ctx context.Context, group string) (transport.GroupStatus
 			status.Members, err = s.countMembers(ctx, coordinator, id)
 		}
 		if err == nil {
-			commits, err = s.committed(ctx, coordinator, id, nil)
+			commits, err = s.committed(ctx, id, nil)
 		}
 		return err
 	}); err != nil && !hasCode(err, kafkago.GroupIdNotFound) { // no member has got as far as joining
@@ -110,7 +109,7 @@ func (s *session) countMembers(ctx context.Context, coordinator, groupID string)
 	return len(answer.Groups[0].Members), refusal(answer.Groups[0].ErrorCode, "")
 }
 
-func (s *session) backlog(ctx context.Context, g storedGroup, commits map[partition]int64) (int64, error) {
+func (s *session) backlog(ctx context.Context, g storedGroup, commits map[partition]position) (int64, error) {
 	layouts, err := s.describe(ctx, nil)
 	if err != nil {
 		return 0, err
@@ -128,15 +127,15 @@ func (s *session) backlog(ctx context.Context, g storedGroup, commits map[partit
 			continue
 		}
 		topics.Go(func() error {
-			s.forgetLayout(name)
+			s.doubtLayout(name)
 			first, last, err := s.span(ctx, name)
 			for i := range first {
 				p := partition{name, int32(i)}
-				from, ok := commits[p]
-				if !ok {
-					from = earliest(starts, p)
+				from := earliest(starts, p)
+				if at, ok := commits[p]; ok {
+					from = at.offset
 				}
-				if from < first[i] || from > last[i] { // as a member would: see claim.restart
+				if from < first[i] || from > last[i] { // as a member would: see cursor.outOfRange
 					from = first[i]
 				}
 				total.Add(last[i] - from)

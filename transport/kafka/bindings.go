@@ -78,14 +78,14 @@ func (e ends) offset(p partition) int64 {
 }
 
 // start is where a group begins in a partition for which it has committed nothing.
-func (b bindings) start(n names, p partition) int64 {
+func (b bindings) start(n names, p partition) position {
 	var starts []ends
 	for pattern, e := range b {
 		if n.holds(p.topic, pattern) {
 			starts = append(starts, e)
 		}
 	}
-	return earliest(starts, p)
+	return position{earliest(starts, p), noEpoch}
 }
 
 // earliest is the lowest offset of p in any of starts, or 0 if there are none.

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
-
 	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/pace"
 )
@@ -31,21 +29,21 @@ type claim struct {
 	partition
 	*lane
 	hungry    chan struct{} // holds a token when the queue has run low
-	committed int64         // belongs to the member
+	committed position      // belongs to the member
 
 	// The lane's mu guards these.
 	queue   []*entry // by offset: up to a fetch and a half, and those that were released
 	out     map[*delivery]struct{}
 	timers  map[*entry]*time.Timer // for entries that are not due
 	low     int                    // the length of queue at which to fetch, so that the next records come before it is empty
-	next    int64                  // the offset to fetch
+	next    position               // to fetch from
 	offered bool                   // it is in c.ready
 }
 
-// claim begins to read p at an offset.
-func (l *lane) claim(p partition, from int64) *claim {
+// claim begins to read p at a position.
+func (l *lane) claim(p partition, from position) *claim {
 	cl := &claim{
-		partition: p, lane: l, next: from, committed: -1,
+		partition: p, lane: l, next: from, committed: position{-1, noEpoch},
 		hungry: make(chan struct{}, 1), out: map[*delivery]struct{}{}, timers: map[*entry]*time.Timer{},
 	}
 	l.mu.Lock()
@@ -56,60 +54,42 @@ func (l *lane) claim(p partition, from int64) *claim {
 }
 
 // fill fetches whenever the queue is low, until the claim ends.
-func (cl *claim) fill(from int64) {
+func (cl *claim) fill(from position) {
 	sorter, pauses, failures := cl.c.sorter(cl.topic), pace.Backoff(), 0
+	at := cursor{partition: cl.partition, position: from, checked: noEpoch}
 	for {
 		s, err := cl.c.t.loop.Await(cl.ctx)
 		if err != nil {
 			return
 		}
-		records, next, err := s.fetch(cl.ctx, cl.partition, from)
-		if hasCode(err, kafkago.OffsetOutOfRange) {
-			next, err = cl.restart(s, from)
+		got, jumped, err := at.read(cl.ctx, s)
+		if jumped != nil {
+			cl.c.report(s, jumped.why)
+			cl.mu.Lock()
+			cl.low, got.next = 0, jumped.to // what was fetched ahead goes out first, which keeps the queue in order
+			cl.mu.Unlock()
 		}
 		var entries []*entry
 		if err == nil {
-			entries, err = sorter.sort(cl.ctx, s, records)
+			entries, err = sorter.sort(cl.ctx, s, got.records)
 		}
 		if err != nil {
-			if failures++; failures == maxMoves/2 { // the first few are what a leader's move looks like
-				cl.c.report(s, fmt.Errorf("%v is not being consumed: %w", cl.partition, err))
+			if failures++; worthReporting(failures, err) && cl.ctx.Err() == nil {
+				cl.c.complain(s, fmt.Errorf("%v is not being consumed: %w", cl.partition, err))
 			}
 			pace.Sleep(cl.ctx, pauses.NextBackOff())
 			continue
 		}
-		from, failures = next, 0
+		at.position, failures = got.next, 0
 		pauses.Reset()
-		for fed := cl.add(entries, next); fed && cl.ctx.Err() == nil; fed = cl.add(nil, next) {
+		for fed := cl.add(entries, got.next); fed && cl.ctx.Err() == nil; fed = cl.add(nil, got.next) {
 			pace.Wait(cl.ctx, cl.hungry)
 		}
 	}
 }
 
-// restart returns the oldest offset, for a partition that has none at from. Going to the newest could
-// skip events.
-func (cl *claim) restart(s *session, from int64) (int64, error) {
-	oldest, err := s.edges(cl.ctx, cl.topic, kafkago.FirstOffset)
-	if err != nil {
-		return 0, err
-	}
-	to := ends{cl.topic: oldest}.offset(cl.partition)
-	switch {
-	case to == from:
-		return 0, refusal(int16(kafkago.OffsetOutOfRange), "")
-	case to > from:
-		cl.c.report(s, fmt.Errorf("offsets %d to %d of %v were deleted before they were read", from, to-1, cl.partition))
-	default:
-		cl.c.report(s, fmt.Errorf("%v ends before offset %d, and is read again from its start", cl.partition, from))
-		cl.mu.Lock()
-		cl.low = 0 // what was fetched ahead goes out first, which keeps the queue in order
-		cl.mu.Unlock()
-	}
-	return to, nil
-}
-
 // add queues what was fetched, and reports whether the queue has enough for now.
-func (cl *claim) add(entries []*entry, next int64) bool {
+func (cl *claim) add(entries []*entry, next position) bool {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	cl.queue, cl.next = append(cl.queue, entries...), next
@@ -197,16 +177,21 @@ func (cl *claim) requeue(e *entry) {
 	cl.offer()
 }
 
-// position is the offset to commit: all before it is settled.
-func (cl *claim) position() int64 {
+// position is what to commit: all before it is settled.
+func (cl *claim) position() position {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	at := cl.next
-	for _, e := range cl.queue { // the first is not the lowest if it was released after a restart
-		at = min(at, e.offset)
+	lower := func(e *entry) {
+		if e.offset < at.offset {
+			at = position{e.offset, e.epoch}
+		}
+	}
+	for _, e := range cl.queue { // the first is not the lowest if it was released after a jump
+		lower(e)
 	}
 	for d := range cl.out {
-		at = min(at, d.offset)
+		lower(d.entry)
 	}
 	return at
 }

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -29,8 +30,13 @@ type Config struct {
 	// TLS is for kafkas:// URLs. With a client certificate it is mutual TLS.
 	TLS *tls.Config
 
-	// SASL is the way to log in with the URLs' user and password. Unset is [Plain].
+	// SASL is the way to log in with the URLs' user and password. Unset is [Plain], or [OAuthBearer] if
+	// Token is set. With OAuthBearer and no Token, the password is the token.
 	SASL Mechanism
+
+	// Token supplies a token for [OAuthBearer], and a fresh one before that ends. It is called by one
+	// goroutine at a time, and should return when ctx ends. Its errors are logged, so keep secrets out.
+	Token func(ctx context.Context) (Token, error)
 
 	// Compression is applied to each batch that is sent. Unset is none. Any kind can be read.
 	Compression Compression
@@ -82,6 +88,7 @@ const (
 	Plain       Mechanism = "PLAIN"
 	ScramSHA256 Mechanism = "SCRAM-SHA-256"
 	ScramSHA512 Mechanism = "SCRAM-SHA-512"
+	OAuthBearer Mechanism = "OAUTHBEARER"
 )
 
 // Compression is a way to compress a batch of records.

@@ -10,8 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
-
 	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/mailbox"
 	"github.com/holdfast/holdfast/internal/pace"
@@ -139,7 +137,7 @@ func (c *consumer) setUp(ctx context.Context, s *session) error {
 			continue
 		}
 		var err error
-		if now[name], err = s.edges(ctx, name, kafkago.LastOffset); err != nil {
+		if now[name], err = s.edges(ctx, name, stable); err != nil {
 			return err
 		}
 	}
@@ -246,15 +244,25 @@ func (c *consumer) claimAll() {
 	}
 }
 
-// report tells the observer of a fault, unless the transport's status says so already.
-func (c *consumer) report(s *session, err error) {
+// report tells the observer of something that happened, unless the transport's status says so already.
+func (c *consumer) report(s *session, err error) { c.tell(s, err, c.t.hub.Problem) }
+
+// complain is report for a fault that is met again and again.
+func (c *consumer) complain(s *session, err error) { c.tell(s, err, c.t.complaints.make) }
+
+func (c *consumer) tell(s *session, err error, to func(error)) {
 	if c.ctx.Err() != nil || s.ctx.Err() != nil || errors.Is(err, context.Canceled) {
 		return
 	}
 	if !c.sub.Ephemeral {
 		err = fmt.Errorf("group %q: %w", c.sub.Group, err)
 	}
-	c.t.hub.Problem(err)
+	to(err)
+}
+
+// worthReporting passes over the first few failures in a row, which are what a leader's move looks like.
+func worthReporting(failures int, err error) bool {
+	return failures > 4 || errors.Is(err, transport.ErrPermanent) || errors.Is(err, transport.ErrQuota)
 }
 
 func (c *consumer) Receive(ctx context.Context) (*transport.Delivery, error) {

@@ -11,8 +11,6 @@ import (
 // copier sends the retries and dead letters that wait for one topic together, where a request for each
 // would hold a whole group to the pace of round trips. The prefetch bounds those that wait.
 type copier struct {
-	senders sync.WaitGroup
-
 	mu      sync.Mutex
 	waiting map[string][]*pendingCopy // has an entry while the topic has a sender
 }
@@ -30,17 +28,17 @@ func (s *session) storeCopy(ctx context.Context, to topicSpec, index *int32, r r
 	if ctx.Err() != nil {
 		return event.NotSent(event.Interrupted(ctx))
 	}
-	q.mu.Lock()
-	if err := context.Cause(s.ctx); err != nil {
-		q.mu.Unlock()
-		return event.NotSent(err)
+	if !s.enter() {
+		return event.NotSent(context.Cause(s.ctx))
 	}
+	q.mu.Lock()
 	queue, running := q.waiting[to.name]
 	q.waiting[to.name] = append(queue, p)
 	if !running {
-		q.senders.Go(func() { s.sendCopies(to.name) })
+		s.workers.Go(func() { s.sendCopies(to.name) })
 	}
 	q.mu.Unlock()
+	s.workers.Done()
 
 	select {
 	case <-p.sent:

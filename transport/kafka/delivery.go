@@ -98,7 +98,7 @@ func (d *delivery) storeRetry(ctx context.Context, s *session, to topicSpec, r r
 		return aboutTopic(to.name, err)
 	}
 	if err := c.order.checkRetryTopic(to.name, int32(len(l.leaders))); err != nil {
-		s.forgetLayout(to.name)
+		s.doubtLayout(to.name)
 		return err
 	}
 	return s.storeCopy(ctx, to, &d.claim.index, r)

@@ -7,26 +7,21 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net"
 	"net/url"
+	"sync"
+	"syscall"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/apiversions"
-	"github.com/segmentio/kafka-go/protocol/saslauthenticate"
-	"github.com/segmentio/kafka-go/protocol/saslhandshake"
 	"github.com/segmentio/kafka-go/sasl"
-	"github.com/segmentio/kafka-go/sasl/plain"
-	"github.com/segmentio/kafka-go/sasl/scram"
 
 	"github.com/holdfast/holdfast/internal/endpoint"
 )
 
 // dialer opens connections. They speak through kafka-go's protocol package and not its Client, whose
-// pool routes by stale metadata, hides why a login failed, and goes on with a request after its
-// context has ended.
+// pool routes by stale metadata, hides why a login failed, and has one request at a time on a connection.
 type dialer struct {
 	seeds    []string
 	tls      *tls.Config    // nil for none
@@ -56,146 +51,77 @@ func newDialer(c Config) (dialer, error) {
 	if first.Scheme == "kafkas" {
 		d.tls = cmp.Or(c.TLS.Clone(), &tls.Config{})
 	}
-	d.login, err = newLogin(c.SASL, first.User)
+	d.login, err = newLogin(c, first.User)
 	return d, err
 }
 
-func newLogin(mechanism Mechanism, user *url.Userinfo) (sasl.Mechanism, error) {
-	if user == nil && mechanism == "" {
-		return nil, nil
-	}
-	password, _ := user.Password()
-	if user.Username() == "" || password == "" {
-		return nil, errors.New("SASL needs both a user and a password in the URLs")
-	}
-	algorithm := scram.SHA256
-	switch mechanism {
-	case "", Plain:
-		return plain.Mechanism{Username: user.Username(), Password: password}, nil
-	case ScramSHA256:
-	case ScramSHA512:
-		algorithm = scram.SHA512
-	default:
-		return nil, fmt.Errorf("SASL is %q; it must be %q, %q or %q", mechanism, Plain, ScramSHA256, ScramSHA512)
-	}
-	login, err := scram.Mechanism(algorithm, user.Username(), password)
-	if err != nil { // its text quotes the password
-		return nil, errors.New("the user or password has a character that SCRAM forbids")
-	}
-	return login, nil
-}
-
-// newestVersions holds requests below the versions that kafka-go gets wrong. From version 1 it reads
-// the error code of Heartbeat and LeaveGroup from the wrong place, and so never sees a rebalance.
-//
-// From Fetch 11 a broker that is no longer the leader answers from its own copy, which may lag, and
-// never says that the leader has moved.
-var newestVersions = map[protocol.ApiKey]int16{
-	protocol.Heartbeat: 0, protocol.LeaveGroup: 0, protocol.JoinGroup: 5, protocol.SyncGroup: 3, protocol.CreateTopics: 4,
-	protocol.Fetch: 10,
-}
-
-// conn is a connection to one broker, for one request at a time.
-type conn struct {
-	socket net.Conn // under any TLS, so that closing it never waits
-	wire   *protocol.Conn
-	used   time.Time
-
-	muted   time.Time // the broker reads nothing from it before this
-	expires time.Time // its login is near its end, after which the broker hangs up; zero for never
-}
-
-func (c *conn) expired(now time.Time) bool { return !c.expires.IsZero() && now.After(c.expires) }
-
-func (d dialer) dial(ctx context.Context, addr string) (*conn, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, d.timeout, fmt.Errorf("no answer in %v", d.timeout))
+// dial returns a connection that is logged in. Its goroutines are among workers.
+func (d dialer) dial(ctx context.Context, addr string, workers *sync.WaitGroup) (*conn, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, d.timeout, fmt.Errorf("%w: ConnectTimeout is %v", errTimedOut, d.timeout))
 	defer cancel()
 	socket, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	stream, err := d.secure(ctx, socket, addr)
+	if err != nil {
+		_ = socket.Close()
 		return nil, err
 	}
-	stream := socket
-	if d.tls != nil {
-		cfg := d.tls.Clone()
-		if cfg.ServerName == "" {
-			cfg.ServerName, _, _ = net.SplitHostPort(addr)
-		}
-		stream = tls.Client(socket, cfg)
+	c := newConn(socket, stream, d.clientID, workers)
+	offer, err := greet[*apiversions.Response](ctx, c, &apiversions.Request{})
+	if err == nil {
+		c.versions, err = chooseVersions(offer)
 	}
-	c := &conn{socket: socket, wire: protocol.NewConn(stream, d.clientID)}
-	if err = c.agreeVersions(ctx); err == nil && d.login != nil {
+	if err == nil && d.login != nil {
 		err = c.logIn(ctx, d.login)
 	}
 	if err != nil {
-		c.close()
-		return nil, err
+		c.close(err)
+		return nil, asAlert(err)
 	}
 	return c, nil
 }
 
-func (c *conn) close() { _ = c.socket.Close() }
-
-// exchange sends a request and reads its answer. After an error c is of no more use.
-func exchange[R protocol.Message](ctx context.Context, c *conn, request protocol.Message) (R, error) {
-	stop := context.AfterFunc(ctx, c.close)
-	answer, err := c.wire.RoundTrip(request)
-	if !stop() {
-		err = context.Cause(ctx)
+func (d dialer) secure(ctx context.Context, socket net.Conn, addr string) (net.Conn, error) {
+	if d.tls == nil {
+		return socket, nil
 	}
-	typed, _ := answer.(R)
-	return typed, err
+	cfg := d.tls.Clone()
+	if cfg.ServerName == "" {
+		cfg.ServerName, _, _ = net.SplitHostPort(addr)
+	}
+	stream := tls.Client(socket, cfg)
+	switch err := stream.HandshakeContext(ctx); {
+	case err == nil:
+		return stream, nil
+	case ctx.Err() != nil:
+		return nil, fmt.Errorf("TLS handshake: %w", context.Cause(ctx))
+	case hungUp(err):
+		return nil, fmt.Errorf("the broker hung up at the TLS handshake, as on a port without TLS: %w", err)
+	default:
+		return nil, loginError{fmt.Errorf("TLS handshake: %w", err)}
+	}
 }
 
-func (c *conn) agreeVersions(ctx context.Context) error {
-	answer, err := exchange[*apiversions.Response](ctx, c, &apiversions.Request{})
-	if err != nil {
-		return err
-	}
-	if answer.ErrorCode != 0 {
-		return kafkago.Error(answer.ErrorCode)
-	}
-	versions := map[protocol.ApiKey]int16{}
-	for _, api := range answer.ApiKeys {
-		key := protocol.ApiKey(api.ApiKey)
-		versions[key] = key.SelectVersion(api.MinVersion, api.MaxVersion)
-		if newest, ok := newestVersions[key]; ok {
-			versions[key] = min(versions[key], newest)
-		}
-	}
-	if versions[protocol.Produce] < 3 || versions[protocol.Metadata] < 4 {
-		return errors.New("the broker is too old to carry headers")
-	}
-	c.wire.SetVersions(versions)
-	return nil
-}
-
-func (c *conn) logIn(ctx context.Context, login sasl.Mechanism) error {
-	offer, err := exchange[*saslhandshake.Response](ctx, c, &saslhandshake.Request{Mechanism: login.Name()})
-	if err != nil {
-		return fmt.Errorf("begin SASL: %w", err)
-	}
-	if offer.ErrorCode != 0 {
-		return fmt.Errorf("SASL is %s, and the broker offers %q: %w", login.Name(), offer.Mechanisms, kafkago.Error(offer.ErrorCode))
-	}
-	began := time.Now()
-	steps, next, err := login.Start(ctx)
-	for done := false; err == nil && !done; {
-		var answer *saslauthenticate.Response
-		answer, err = exchange[*saslauthenticate.Response](ctx, c, &saslauthenticate.Request{AuthBytes: next})
-		switch {
-		case hungUp(err): // how some brokers refuse
-			return fmt.Errorf("the broker hung up at the login, as for a wrong user name or password: %w", err)
-		case err != nil:
-		case answer.ErrorCode != 0:
-			return fmt.Errorf("wrong user name or password for SASL %s: %w", login.Name(), kafkago.Error(answer.ErrorCode))
-		default:
-			if life := answer.SessionLifetimeMs; life > 0 {
-				c.expires = began.Add(time.Duration(min(life, math.MaxInt32)) * time.Millisecond * 3 / 4)
-			}
-			done, next, err = steps.Next(ctx, answer.AuthBytes)
-		}
+// asAlert names a TLS alert. With TLS 1.3 a broker refuses a client's certificate after the handshake.
+func asAlert(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
+		return loginError{fmt.Errorf("the broker refused the TLS connection, as for a missing or untrusted client certificate: %w", err)}
 	}
 	return err
 }
 
-func hungUp(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }
+// greet makes one of the requests that set a connection up. ConnectTimeout bounds them all, through ctx.
+func greet[R protocol.Message](ctx context.Context, c *conn, request protocol.Message) (answer R, err error) {
+	deadline, _ := ctx.Deadline()
+	e, err := c.send(request, time.Until(deadline)+time.Second)
+	if err != nil {
+		return answer, err
+	}
+	return await[R](ctx, e)
+}
+
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET)
+}

@@ -19,15 +19,14 @@ func (c *consumer) reads(name string) bool {
 }
 
 func (c *consumer) watch() {
-	for failing := false; ; {
+	for {
 		s, err := c.t.loop.Await(c.ctx)
 		if err != nil {
 			return
 		}
-		if err = c.discover(c.ctx, s); err != nil && !failing {
-			c.report(s, fmt.Errorf("look for new topics: %w", err))
+		if err = follow(c.ctx, func() error { return c.discover(c.ctx, s) }); err != nil {
+			c.complain(s, fmt.Errorf("look for new topics: %w", err))
 		}
-		failing = err != nil
 		select {
 		case <-time.After(c.t.cfg.DiscoveryInterval):
 		case <-c.look:
@@ -51,9 +50,7 @@ func (c *consumer) discover(ctx context.Context, s *session) error {
 		}
 		if count > 0 && (was[name] > 0 || c.reads(name)) {
 			now[name] = count
-			if count != was[name] {
-				s.forgetLayout(name)
-			}
+			s.remember(name, l)
 		}
 	}
 	c.guardOrder(s, was, now)

@@ -1,14 +1,15 @@
 // Package kafka is the Apache Kafka transport.
 //
 // Events are records with CloudEvents headers, partitioned by key as Java clients do it and confirmed
-// by all in-sync replicas. A group is a consumer group that commits only what is settled. Retries wait
-// in a topic for each group and delay, and each group has a topic for dead letters and one for their
-// replays.
+// by all in-sync replicas, from an idempotent producer. A group is a consumer group that commits only what
+// is settled. Retries wait in a topic for each group and delay, and each group has a topic for dead letters
+// and one for their replays.
 package kafka
 
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/delay"
 	"github.com/holdfast/holdfast/internal/observe"
@@ -25,7 +26,9 @@ type Transport struct {
 	hub    observe.Hub
 	loop   *reconnect.Loop[*session]
 
-	consumers roster.Roster[*consumer]
+	producer   producer
+	complaints complaints
+	consumers  roster.Roster[*consumer]
 }
 
 var _ transport.Transport = (*Transport)(nil)
@@ -37,6 +40,8 @@ func New(cfg Config) (*Transport, error) {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
 	t := &Transport{cfg: cfg, dialer: d, names: newNames(cfg)}
+	t.producer = producer{streams: map[partition]*stream{}, outlets: map[string]*outlet{}}
+	t.complaints = complaints{hub: &t.hub, made: map[string]time.Time{}}
 	t.loop = reconnect.New(&t.hub, t.open)
 	return t, nil
 }

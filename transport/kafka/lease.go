@@ -2,52 +2,86 @@ package kafka
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 )
 
-// lease runs out before the group can give a member's partitions to another, even while the member
-// waits for an answer. The coordinator drops a member that was silent for the session timeout, or that
-// has not joined within [joinTimeout] of a rebalance's start. Both are counted here from when a request
-// was sent, since its answer may have been held up.
-type lease struct {
-	ctx     context.Context // ends when it has run out, which is for good
-	cancel  context.CancelFunc
-	session time.Duration
+// proof is something that an answer shows. It counts from when the request was sent, since the answer may
+// have been held up.
+type proof int
 
-	mu     sync.Mutex
-	timer  *time.Timer
-	stable time.Time // any rebalance began after this
+const (
+	memberHeard proof = iota // the coordinator drops a member that is silent for the session timeout
+	groupStable              // and one that has not joined within [joinTimeout] of a rebalance's start
+
+	// A coordinator that has been replaced, and does not know it, answers heartbeats and stores nothing.
+	// Only an ordered group needs this.
+	commitStored
+)
+
+// lease ends a member's claims when a proof grows too old, even while the member waits for an answer. An
+// ordered member's runs out before the group can give its partitions to another. A nil lease does nothing.
+type lease struct {
+	ctx    context.Context // ends when it has run out, which is for good
+	cancel context.CancelFunc
+	lasts  []time.Duration // by proof
+
+	mu    sync.Mutex
+	timer *time.Timer
+	ends  []time.Time // by proof
 }
 
 // joinTimeout is longer than the session, so that a rebalance that waits for a crashed member ends
 // before the others' leases do.
 func joinTimeout(session time.Duration) time.Duration { return 2 * session }
 
-func newLease(session time.Duration, sent time.Time) *lease {
-	l := &lease{session: session, stable: sent}
+// holdFor leaves a tenth of the session for handlers to stop in. If the session can outlast a broker's
+// fencing, during which a coordinator answers nothing, that comes first. An unordered member then holds on
+// past its session, which at worst repeats an event that would be repeated anyway.
+func holdFor(session time.Duration, ordered bool) time.Duration {
+	hold := session - session/10
+	switch {
+	case session <= fencing:
+		return hold
+	case ordered:
+		return max(hold, min(requestTimeout, session-beatInterval/2))
+	}
+	return max(hold, requestTimeout)
+}
+
+func newLease(session time.Duration, ordered bool, sent time.Time) *lease {
+	hold := holdFor(session, ordered)
+	l := &lease{lasts: []time.Duration{memberHeard: hold, groupStable: joinTimeout(session) - session/10}}
+	if ordered {
+		l.lasts = append(l.lasts, hold)
+	}
+	for _, while := range l.lasts {
+		l.ends = append(l.ends, sent.Add(while))
+	}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
-	l.timer = time.AfterFunc(l.left(sent), l.cancel)
+	l.timer = time.AfterFunc(l.left(), l.cancel)
+	if l.left() <= 0 {
+		l.cancel()
+	}
 	return l
 }
 
-// renew is for the answer to a request that was sent at the given time, which says whether the group
-// was stable.
-func (l *lease) renew(sent time.Time, stable bool) {
+func (l *lease) renew(p proof, sent time.Time) {
+	if l == nil || int(p) >= len(l.lasts) {
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if stable {
-		l.stable = sent
-	}
-	l.timer.Reset(l.left(sent))
+	l.ends[p] = sent.Add(l.lasts[p])
+	l.timer.Reset(l.left())
 }
 
-// left keeps a tenth of the session for handlers to stop in.
-func (l *lease) left(sent time.Time) time.Duration {
-	return min(time.Until(sent.Add(l.session)), time.Until(l.stable.Add(joinTimeout(l.session)))) - l.session/10
-}
+func (l *lease) left() time.Duration { return time.Until(slices.MinFunc(l.ends, time.Time.Compare)) }
 
 func (l *lease) end() {
-	l.timer.Stop()
-	l.cancel()
+	if l != nil {
+		l.timer.Stop()
+		l.cancel()
+	}
 }

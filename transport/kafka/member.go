@@ -28,8 +28,10 @@ type member struct {
 	generation  int32
 	offered     map[string]int32 // the topics at the last join
 	mustJoin    bool
+	gain        *gain // nil unless the last join has yet to be acted on
 	claims      map[partition]*claim
-	lease       *lease // ends the claims; nil until a join
+	lease       *lease               // ends the claims; nil while there are none
+	lost        map[partition]*claim // those that have ended, and whose last commit is still to be tried
 }
 
 func newMember(c *consumer) *member {
@@ -53,33 +55,27 @@ func (m *member) serve(s *session) {
 	m.coordinator, m.mustJoin = "", true
 	pauses, failures := pace.Backoff(), 0
 	for ctx.Err() == nil {
-		err := m.step(ctx, s)
-		switch {
+		began := time.Now()
+		switch err := m.step(ctx, s); {
 		case err == nil:
 			failures = 0
 			pauses.Reset()
 			if !m.mustJoin {
-				m.rest(ctx)
+				m.rest(ctx, beatInterval-time.Since(began))
 			}
 		case hasCode(err, kafkago.RebalanceInProgress, kafkago.MemberIDRequired):
 			m.mustJoin = true
-		case hasCode(err, kafkago.UnknownMemberId, kafkago.IllegalGeneration):
-			if len(m.claims) > 0 {
-				m.c.report(s, fmt.Errorf("this member was dropped, and joins again: %w", err))
-			}
-			if hasCode(err, kafkago.UnknownMemberId) {
-				m.id = ""
-			}
-			m.dropAll(errTakenBack)
-			pace.Sleep(ctx, pauses.NextBackOff())
 		default:
-			if failures++; failures == maxMoves/2 || failures == 1 && errors.Is(err, transport.ErrPermanent) {
-				m.c.report(s, fmt.Errorf("keep this member's place and offsets: %w", err))
+			failures++
+			m.mend(s, err, failures)
+			pause := pauses.NextBackOff()
+			if m.lease != nil { // it is running out
+				pause = min(pause, beatInterval/4)
 			}
-			m.coordinator = ""
-			pace.Sleep(ctx, pauses.NextBackOff())
+			pace.Sleep(ctx, pause)
 		}
 	}
+	m.forgoGain()
 	if s.ctx.Err() == nil {
 		m.leave(s)
 	}
@@ -89,12 +85,31 @@ func (m *member) serve(s *session) {
 	}
 }
 
-func (m *member) rest(ctx context.Context) {
+func (m *member) rest(ctx context.Context, while time.Duration) {
 	select {
-	case <-time.After(beatInterval):
+	case <-time.After(while):
 	case <-m.c.changed:
 	case <-ctx.Done():
 	}
+}
+
+// mend readies the member for another step after a failed one.
+func (m *member) mend(s *session, err error, failures int) {
+	dropped := hasCode(err, kafkago.UnknownMemberId, kafkago.IllegalGeneration, kafkago.GroupMaxSizeReached)
+	if dropped && len(m.claims) > 0 {
+		m.c.report(s, fmt.Errorf("this member was dropped, and joins again: %w", err))
+	} else if worthReporting(failures, err) {
+		m.c.complain(s, fmt.Errorf("keep this member's place and offsets: %w", err))
+	}
+	if !dropped {
+		m.coordinator = ""
+		return
+	}
+	if !hasCode(err, kafkago.IllegalGeneration) {
+		m.id = ""
+	}
+	m.dropAll(errTakenBack)
+	m.lost = nil
 }
 
 func (m *member) step(ctx context.Context, s *session) error {
@@ -104,12 +119,19 @@ func (m *member) step(ctx context.Context, s *session) error {
 			return err
 		}
 	}
+	if err := m.commitLost(ctx, s); err != nil {
+		return err
+	}
 	if m.mustJoin || !maps.Equal(m.offered, *m.c.topics.Load()) {
 		return m.rebalance(ctx, s)
 	}
-	beat := m.heartbeat(s)(ctx)
+	sent := time.Now()
+	beat := m.heartbeat(ctx, s)
 	if beat != nil && !hasCode(beat, kafkago.RebalanceInProgress) {
 		return beat
+	}
+	if beat == nil {
+		m.takeUp(sent)
 	}
 	if err := m.handOver(ctx, s); beat == nil {
 		return err
@@ -117,119 +139,24 @@ func (m *member) step(ctx context.Context, s *session) error {
 	return beat
 }
 
-// handOver commits, and gives up the claims that have drained or run out of time.
-func (m *member) handOver(ctx context.Context, s *session) error {
-	leaving := map[*lane]bool{}
-	for _, cl := range m.claims {
-		if cl.drainBy.IsZero() {
-			continue
-		}
-		drained := cl.drain()
-		if !drained && time.Now().Before(cl.drainBy) {
-			continue
-		}
-		if !drained && cl.ctx.Err() == nil {
-			m.c.report(s, fmt.Errorf("deliveries from %v were not settled within RebalanceTimeout, and will come again", cl.partition))
-		}
-		cl.end(errTakenBack)
-		leaving[cl.lane] = true
-	}
-	err := m.commit(ctx, s)
-	now := time.Now()
-	for _, cl := range m.claims {
-		if leaving[cl.lane] && (err == nil || now.After(cl.drainBy)) {
-			delete(m.claims, cl.partition)
-			m.mustJoin = true
-		}
-	}
-	return err
-}
-
-func (m *member) rebalance(ctx context.Context, s *session) error {
-	m.mustJoin = true
-	joining := ctx
-	if len(m.claims) > 0 {
-		joining = m.c.goodbye // the last commit needs the generation that this join brings
-	}
-	share, asked, err := m.join(joining, s)
-	if err != nil {
-		return err
-	}
-	if m.checkLease(s) {
-		return nil // the share was made for claims that have ended
-	}
-	if m.lease == nil {
-		m.lease = newLease(m.c.t.cfg.SessionTimeout, asked)
-	}
-	m.lease.renew(asked, true)
-	kept := map[partition]bool{}
-	var gained []partition
-	for _, p := range share {
-		if kept[p] = true; m.claims[p] == nil {
-			gained = append(gained, p)
-		}
-	}
-	for p, cl := range m.claims {
-		if !kept[p] && cl.drainBy.IsZero() {
-			cl.drainBy = time.Now().Add(m.c.t.cfg.RebalanceTimeout)
-			cl.drain()
-			pace.Signal(m.c.changed)
-		}
-	}
-	// A member that joined may have brought new patterns. If the cluster has lost this one's, it has
-	// also lost the events before them.
-	if err := m.c.bind(ctx, s, nil); err != nil {
-		return err
-	}
-	offsets, err := m.committed(ctx, s, gained)
-	if err != nil {
-		return err
-	}
-	if m.lease.ctx.Err() != nil {
-		return nil // another member may have the share by now
-	}
-	for _, p := range gained { // partitions of events come before their retries
-		from, ok := offsets[p]
-		if !ok {
-			from = m.c.bindings.Load().start(m.c.t.names, p)
-		}
-		m.claims[p] = m.laneFor(p).claim(p, from)
-	}
-	m.mustJoin = false
-	return nil
-}
-
-// checkLease drops the claims if the lease has run out, and reports whether there were any.
-func (m *member) checkLease(s *session) (lost bool) {
+// checkLease drops the claims if their lease has run out, and reports whether it had.
+func (m *member) checkLease(s *session) bool {
 	if m.lease == nil || m.lease.ctx.Err() == nil {
 		return false
 	}
-	if lost = len(m.claims) > 0; lost {
-		m.c.report(s, errors.New("the coordinator gave no answer within SessionTimeout, so this member gave up its partitions"))
-	}
+	m.c.report(s, errors.New("the coordinator confirmed nothing within SessionTimeout, so this member gave up its partitions"))
 	m.dropAll(errTakenBack)
-	return lost
-}
-
-// laneFor returns the lane for a new claim on p. A new lane ends with the lease.
-func (m *member) laneFor(p partition) *lane {
-	if events := m.claims[partition{m.c.order.Topic, p.index}]; events != nil {
-		return events.lane
-	}
-	l := m.c.newLane()
-	stop := context.AfterFunc(m.lease.ctx, func() { l.end(errTakenBack) })
-	context.AfterFunc(l.ctx, func() { stop() })
-	return l
+	return true
 }
 
 func (m *member) dropAll(cause error) {
 	for _, cl := range m.claims {
 		cl.end(cause)
 	}
-	clear(m.claims)
-	if m.lease != nil {
-		m.lease.end()
+	if len(m.claims) > 0 {
+		m.lost, m.claims = m.claims, map[partition]*claim{}
 	}
+	m.lease.end()
 	m.lease, m.mustJoin = nil, true
 }
 
@@ -247,10 +174,13 @@ func (m *member) leave(s *session) {
 			err = m.locate(ctx, s)
 		}
 		if err == nil {
+			err = m.commitLost(ctx, s)
+		}
+		if err == nil {
 			err = m.commit(ctx, s)
 		}
 		if hasCode(err, kafkago.RebalanceInProgress) {
-			if _, _, err = m.join(ctx, s); err == nil {
+			if _, err = m.join(ctx, s); err == nil {
 				err = m.commit(ctx, s)
 			}
 		}

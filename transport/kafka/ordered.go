@@ -26,7 +26,7 @@ type order struct {
 func (c *consumer) countPartitions(ctx context.Context, s *session) error {
 	spec, asked := c.t.eventTopic(c.order.Topic), c.sub.Partitions
 	spec.partitions = cmp.Or(asked, spec.partitions)
-	s.forgetLayout(spec.name)
+	s.doubtLayout(spec.name)
 	l, err := s.ensure(ctx, spec)
 	if err == nil && asked != 0 && asked != len(l.leaders) {
 		err = fmt.Errorf("%w: Partitions is %d, but it has %d", transport.ErrPermanent, asked, len(l.leaders))

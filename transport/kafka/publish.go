@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,16 +65,18 @@ type outgoing struct {
 	index   *int32 // of its partition; nil to go by its key
 	outcome *error
 	done    bool
-	alone   bool // it was in a batch that was refused for one of its records
-	unknown bool // an earlier attempt may have been stored
+	alone   bool  // it was in a batch that was refused for one of its records
+	unknown bool  // some attempt may have been stored
+	stored  bool  // one was
+	last    error // of the attempt before
 }
 
-// sending is the state of one call. It goes in rounds, each with at most one batch for a partition and
-// one partition for a key. A batch is stored whole or not at all, so no record can overtake an
-// earlier one of its key.
+// sending is the state of one call. It goes in rounds, each with one partition for a key. A partition's
+// batches are stored whole and in order, so no record can overtake an earlier one of its key.
 type sending struct {
 	s       *session
 	stopped map[string]error // by key: why its later records are not sent
+	denied  map[string]error // by Kafka topic; an ACL that comes in mid-call must not let later records ahead
 	moves   int              // rounds in a row that met a moving leader
 	moved   bool             // this round did
 }
@@ -86,14 +89,14 @@ func (s *session) store(ctx context.Context, to topicSpec, r record) (err error)
 
 // send gives each of pending its outcome.
 func (s *session) send(ctx context.Context, pending []*outgoing) {
-	c := sending{s: s, stopped: map[string]error{}}
+	c := sending{s: s, stopped: map[string]error{}, denied: map[string]error{}}
 	pauses := pace.Backoff()
 	for len(pending) > 0 {
 		c.moved = false
 		batches := c.plan(ctx, pending)
 		s.produce(ctx, batches)
 		for _, b := range batches {
-			c.conclude(b)
+			c.conclude(ctx, b)
 		}
 		pending = slices.DeleteFunc(pending, func(o *outgoing) bool { return o.done })
 		if !c.moved {
@@ -102,14 +105,16 @@ func (s *session) send(ctx context.Context, pending []*outgoing) {
 			continue
 		}
 		c.moves++
-		pace.Sleep(ctx, pauses.NextBackOff())
+		waiting, release := s.bound(ctx)
+		pace.Sleep(waiting, pauses.NextBackOff())
+		release()
 	}
 }
 
 // plan picks the next round's batches.
 func (c *sending) plan(ctx context.Context, pending []*outgoing) (batches []*batch) {
 	layouts := map[string]layout{}
-	byPartition := map[partition]*batch{}
+	filling := map[partition]*batch{}
 	byKey := make(map[string]*batch, min(len(pending), 1024)) // nil once a record of the key has been left for a later round
 	total := 0
 	for _, o := range pending {
@@ -123,9 +128,7 @@ func (c *sending) plan(ctx context.Context, pending []*outgoing) (batches []*bat
 		}
 		l, known := layouts[o.to.name]
 		if !known {
-			var err error
-			l, err = c.s.ensure(ctx, o.to)
-			l.err = err
+			l = c.layout(ctx, o.to)
 			layouts[o.to.name] = l
 		}
 		p := partition{topic: o.to.name}
@@ -134,25 +137,14 @@ func (c *sending) plan(ctx context.Context, pending []*outgoing) (batches []*bat
 		} else if l.err == nil {
 			p.index = l.partitionOf(o.key)
 		}
-		b := byPartition[p]
-		if b == nil {
-			b = &batch{partition: p, err: l.err}
-			if b.err == nil {
-				b.leader, b.err = l.leader(p.index)
-			}
-			if b.err != nil {
-				b.err = event.NotSent(b.err)
-			}
-			byPartition[p] = b
-		}
-		size := o.size()
-		full := len(b.records) > 0 && (o.alone || b.records[0].alone || b.size+size > maxBatchBytes)
-		if full || seen && earlier != b {
+		if seen && earlier.partition != p {
 			byKey[string(o.key)] = nil
 			continue
 		}
-		if len(b.records) == 0 {
-			batches = append(batches, b)
+		b, size := filling[p], o.size()
+		if b == nil || o.alone || b.records[0].alone || b.size+size > maxBatchBytes {
+			b = newBatch(p, l)
+			filling[p], batches = b, append(batches, b)
 		}
 		b.records, b.size, byKey[string(o.key)] = append(b.records, o), b.size+size, b
 		if total += size; total >= maxRoundBytes {
@@ -162,23 +154,58 @@ func (c *sending) plan(ctx context.Context, pending []*outgoing) (batches []*bat
 	return batches
 }
 
-// conclude gives a batch's records their outcome, or leaves them for the next round.
-func (c *sending) conclude(b *batch) {
-	if b.err != nil {
-		c.s.forgetLayout(b.topic)
+// layout has any error in the result.
+func (c *sending) layout(ctx context.Context, spec topicSpec) layout {
+	if err := c.denied[spec.name]; err != nil {
+		return layout{err: err}
 	}
+	l, err := c.s.ensure(ctx, spec)
+	l.err = err
+	return l
+}
+
+func newBatch(p partition, l layout) *batch {
+	at, err := l.leader(p.index)
+	return &batch{partition: p, leader: at.addr, err: cmp.Or(l.err, err)}
+}
+
+// conclude gives a batch's records their outcome, or leaves them for the next round.
+func (c *sending) conclude(ctx context.Context, b *batch) {
+	again := errors.Is(b.err, errAgain)
 	split := len(b.records) > 1 && hasCode(b.err, kafkago.MessageSizeTooLarge, kafkago.RecordListTooLarge, kafkago.InvalidRecord)
-	again := moving(b.err) && c.moves < maxMoves
-	c.moved = c.moved || again
+	moved := (moving(b.err) || outOfSequence(b.err)) && c.moves < maxMoves
+	if c.moved = c.moved || moved; b.err != nil && !again && ctx.Err() == nil {
+		c.s.doubtLayout(b.topic)
+		if !split && !moved {
+			c.complain(b)
+		}
+	}
 	for _, o := range b.records {
 		switch {
+		case o.stored || b.err == nil:
+			c.finish(o, nil)
 		case split:
 			o.alone = true
-		case again: // a leader may be deposed after it has stored the batch
-			o.unknown = o.unknown || transport.MayHaveArrived(b.err)
+		case moved:
+			o.last = b.err
+		case again:
+		case o.last != nil && ctx.Err() != nil:
+			c.finish(o, aboutTopic(b.topic, fmt.Errorf("%w [last error: %s]", b.err, o.last.Error())))
 		default:
 			c.finish(o, aboutTopic(b.topic, b.err))
 		}
+	}
+}
+
+// complain tells the observer of a failure that is a topic's and not one event's. The buffer hides it from
+// callers by holding their events.
+func (c *sending) complain(b *batch) {
+	denied := errors.Is(b.err, event.ErrDenied)
+	if denied {
+		c.denied[b.topic] = b.err
+	}
+	if denied || errors.Is(b.err, transport.ErrUnavailable) && !is[outageError](b.err) && !is[loginError](b.err) {
+		c.s.t.complaints.make(fmt.Errorf("publish to %w", aboutTopic(b.topic, b.err)))
 	}
 }
 
@@ -186,7 +213,11 @@ func (c *sending) finish(o *outgoing, err error) {
 	if err != nil && !errors.Is(err, transport.ErrPermanent) && c.stopped[string(o.key)] == nil {
 		c.stopped[string(o.key)] = err
 	}
-	if err != nil && o.unknown {
+	switch {
+	case err == nil:
+	case !o.unknown:
+		err = event.NotSent(err)
+	case !transport.MayHaveArrived(err):
 		err = event.AfterUnknown(err)
 	}
 	*o.outcome, o.done = err, true

@@ -2,9 +2,12 @@ package kafka
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol"
@@ -29,6 +32,7 @@ type record struct {
 
 	// These are set on one that was fetched.
 	offset int64
+	epoch  int32 // of the leader that stored it
 	time   time.Time
 }
 
@@ -146,6 +150,23 @@ func (r *record) size() int {
 	}
 	return n
 }
+
+// digest is the same for two records only if all their contents are.
+type digest [sha256.Size]byte
+
+func (r *record) digest() digest {
+	contents := make([]byte, 0, r.size())
+	add := func(part []byte) { contents = append(binary.AppendUvarint(contents, uint64(len(part))), part...) }
+	add(r.key)
+	add(r.value)
+	for _, h := range slices.SortedStableFunc(slices.Values(r.headers), byName) { // those of a map come in any order
+		add([]byte(h.Key))
+		add(h.Value)
+	}
+	return sha256.Sum256(contents)
+}
+
+func byName(a, b protocol.Header) int { return strings.Compare(a.Key, b.Key) }
 
 // wire leaves the timestamp to be the time of sending: retention goes by it, and would soon delete an
 // event that is about the past.

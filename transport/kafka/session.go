@@ -7,58 +7,51 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/segmentio/kafka-go/protocol"
-	"github.com/segmentio/kafka-go/protocol/metadata"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/pace"
 	"github.com/holdfast/holdfast/transport"
 )
 
+// A silent cluster is noticed after one interval and two probes, each of which may be a dial.
 const (
-	// A silent cluster is noticed after one interval and two probes, each of which may be a dial.
 	probeInterval = time.Second
 	probeTimeout  = 3 * time.Second
-
-	// A broker is asked to give up a little before the request does, so that it can say why.
-	brokerTimeout  = 8 * time.Second
-	requestTimeout = 10 * time.Second
-
-	maxProducing = 16 // requests at once
-	maxMoves     = 8  // times that one call follows a leader, which takes about 7 s
 )
 
-var errTimedOut = errors.New("no answer in time")
+var errUnlisted = errors.New("the cluster no longer lists the broker")
 
 // session lasts for as long as some broker of the cluster answers.
 type session struct {
-	t         *Transport
-	ctx       context.Context // ends with the session
-	fail      context.CancelCauseFunc
-	pool      pool
-	throttles throttles
-	copier    copier
-	doubt     chan struct{} // asks for a probe
-	producing *semaphore.Weighted
-	creating  *semaphore.Weighted
-	requests  sync.RWMutex // shared by the requests under way, so that end can wait for them
+	t           *Transport
+	ctx         context.Context // ends with the session
+	fail        context.CancelCauseFunc
+	workers     sync.WaitGroup // all its goroutines; see enter
+	pool        pool
+	throttles   throttles
+	copier      copier
+	doubt       chan struct{} // asks for a probe
+	creating    *semaphore.Weighted
+	identifying *semaphore.Weighted
+	identity    atomic.Pointer[identity]
 
 	mu         sync.Mutex
 	contact    string // the address of a broker that answered lately
 	brokers    map[int32]string
 	controller int32
-	layouts    map[string]layout // by topic, at most maxLayouts
+	layouts    map[string]layout   // by topic, at most maxLayouts
+	fetchers   map[string]*fetcher // by address
 }
 
 func (t *Transport) open(ctx context.Context) (*session, error) {
 	s := &session{
-		t: t, pool: pool{idle: map[string][]*conn{}}, doubt: make(chan struct{}, 1), layouts: map[string]layout{},
-		producing: semaphore.NewWeighted(maxProducing), creating: semaphore.NewWeighted(1),
+		t: t, doubt: make(chan struct{}, 1), layouts: map[string]layout{}, fetchers: map[string]*fetcher{},
+		creating: semaphore.NewWeighted(1), identifying: semaphore.NewWeighted(1),
 		copier: copier{waiting: map[string][]*pendingCopy{}}, throttles: throttles{until: map[quota]time.Time{}},
 	}
+	s.pool = pool{s: s, slots: map[route]*slot{}, borrowed: map[route]bool{}}
 	s.ctx, s.fail = context.WithCancelCause(context.Background())
 	if err := s.findContact(ctx); err != nil {
 		s.end(err)
@@ -67,15 +60,21 @@ func (t *Transport) open(ctx context.Context) (*session, error) {
 	return s, nil
 }
 
-// Run implements reconnect.Session.
+// Run implements reconnect.Session. It probes the brokers in turn, because one that is cut off from the
+// controller goes on answering with what it last knew.
 func (s *session) Run(ctx context.Context) error {
-	for {
+	forgetting := time.NewTicker(doubtMemory)
+	defer forgetting.Stop()
+	for turn := 0; ; turn++ {
 		select {
 		case <-time.After(probeInterval):
 		case <-s.doubt:
+		case <-forgetting.C:
+			s.t.producer.forget(s.identity.Load())
 		case <-ctx.Done():
 		}
-		err := s.probe(ctx, s.contactAddr())
+		listed := s.listed()
+		err := s.probe(ctx, listed[turn%len(listed)])
 		if err != nil {
 			err = s.findContact(ctx)
 		}
@@ -86,18 +85,28 @@ func (s *session) Run(ctx context.Context) error {
 			s.end(err)
 			return err
 		}
-		s.pool.discard(func(_ string, c *conn) bool { return time.Since(c.used) > idleExpiry || c.expired(time.Now()) })
+		s.pool.sweep()
 	}
 }
 
+// enter adds one to the workers, unless the session has ended. A worker can start others without it.
+func (s *session) enter() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() == nil {
+		s.workers.Add(1)
+	}
+	return s.ctx.Err() == nil
+}
+
 func (s *session) end(cause error) {
-	s.copier.mu.Lock() // so that no sender starts from now on
-	s.fail(cause)
-	s.copier.mu.Unlock()
-	s.copier.senders.Wait()
-	s.requests.Lock()
-	defer s.requests.Unlock()
-	s.pool.close()
+	s.mu.Lock()
+	s.fail(outageError{cause})
+	s.mu.Unlock()
+	s.workers.Wait()
+	if id := s.identity.Load(); id != nil { // the cluster may come back empty, and give its number to another
+		id.spent.Store(true)
+	}
 }
 
 func (s *session) contactAddr() string {
@@ -106,26 +115,41 @@ func (s *session) contactAddr() string {
 	return s.contact
 }
 
+// listed returns the brokers' addresses. An open session has at least one.
+func (s *session) listed() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Values(s.brokers))
+}
+
+// probe makes addr the contact if it answers. Requests to a broker that is silent, or that the cluster has
+// fenced, fail at once, so that they can follow its partitions.
 func (s *session) probe(ctx context.Context, addr string) error {
-	answer, err := callWithin[*metadata.Response](ctx, s, addr, probeTimeout, &metadata.Request{TopicNames: []string{}})
-	if hungUp(err) && s.t.dialer.login == nil && s.contactAddr() == "" {
+	v, err := s.look(ctx, addr, probeTimeout, []string{})
+	switch {
+	case errors.Is(err, errTimedOut):
+		s.pool.drop(addr, errTimedOut)
+	case hungUp(err) && s.t.dialer.login == nil && s.contactAddr() == "":
 		return fmt.Errorf("%w (the broker hung up; it may want TLS, or a user and password)", err)
 	}
 	if err != nil {
 		return err
 	}
-	s.learn(answer)
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.contact = addr
+	was := s.brokers
+	s.contact, s.brokers, s.controller = addr, v.brokers, v.controller
+	s.mu.Unlock()
+	for id, gone := range was {
+		if _, listed := v.brokers[id]; !listed {
+			s.pool.drop(gone, errUnlisted)
+		}
+	}
 	return nil
 }
 
 // findContact tries every known broker at once, so that silent ones cost one timeout between them.
 func (s *session) findContact(ctx context.Context) error {
-	s.mu.Lock()
-	addrs := slices.AppendSeq(slices.Clone(s.t.dialer.seeds), maps.Values(s.brokers))
-	s.mu.Unlock()
+	addrs := slices.Concat(s.t.dialer.seeds, s.listed())
 	slices.Sort(addrs)
 	addrs = slices.Compact(addrs)
 
@@ -156,73 +180,4 @@ func (s *session) bound(ctx context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(s.ctx, func() { cancel(context.Cause(s.ctx)) })
 	return ctx, func() { stop(); cancel(nil) }
-}
-
-func call[R protocol.Message](ctx context.Context, s *session, addr string, request protocol.Message) (R, error) {
-	return callWithin[R](ctx, s, addr, requestTimeout, request)
-}
-
-func callWithin[R protocol.Message](ctx context.Context, s *session, addr string, timeout time.Duration, request protocol.Message) (R, error) {
-	answer, _, err := attempt[R](ctx, s, addr, timeout, request)
-	return answer, err
-}
-
-// attempt makes one request of the broker at addr, and reports whether any of it may have been sent.
-// Nothing of it goes on once it has returned.
-func attempt[R protocol.Message](
-	ctx context.Context, s *session, addr string, timeout time.Duration, request protocol.Message,
-) (answer R, sent bool, err error) {
-	s.requests.RLock()
-	defer s.requests.RUnlock()
-	if s.ctx.Err() != nil {
-		return answer, false, context.Cause(s.ctx)
-	}
-	if ctx.Err() != nil {
-		return answer, false, event.Interrupted(ctx)
-	}
-	ctx, release := s.bound(ctx)
-	defer release()
-	if !s.throttles.await(ctx, addr, request.ApiKey()) {
-		return answer, false, s.broken(ctx, addr, ctx.Err())
-	}
-	c := s.pool.take(addr)
-	if c == nil {
-		if c, err = s.t.dialer.dial(ctx, addr); err != nil {
-			return answer, false, s.broken(ctx, addr, fmt.Errorf("connect to %s: %w", addr, err))
-		}
-	}
-	limited, cancel := context.WithTimeoutCause(ctx, timeout, errTimedOut)
-	defer cancel()
-	if answer, err = exchange[R](limited, c, request); err != nil {
-		c.close()
-		return answer, true, s.broken(ctx, addr, fmt.Errorf("%v request to %s: %w", request.ApiKey(), addr, err))
-	}
-	c.muted = s.throttles.note(addr, answer)
-	s.pool.put(addr, c)
-	return answer, true, nil
-}
-
-// broken returns the error for a connection that failed, and stops trusting the others to its broker.
-func (s *session) broken(ctx context.Context, addr string, err error) error {
-	switch {
-	case s.ctx.Err() != nil:
-		return context.Cause(s.ctx)
-	case ctx.Err() != nil:
-		return event.Interrupted(ctx)
-	}
-	s.pool.discard(func(a string, _ *conn) bool { return a == addr })
-	if addr == s.contactAddr() {
-		pace.Signal(s.doubt)
-	}
-	return event.Unavailable(err)
-}
-
-// follow repeats try while it fails because a leader or coordinator is moving.
-func follow(ctx context.Context, try func() error) error {
-	pauses := pace.Backoff()
-	for moves := 0; ; moves++ {
-		if err := try(); !moving(err) || moves == maxMoves || !pace.Sleep(ctx, pauses.NextBackOff()) {
-			return err
-		}
-	}
 }

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
-
 	"github.com/holdfast/holdfast/internal/cloudevent"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -45,7 +43,7 @@ func (st *sorter) sort(ctx context.Context, s *session, records []record) ([]*en
 	if len(entries) == len(records) || st.c.sub.Ephemeral {
 		return entries, nil
 	}
-	end, err := s.edges(ctx, st.c.t.names.bindings(), kafkago.LastOffset)
+	end, err := s.edges(ctx, st.c.t.names.bindings(), newest)
 	if err != nil || slices.Equal(end, st.readAt) {
 		return entries, err
 	}

@@ -8,15 +8,14 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/createtopics"
-	"github.com/segmentio/kafka-go/protocol/fetch"
 	"github.com/segmentio/kafka-go/protocol/produce"
 
 	"github.com/holdfast/holdfast/internal/pace"
 )
 
 // throttles holds the pauses that brokers have asked for. A broker answers a client that is over its
-// quota at once, names a pause, and reads nothing from that connection until it is over. Going on over
-// other connections would only lengthen the pauses.
+// quota at once, names a pause, and reads nothing from that connection until it is over. Requests wait
+// here meanwhile, where a caller that gives up knows that they were not sent.
 type throttles struct {
 	mu    sync.Mutex
 	until map[quota]time.Time
@@ -34,7 +33,7 @@ func (t *throttles) note(addr string, answer protocol.Message) time.Time {
 	switch a := answer.(type) {
 	case *produce.Response:
 		pause = a.ThrottleTimeMs
-	case *fetch.Response:
+	case *fetchAnswer:
 		pause = a.ThrottleTimeMs
 	case *createtopics.Response:
 		pause = a.ThrottleTimeMs
@@ -53,10 +52,15 @@ func (t *throttles) note(addr string, answer protocol.Message) time.Time {
 	return end
 }
 
-// await reports whether the pause for a request, if there is one, ended before ctx did.
-func (t *throttles) await(ctx context.Context, addr string, api protocol.ApiKey) bool {
+// await reports whether the pause for a request, if there is one, ended before ctx and the session did.
+func (t *throttles) await(ctx context.Context, s *session, addr string, api protocol.ApiKey) bool {
 	t.mu.Lock()
 	end, paused := t.until[quota{addr, api}]
 	t.mu.Unlock()
-	return !paused || time.Now().After(end) || pace.Sleep(ctx, time.Until(end))
+	if !paused || time.Now().After(end) {
+		return true
+	}
+	ctx, release := s.bound(ctx)
+	defer release()
+	return pace.Sleep(ctx, time.Until(end))
 }

@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"strconv"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/createtopics"
-	"github.com/segmentio/kafka-go/protocol/metadata"
 
 	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/pace"
@@ -18,123 +16,10 @@ import (
 )
 
 const (
-	maxLayouts   = 10_000
-	layoutExpiry = 30 * time.Second // how long added partitions may go unused
-	retryKeep    = 7 * 24 * time.Hour
-	replayKeep   = 30 * 24 * time.Hour
-	headerRoom   = 512 << 10 // for the largest headers, escaped
+	retryKeep  = 7 * 24 * time.Hour
+	replayKeep = 30 * 24 * time.Hour
+	headerRoom = 512 << 10 // for the largest headers, escaped
 )
-
-type partition struct {
-	topic string
-	index int32
-}
-
-func (p partition) String() string {
-	return fmt.Sprintf("partition %d of Kafka topic %q", p.index, p.topic)
-}
-
-// layout is where a topic's partitions are. It is never modified.
-type layout struct {
-	leaders []string // each partition's broker, or "" for none
-	indexes []int    // 0, 1, 2 and so on, as the balancer wants them
-	err     error    // why there are no partitions
-	learnt  time.Time
-}
-
-func (l layout) missing() bool { return hasCode(l.err, kafkago.UnknownTopicOrPartition) }
-
-func (l layout) leader(index int32) (string, error) {
-	if int(index) >= len(l.leaders) || l.leaders[index] == "" {
-		return "", refusal(int16(kafkago.LeaderNotAvailable), "")
-	}
-	return l.leaders[index], nil
-}
-
-// partitionOf agrees with Java clients. The empty key is hashed like any other, which keeps its order.
-func (l layout) partitionOf(key []byte) int32 {
-	return int32(kafkago.Murmur2Balancer{Consistent: true}.Balance(kafkago.Message{Key: key}, l.indexes...))
-}
-
-func hostPort(host string, port int32) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }
-
-// learn notes the brokers in an answer, and returns its topics.
-func (s *session) learn(answer *metadata.Response) map[string]layout {
-	brokers := map[int32]string{}
-	for _, b := range answer.Brokers {
-		brokers[b.NodeID] = hostPort(b.Host, b.Port)
-	}
-	layouts := map[string]layout{}
-	for _, topic := range answer.Topics {
-		l := layout{leaders: make([]string, len(topic.Partitions)), err: refusal(topic.ErrorCode, ""), learnt: time.Now()}
-		for i, p := range topic.Partitions {
-			l.indexes = append(l.indexes, i)
-			if p.PartitionIndex >= 0 && int(p.PartitionIndex) < len(l.leaders) {
-				l.leaders[p.PartitionIndex] = brokers[p.LeaderID]
-			}
-		}
-		if l.err == nil && len(l.leaders) == 0 {
-			l.err = refusal(int16(kafkago.LeaderNotAvailable), "")
-		}
-		if !topic.IsInternal {
-			layouts[topic.Name] = l
-		}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.brokers, s.controller = brokers, answer.ControllerID
-	return layouts
-}
-
-// describe asks the cluster about some topics, or about all if topics is nil.
-func (s *session) describe(ctx context.Context, topics []string) (map[string]layout, error) {
-	answer, err := call[*metadata.Response](ctx, s, s.contactAddr(), &metadata.Request{TopicNames: topics})
-	if err != nil {
-		return nil, err
-	}
-	return s.learn(answer), nil
-}
-
-// layout returns a topic's layout, from memory if it can.
-func (s *session) layout(ctx context.Context, topic string) (layout, error) {
-	s.mu.Lock()
-	l, ok := s.layouts[topic]
-	s.mu.Unlock()
-	if ok && time.Since(l.learnt) < layoutExpiry {
-		return l, nil
-	}
-	found, err := s.describe(ctx, []string{topic})
-	if err != nil {
-		return layout{}, err
-	}
-	if l, ok = found[topic]; !ok {
-		return l, errNoAnswer
-	}
-	if l.err != nil {
-		return l, l.err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.layouts) >= maxLayouts {
-		clear(s.layouts)
-	}
-	s.layouts[topic] = l
-	return l, nil
-}
-
-func (s *session) forgetLayout(topic string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.layouts, topic)
-}
-
-func (s *session) leader(ctx context.Context, p partition) (string, error) {
-	l, err := s.layout(ctx, p.topic)
-	if err != nil {
-		return "", err
-	}
-	return l.leader(p.index)
-}
 
 // topicSpec is a topic, with the settings to create it with.
 type topicSpec struct {
@@ -180,10 +65,13 @@ func (s *session) ensure(ctx context.Context, spec topicSpec) (layout, error) {
 	if !l.missing() {
 		return l, err
 	}
-	if spec.partitions == 0 {
-		return l, fmt.Errorf("%w: it does not exist", transport.ErrPermanent)
-	}
-	if s.t.cfg.NoCreateTopics {
+	if spec.partitions == 0 || s.t.cfg.NoCreateTopics {
+		if l = s.canvass(ctx, spec.name)[spec.name]; !l.missing() { // one stale broker must not cost an event
+			return l, l.err
+		}
+		if spec.partitions == 0 {
+			return l, fmt.Errorf("%w: it does not exist", transport.ErrPermanent)
+		}
 		return l, fmt.Errorf("%w: it does not exist, and NoCreateTopics is set", transport.ErrPermanent)
 	}
 	if s.creating.Acquire(ctx, 1) != nil {
@@ -252,5 +140,3 @@ func (s *session) createWith(ctx context.Context, spec topicSpec, replicas int) 
 	}
 	return err
 }
-
-func milliseconds(d time.Duration) int32 { return int32(d.Milliseconds()) }

@@ -1,0 +1,191 @@
+package kafka
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/segmentio/kafka-go/protocol"
+	"github.com/segmentio/kafka-go/protocol/fetch"
+)
+
+// kafka-go encodes and decodes records. These are the places in a batch's header that it leaves alone.
+const (
+	lengthAt      = 8
+	leaderEpochAt = 12
+	magicAt       = 16
+	checksumAt    = 17
+	attributesAt  = 21
+	lastDeltaAt   = 23
+	maxTimeAt     = 35
+	producerAt    = 43
+	epochAt       = 51
+	sequenceAt    = 53
+	countAt       = 57
+	headerBytes   = 61
+
+	logAppendTime protocol.Attributes = 1 << 3
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func int32At(b []byte, at int) int32 { return int32(binary.BigEndian.Uint32(b[at:])) }
+func int64At(b []byte, at int) int64 { return int64(binary.BigEndian.Uint64(b[at:])) }
+
+// pack returns one batch, after its size in four bytes.
+func pack(b *batch, codec protocol.Attributes) ([]byte, error) {
+	records := make([]protocol.Record, len(b.records))
+	for i, o := range b.records {
+		records[i] = o.wire()
+	}
+	packed := bytes.NewBuffer(make([]byte, 0, 4+headerBytes+b.size))
+	_, err := (&protocol.RecordSet{Version: 2, Attributes: codec, Records: protocol.NewRecordReader(records...)}).WriteTo(packed)
+	return packed.Bytes(), err
+}
+
+// sign gives a packed batch its producer, and its place among that one's batches for the partition.
+func sign(packed []byte, id *identity, sequence int32) {
+	b := packed[4:]
+	binary.BigEndian.PutUint64(b[producerAt:], uint64(id.producer))
+	binary.BigEndian.PutUint16(b[epochAt:], uint16(id.epoch))
+	binary.BigEndian.PutUint32(b[sequenceAt:], uint32(sequence))
+	binary.BigEndian.PutUint32(b[checksumAt:], crc32.Checksum(b[attributesAt:], castagnoli))
+}
+
+// firstBatch returns nil unless data begins with a whole batch. A broker may cut the last one short.
+func firstBatch(data []byte) []byte {
+	if len(data) <= magicAt {
+		return nil
+	}
+	size := int64(int32At(data, lengthAt)) + leaderEpochAt
+	if size <= magicAt || size > int64(len(data)) {
+		return nil
+	}
+	return data[:size]
+}
+
+// fetched is some records of a partition, and where to read on. Several readers may share it.
+type fetched struct {
+	records []record
+	next    position
+}
+
+// unpack leaves out transaction markers, aborted records, and the start of a batch that lies before from.
+// A batch that cannot be read ends the result, or fails it if it is the first.
+func unpack(got *fetchPartition, from int64) (fetched, error) {
+	all, aborted := fetched{next: position{from, noEpoch}}, got.Aborted
+	for data := got.Batches; firstBatch(data) != nil; {
+		b := firstBatch(data)
+		data = data[len(b):]
+		h, err := readHeader(b)
+		covers := func(t fetch.ResponseTransaction) bool { return t.ProducerID == h.producer && t.FirstOffset <= h.last }
+		var records []record
+		switch {
+		case err != nil:
+		case h.attributes.Control(): // it ends its producer's transaction
+			aborted = slices.DeleteFunc(aborted, covers)
+		case h.count == 0: // compaction keeps the header of a producer's last batch
+		case !h.attributes.Transactional() || !slices.ContainsFunc(aborted, covers):
+			records, err = readBatch(b, h)
+		}
+		if err != nil && all.next.offset == from {
+			return fetched{}, fmt.Errorf("the batch at offset %d is unreadable: %w", int64At(b, 0), err)
+		} else if err != nil {
+			break
+		}
+		if h.last >= from {
+			all.records = append(all.records, slices.DeleteFunc(records, func(r record) bool { return r.offset < from })...)
+			all.next = position{h.last + 1, h.leaderEpoch}
+		}
+	}
+	if all.next.offset == from {
+		return fetched{}, fmt.Errorf("the broker gave only batches from before offset %d", from)
+	}
+	return all, nil
+}
+
+type batchHeader struct {
+	last        int64 // its last offset, even if compaction has taken that record
+	leaderEpoch int32
+	attributes  protocol.Attributes
+	producer    int64
+	count       int32 // -1 if the format does not say
+	appended    time.Time
+}
+
+func readHeader(b []byte) (batchHeader, error) {
+	if b[magicAt] < 2 { // from before Kafka 0.11: one record, or some that are compressed under the last one's offset
+		return batchHeader{last: int64At(b, 0), leaderEpoch: noEpoch, count: -1}, nil
+	}
+	if len(b) < headerBytes {
+		return batchHeader{}, io.ErrUnexpectedEOF
+	}
+	h := batchHeader{
+		last: int64At(b, 0) + int64(int32At(b, lastDeltaAt)), leaderEpoch: int32At(b, leaderEpochAt),
+		attributes: protocol.Attributes(binary.BigEndian.Uint16(b[attributesAt:])), producer: int64At(b, producerAt), count: int32At(b, countAt),
+	}
+	if h.count < 0 {
+		return h, fmt.Errorf("it claims %d records", h.count)
+	}
+	if h.attributes&logAppendTime != 0 {
+		h.appended = time.UnixMilli(int64At(b, maxTimeAt))
+	}
+	return h, nil
+}
+
+func readBatch(b []byte, h batchHeader) ([]record, error) {
+	var set protocol.RecordSet
+	sized := append(binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(b)), uint32(len(b))), b...)
+	if _, err := set.ReadFrom(bytes.NewBuffer(sized)); err != nil {
+		return nil, err
+	}
+	records := make([]record, 0, min(max(h.count, 1), 1024))
+	for set.Records != nil {
+		r, err := readRecord(set.Records)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return nil, err
+		}
+		if r.epoch = h.leaderEpoch; !h.appended.IsZero() {
+			r.time = h.appended
+		}
+		records = append(records, r)
+	}
+	if h.count >= 0 && len(records) != int(h.count) { // kafka-go stops at a bad record, and says nothing
+		return nil, fmt.Errorf("only %d of its %d records could be decoded", len(records), h.count)
+	}
+	return records, nil
+}
+
+func readRecord(batch protocol.RecordReader) (record, error) {
+	raw, err := batch.ReadRecord()
+	if err != nil {
+		return record{}, err
+	}
+	key, keyErr := readBytes(raw.Key)
+	value, valueErr := readBytes(raw.Value)
+	r := record{key: key, value: value, headers: raw.Headers, offset: raw.Offset}
+	if raw.Time.UnixMilli() > 0 {
+		r.time = raw.Time
+	}
+	return r, errors.Join(keyErr, valueErr)
+}
+
+func readBytes(b protocol.Bytes) ([]byte, error) {
+	if b == nil {
+		return nil, nil
+	}
+	defer b.Close()
+	all := make([]byte, b.Len())
+	if _, err := io.ReadFull(b, all); err != nil {
+		return nil, io.ErrUnexpectedEOF
+	}
+	return all, nil
+}

@@ -1,0 +1,67 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/segmentio/kafka-go/protocol/initproducerid"
+
+	"github.com/holdfast/holdfast/internal/event"
+	"github.com/holdfast/holdfast/transport"
+)
+
+// denialMemory is how long to go without idempotence before asking for it again.
+const denialMemory = time.Minute
+
+// identity is a producer ID, under which a broker stores each numbered batch once and in order.
+type identity struct {
+	producer int64 // -1 if the broker gave none
+	epoch    int16
+	since    time.Time
+
+	// spent is set when some partition's numbering cannot go on. New batches then need a new identity.
+	spent atomic.Bool
+}
+
+func (id *identity) idempotent() bool { return id.producer >= 0 }
+
+func (id *identity) current() bool {
+	if id != nil && !id.idempotent() && time.Since(id.since) > denialMemory {
+		id.spent.Store(true)
+	}
+	return id != nil && !id.spent.Load()
+}
+
+// identify returns the identity for new batches.
+func (s *session) identify(ctx context.Context) (*identity, error) {
+	if id := s.identity.Load(); id.current() {
+		return id, nil
+	}
+	if s.identifying.Acquire(ctx, 1) != nil {
+		return nil, event.Interrupted(ctx)
+	}
+	defer s.identifying.Release(1)
+	if id := s.identity.Load(); id.current() {
+		return id, nil
+	}
+	answer, err := call[*initproducerid.Response](ctx, s, s.contactAddr(), &initproducerid.Request{TransactionTimeoutMs: -1})
+	if err == nil {
+		err = refusal(answer.ErrorCode, "")
+	}
+	id := &identity{producer: -1, since: time.Now()}
+	switch {
+	case err == nil:
+		id.producer, id.epoch = answer.ProducerID, answer.ProducerEpoch
+		s.t.producer.denied.Store(false)
+	case !errors.Is(err, transport.ErrPermanent):
+		return nil, fmt.Errorf("get a producer ID: %w", err)
+	case !s.t.producer.denied.Swap(true):
+		s.t.hub.Notice("Kafka denies this account an idempotent producer, so a batch whose answer is lost may be stored twice; " +
+			"before Kafka 2.8 that needs the right IdempotentWrite on the cluster: " + err.Error())
+	}
+	s.identity.Store(id)
+	return id, nil
+}

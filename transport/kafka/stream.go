@@ -1,0 +1,229 @@
+package kafka
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	kafkago "github.com/segmentio/kafka-go"
+
+	"github.com/holdfast/holdfast/transport"
+)
+
+const (
+	maxFlights = 5 // a broker recognizes a repeat of a producer's last five batches for a partition
+	maxEarlier = 100_000
+
+	// A broker that has forgotten a producer takes any sequence number, and so may store a batch behind
+	// one that it refused. After this long without an answer, a stream does not count on being known.
+	proofMemory = time.Minute
+)
+
+// errAgain is the outcome of a batch that was not stored through no fault of its own.
+var errAgain = errors.New("send it again")
+
+// stream is the batches for one partition, in order. The producer's mu guards it.
+//
+// When a batch fails, so do all behind it, and their callers decide what to send again. One that may have
+// been stored stays, with its bytes and its number, and goes out again ahead of the next. The broker then
+// stores it or knows it for a repeat, and a caller who sends its records again is given that outcome.
+type stream struct {
+	partition
+	leader   string
+	from     *identity
+	sequence int32     // of the next record
+	proven   time.Time // when the broker last stored a batch; zero after a failure
+	waiting  []*batch
+	flights  []*flight // from the oldest that is not known to be stored
+	airborne int
+	trouble  error // nothing is sent until all answers are in, and the batches have failed
+
+	earlier map[digest]*flight // the records whose callers were left in doubt
+	doubted time.Time          // when the last were added
+}
+
+// flight is a batch that has its number.
+type flight struct {
+	stream   *stream
+	owner    *batch // nil once its caller has an outcome
+	packed   []byte
+	sequence int32
+	airborne bool
+	stored   bool
+	doubtful bool  // some attempt may have been stored
+	err      error // of its last attempt
+}
+
+func (st *stream) window() int {
+	if time.Since(st.proven) < proofMemory && st.from.idempotent() {
+		return maxFlights
+	}
+	return 1
+}
+
+func (f *flight) grounded() bool { return !f.airborne && !f.stored }
+
+// ready reports whether launch has a flight to give.
+func (st *stream) ready() bool {
+	switch {
+	case st.trouble != nil || len(st.waiting) == 0:
+		return false
+	case len(st.flights) == 0:
+		return true
+	case slices.ContainsFunc(st.flights, (*flight).grounded):
+		return st.airborne < st.window()
+	}
+	next := st.waiting[0]
+	return !next.repeats && next.from == st.from && len(st.flights) < st.window()
+}
+
+// launch returns the oldest flight that must be sent again, or else makes one of the next batch.
+func (st *stream) launch() *flight {
+	i := slices.IndexFunc(st.flights, (*flight).grounded)
+	if i < 0 {
+		b := st.waiting[0]
+		st.waiting = slices.Delete(st.waiting, 0, 1)
+		if b.from != st.from {
+			st.from, st.sequence, st.proven = b.from, 0, time.Time{}
+		}
+		if b.from.idempotent() {
+			sign(b.packed, b.from, st.sequence)
+		}
+		i, st.flights = len(st.flights), append(st.flights, &flight{stream: st, owner: b, packed: b.packed, sequence: st.sequence})
+		st.sequence = (st.sequence + int32(len(b.records))) & math.MaxInt32
+	}
+	st.flights[i].airborne = true
+	st.airborne++
+	return st.flights[i]
+}
+
+// land records a flight's answer.
+func (f *flight) land(err error) {
+	st := f.stream
+	f.airborne, f.err = false, err
+	st.airborne--
+	if err != nil {
+		f.doubtful, st.trouble = f.doubtful || mayBeStored(err), err
+		return
+	}
+	f.stored, f.packed, st.proven = true, nil, time.Now()
+	if f.owner != nil {
+		f.owner.finish(nil)
+		f.owner = nil
+	}
+}
+
+// review acts on what has landed. It reports whether the broker has lost batches that it had confirmed.
+func (st *stream) review() (lost bool) {
+	for len(st.flights) > 0 && st.flights[0].stored {
+		st.flights = slices.Delete(st.flights, 0, 1)
+	}
+	if st.trouble != nil && st.airborne == 0 {
+		lost = st.abort()
+	}
+	for len(st.flights) == 0 && len(st.waiting) > 0 && st.waiting[0].repeats {
+		st.waiting[0].finish(errAgain)
+		st.waiting = slices.Delete(st.waiting, 0, 1)
+	}
+	return lost
+}
+
+// abort fails every batch, with the error of the oldest.
+func (st *stream) abort() (lost bool) {
+	cause := st.trouble
+	if len(st.flights) > 0 && st.flights[0].err != nil {
+		cause = st.flights[0].err
+		lost = hasCode(cause, kafkago.OutOfOrderSequenceNumber) && st.flights[0].sequence > 0
+	}
+	own, others := cause, cause
+	revoked := len(st.flights) > 0 && st.from.idempotent() && hasCode(cause, kafkago.ClusterAuthorizationFailed)
+	if revoked { // the next identity will be denied too, and so will do without idempotence
+		own = errAgain
+	}
+	if errors.Is(cause, transport.ErrPermanent) || errors.Is(cause, transport.ErrQuota) {
+		others = errAgain
+	}
+	kept := st.keep(cause)
+	for i, f := range st.flights {
+		if i < kept {
+			f.doubtful, f.err = true, nil
+		}
+		if i == 0 {
+			f.disown(own)
+		} else {
+			f.disown(others)
+		}
+	}
+	for _, b := range st.waiting {
+		if len(st.flights) == 0 {
+			b.finish(cause) // with nothing ahead of it, another try would meet the same
+		} else {
+			b.finish(others)
+		}
+	}
+	if dropped := st.flights[kept:]; len(dropped) > 0 {
+		// Numbers are used again only if the broker has certainly refused them.
+		if st.sequence = dropped[0].sequence; revoked || outOfSequence(cause) || slices.ContainsFunc(dropped, (*flight).mayBeThere) {
+			st.from.spent.Store(true)
+		}
+	}
+	st.flights, st.waiting, st.trouble, st.proven = slices.Delete(st.flights, kept, len(st.flights)), nil, nil, time.Time{}
+	return lost
+}
+
+func (f *flight) mayBeThere() bool { return f.doubtful || f.stored }
+
+// keep returns how many flights stay after a failure: up to the last that may be stored. A broker stores
+// none behind one that it has refused.
+func (st *stream) keep(cause error) int {
+	if len(st.flights) == 0 || !st.flights[0].doubtful || !st.from.idempotent() || outOfSequence(cause) ||
+		errors.Is(cause, transport.ErrPermanent) || errors.Is(cause, transport.ErrQuota) {
+		return 0
+	}
+	kept := len(st.flights)
+	for !st.flights[kept-1].mayBeThere() {
+		kept--
+	}
+	return kept
+}
+
+// disown gives a flight's caller its outcome, and remembers the records if they may yet be stored.
+func (f *flight) disown(err error) {
+	b, st := f.owner, f.stream
+	if b == nil {
+		return
+	}
+	if f.doubtful || f.airborne {
+		if st.earlier == nil || len(st.earlier) > maxEarlier {
+			st.earlier = map[digest]*flight{}
+		}
+		for _, o := range b.records {
+			o.unknown, st.earlier[o.digest()] = true, f
+		}
+		st.doubted = time.Now()
+	}
+	f.owner = nil
+	b.finish(err)
+}
+
+// recognize looks for records of b that an earlier batch had. If there are any, b is not sent: it waits
+// until that one's fate is known, and then its caller sends what is left.
+func (st *stream) recognize(b *batch) {
+	for _, o := range b.records {
+		if len(st.earlier) == 0 {
+			return
+		}
+		d := o.digest()
+		switch f := st.earlier[d]; {
+		case f == nil:
+		case f.stored:
+			o.stored, b.repeats = true, true
+			delete(st.earlier, d)
+		case slices.Contains(st.flights, f):
+			o.unknown, b.repeats = true, true
+		default:
+			delete(st.earlier, d)
+		}
+	}
+}
