@@ -23,6 +23,8 @@ type broker struct {
 	links           []*faultnet.Proxy
 	stopAll         func() (start func())
 	cluster         rabbittest.Cluster // RabbitMQ only
+	kafka           *kafkatest.Cluster // Apache Kafka only
+	sessionTimeout  time.Duration      // kfake only
 }
 
 func onRabbitMQ(t *testing.T, c rabbittest.Cluster) *broker {
@@ -53,14 +55,22 @@ func onNATS(t *testing.T) *broker {
 	}
 }
 
-// onKfake stops its brokers in good order: the suite is not there to test a fake's storage.
-func onKfake(t *testing.T) *broker {
-	c := startKfake(t, 3)
-	return &broker{name: "kfake", namespace: kafkatest.Namespace(), urls: c.URLs(), links: c.Links, stopAll: c.Stop}
+func onKafka(t *testing.T) *broker {
+	c := kafkatest.Start(t, kafkatest.Options{Nodes: 3})
+	links := c.Links(t)
+	return &broker{
+		name: "Apache Kafka " + c.Version(), namespace: kafkatest.Namespace(), urls: links.URLs(), links: links, kafka: c,
+		stopAll: func() func() {
+			c.AwaitInSync(t)
+			return c.Crash(t)
+		},
+	}
 }
 
-func startKfake(t *testing.T, brokers int) *kafkatest.Fake {
-	return kafkatest.StartFake(t, kafkatest.FakeOptions{Brokers: brokers, Durable: true, With: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
+// onKfake stops its brokers in good order: the suite is not there to test a fake's storage.
+func onKfake(t *testing.T) *broker {
+	c := kafkatest.StartFake(t, kafkatest.FakeOptions{Brokers: 3, Durable: true, With: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
+	return &broker{name: "kfake", namespace: kafkatest.Namespace(), urls: c.URLs(), links: c.Links, stopAll: c.Stop, sessionTimeout: 3 * time.Second}
 }
 
 // breakLinks does how to every link, until restore is called.

@@ -32,7 +32,7 @@ func TestAClientMovesPastAPassiveNode(t *testing.T) {
 			return natstest.Start(t).Addr(), func(addr string) string { return "nats://" + addr }
 		},
 		"Kafka": func(t *testing.T) (string, func(string) string) {
-			return startKfake(t, 1).Addrs()[0], func(addr string) string { return "kafka://" + addr }
+			return kafkatest.Any(t).Addrs()[0], func(addr string) string { return "kafka://" + addr }
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -67,7 +67,7 @@ func roundTrips(t *testing.T, urls ...string) func(context.Context) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	broker, err := newTransport(urls, kafkatest.Namespace())
+	broker, err := newTransport(urls, kafkatest.Namespace(), 0)
 	check.OK(t, err)
 	bus, err := eventbus.New(broker, eventbus.Config{Service: "failover", Logger: quiet})
 	check.OK(t, err)

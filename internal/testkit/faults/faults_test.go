@@ -36,11 +36,11 @@ var (
 		{"pause-leader", (*run).pauseLeader},
 	}
 
-	allFaults = append(slices.Clone(commonFaults),
-		fault{"kill-broker", (*run).killBroker},
-		fault{"kill-queue-leader", (*run).killQueueLeader},
-		fault{"memory-alarm", (*run).memoryAlarm},
-	)
+	rabbitFaults = []fault{
+		{"kill-broker", (*run).killBroker},
+		{"kill-queue-leader", (*run).killQueueLeader},
+		{"memory-alarm", (*run).memoryAlarm},
+	}
 )
 
 // strike deals faults from shuffled rounds of kinds, and returns how many there were of each.

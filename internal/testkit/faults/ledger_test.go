@@ -109,6 +109,13 @@ func (l *ledger) allHandled(b batch) bool {
 	return !slices.ContainsFunc(l.entries[b.First:][:len(b.Keys)], func(e entry) bool { return !e.handled })
 }
 
+// anyHandled reports whether an event has been handled whose number is at least from and whose key matches.
+func (l *ledger) anyHandled(from int, matches func(key string) bool) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.ContainsFunc(l.entries[from:], func(e entry) bool { return e.handled && matches(e.key) })
+}
+
 // verdict lists what broke each promise: events by number, and fenced writes by token.
 type verdict struct {
 	lost, outOfOrder, repeated, unwanted, stale []int

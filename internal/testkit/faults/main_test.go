@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 )
 
@@ -19,8 +20,11 @@ var quiet = slog.New(slog.DiscardHandler)
 
 func TestMain(m *testing.M) {
 	if encoded := os.Getenv(specVar); encoded != "" {
-		fmt.Fprintln(os.Stderr, playRole(encoded))
-		os.Exit(1)
+		if err := playRole(encoded); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		os.Exit(0)
 	}
-	os.Exit(rabbittest.Main(m))
+	os.Exit(rabbittest.Main(kafkatest.Around(m)))
 }

@@ -107,6 +107,22 @@ func (m *member) kill() {
 	<-p.exited
 }
 
+// terminate sends SIGTERM, on which a consumer closes its bus and ends.
+func (m *member) terminate() {
+	m.t.Helper()
+	m.now.Load().doomed.Store(true)
+	m.signal(syscall.SIGTERM)
+}
+
+func (m *member) gone() bool {
+	select {
+	case <-m.now.Load().exited:
+		return true
+	default:
+		return false
+	}
+}
+
 func (m *member) signal(s syscall.Signal) {
 	m.t.Helper()
 	check.OK(m.t, m.now.Load().cmd.Process.Signal(s))

@@ -5,6 +5,7 @@ package faults
 import (
 	"encoding/json"
 	"os"
+	"time"
 
 	"github.com/holdfast/holdfast/transport"
 )
@@ -21,6 +22,8 @@ type spec struct {
 	Path       string // of a spool, or of a NATS server's data
 	Port       int    // of a NATS server
 	NoConfirms bool
+
+	SessionTimeout time.Duration // of a Kafka group; 0 is the default
 }
 
 // batch is a line of a publisher's input. It asks for an event for each key, numbered from First.

@@ -10,7 +10,9 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/signal"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -32,14 +34,14 @@ const (
 	leaseTTL   = 2 * time.Second
 )
 
-// child is a process that plays a role. None stops in good order: the test kills them all.
+// child is a process that plays a role. Only a consumer can stop in good order: the test kills the rest.
 type child struct {
 	spec
 	stores
 	batches chan batch
 }
 
-// playRole returns only with an error.
+// playRole returns nil only for a consumer that has closed its bus.
 func playRole(encoded string) error {
 	c := &child{batches: make(chan batch, 1)}
 	if err := json.Unmarshal([]byte(encoded), &c.spec); err != nil {
@@ -71,7 +73,7 @@ func (c *child) readInput() {
 
 // newBus returns a bus whose changes of state are reported.
 func (c *child) newBus(store buffer.Store) (*eventbus.Bus, error) {
-	t, err := newTransport(c.URLs, c.Namespace)
+	t, err := newTransport(c.URLs, c.Namespace, c.SessionTimeout)
 	if err != nil {
 		return nil, err
 	}
@@ -198,6 +200,8 @@ func (c *child) fencedWrite(ctx context.Context, term *leader.Term) error {
 }
 
 func (c *child) consumer(ctx context.Context) error {
+	terminated := make(chan os.Signal, 1)
+	signal.Notify(terminated, syscall.SIGTERM)
 	bus, err := c.newBus(nil)
 	if err != nil {
 		return err
@@ -210,7 +214,8 @@ func (c *child) consumer(ctx context.Context) error {
 	for {
 		if _, err = bus.Subscribe(ctx, sub, c.apply); err == nil {
 			tell(report{What: saysReady})
-			select {}
+			<-terminated
+			return bus.Close(ctx)
 		}
 		if !errors.Is(err, eventbus.ErrUnavailable) {
 			return err

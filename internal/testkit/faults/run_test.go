@@ -43,6 +43,8 @@ type run struct {
 
 	spoolers, writers, relays, consumers []*member
 
+	extras int // consumers that have joined for a while
+
 	fenced atomic.Int64 // writes that were refused for their token
 }
 
@@ -91,7 +93,7 @@ func (r *run) startMembers() {
 			started++
 			members = append(members, newMember(r.t, spec{
 				Role: role, Name: name, URLs: slices.Concat(urls[first:], urls[:first]), Namespace: r.broker.namespace,
-				Database: r.db.url, Path: filepath.Join(dir, name), NoConfirms: r.noConfirms,
+				Database: r.db.url, Path: filepath.Join(dir, name), NoConfirms: r.noConfirms, SessionTimeout: r.broker.sessionTimeout,
 			}, r.hear))
 		}
 		return members
@@ -230,7 +232,7 @@ func (r *run) summarize(v verdict, struck map[string]int, took time.Duration) {
 	line("fenced writes accepted", v.fencedWrites)
 	line("fenced writes refused", int(r.fenced.Load()))
 	line("faults", struck[everyone])
-	for _, kind := range allFaults {
+	for _, kind := range slices.Concat(commonFaults, rabbitFaults, kafkaFaults) {
 		if n := struck[kind.name]; n > 0 {
 			line("  "+kind.name, n)
 		}

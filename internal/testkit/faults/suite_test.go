@@ -18,13 +18,25 @@ var (
 	faultsFlag = flag.Int("faults.count", 0, "the number of faults; 0 is each kind once")
 	rateFlag   = flag.Int("faults.rate", 80, "events offered a second, from 40")
 	kindsFlag  = flag.String("faults.kinds", "", "only these kinds of fault, comma-separated")
+	kfakeFlag  = flag.Bool("faults.kfake", false, "use kfake in place of Apache Kafka, with the common faults only")
 )
+
+// This test is not parallel, and comes before RabbitMQ's: two cores cannot carry both clusters at once.
+func TestPromisesHoldOnKafka(t *testing.T) {
+	if *kfakeFlag {
+		promisesHold(t, startDatabase(t), onKfake(t), commonFaults)
+		return
+	}
+	promisesHold(t, startDatabase(t), onKafka(t), slices.Concat(commonFaults, kafkaFaults))
+}
 
 func TestPromisesHoldOnRabbitMQ(t *testing.T) {
 	db := startDatabase(t)
 	cluster := rabbittest.StartCluster(t, rabbittest.Options{})
 	t.Parallel() // only now, since three nodes boot many times slower beside other work
-	t.Run("with confirms", func(t *testing.T) { promisesHold(t, db, onRabbitMQ(t, cluster), allFaults) })
+	t.Run("with confirms", func(t *testing.T) {
+		promisesHold(t, db, onRabbitMQ(t, cluster), slices.Concat(commonFaults, rabbitFaults))
+	})
 	if t.Failed() {
 		return // the cluster may still be broken
 	}
@@ -39,11 +51,6 @@ func TestPromisesHoldOnRabbitMQ(t *testing.T) {
 func TestPromisesHoldOnNATS(t *testing.T) {
 	t.Parallel()
 	promisesHold(t, startDatabase(t), onNATS(t), commonFaults)
-}
-
-func TestPromisesHoldOnKfake(t *testing.T) {
-	t.Parallel()
-	promisesHold(t, startDatabase(t), onKfake(t), commonFaults)
 }
 
 func promisesHold(t *testing.T, db *database, b *broker, kinds []fault) {

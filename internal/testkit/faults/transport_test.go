@@ -13,8 +13,9 @@ import (
 	"github.com/holdfast/holdfast/transport/nats"
 )
 
-// newTransport returns a transport with short timeouts, so that a fault is noticed in seconds.
-func newTransport(urls []string, namespace string) (transport.Transport, error) {
+// newTransport returns a transport with short timeouts, so that a fault is noticed in seconds. The
+// session timeout is for Kafka, and 0 leaves the default.
+func newTransport(urls []string, namespace string, session time.Duration) (transport.Transport, error) {
 	const connect = 2 * time.Second
 	switch scheme, _, _ := strings.Cut(urls[0], ":"); scheme {
 	case "amqp":
@@ -22,7 +23,7 @@ func newTransport(urls []string, namespace string) (transport.Transport, error) 
 	case "nats":
 		return nats.New(nats.Config{URLs: urls, Namespace: namespace, ConnectTimeout: connect, Heartbeat: time.Second, AckTimeout: 3 * time.Second})
 	default:
-		return kafka.New(kafka.Config{URLs: urls, Namespace: namespace, ConnectTimeout: connect, SessionTimeout: 3 * time.Second})
+		return kafka.New(kafka.Config{URLs: urls, Namespace: namespace, ConnectTimeout: connect, SessionTimeout: session})
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/sandbox"
@@ -62,8 +63,13 @@ func (n *Node) Crash() {
 func (n *Node) Shutdown(tb testing.TB) {
 	tb.Helper()
 	n.away.Store(true)
-	check.OK(tb, n.process.Load().Signal(syscall.SIGTERM))
-	<-n.process.Load().Exited()
+	p := n.process.Load()
+	check.OK(tb, p.Signal(syscall.SIGTERM))
+	select {
+	case <-p.Exited():
+	case <-time.After(sandbox.Patience):
+		tb.Fatalf("Kafka node %d still runs %v after SIGTERM", n.ID, sandbox.Patience)
+	}
 }
 
 // Restart boots the node on the same ports and data. One that still runs is killed first.

@@ -19,8 +19,12 @@ const askTimeout = 5 * time.Second
 
 // ask puts a request to this node and no other, on a new connection.
 func ask[R kmsg.Response](ctx context.Context, n *Node, request kmsg.Request) (R, error) {
+	return askAt[R](ctx, n.Addr(), request)
+}
+
+func askAt[R kmsg.Response](ctx context.Context, addr string, request kmsg.Request) (R, error) {
 	var none R
-	client, err := kgo.NewClient(kgo.SeedBrokers(n.Addr()))
+	client, err := kgo.NewClient(kgo.SeedBrokers(addr))
 	if err != nil {
 		return none, err
 	}
@@ -124,16 +128,26 @@ func (c *Cluster) Controller(tb testing.TB) *Node {
 			}
 			return answer.ControllerID, nil
 		}
-		// With KRaft, metadata names any broker as the controller.
-		answer, err := ask[*kmsg.DescribeQuorumResponse](ctx, n, &kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{{
-			Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}},
-		}}})
-		if err != nil || len(answer.Topics) == 0 {
-			return -1, err
+		// With KRaft, metadata names any broker as the controller. A broker would also forward a question
+		// about the quorum to a paused controller and wait 30 s for it, so each voter is asked directly.
+		for _, voter := range c.Nodes {
+			if !voter.away.Load() && voter.leadsQuorum(ctx) {
+				return voter.ID, nil
+			}
 		}
-		p := answer.Topics[0].Partitions[0]
-		return p.LeaderID, kerr.ErrorForCode(p.ErrorCode)
+		return -1, errors.New("no running node leads the quorum")
 	})
+}
+
+func (n *Node) leadsQuorum(ctx context.Context) bool {
+	answer, err := askAt[*kmsg.DescribeQuorumResponse](ctx, n.listeners[controllerListener].addr, &kmsg.DescribeQuorumRequest{
+		Topics: []kmsg.DescribeQuorumRequestTopic{{Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}}}},
+	})
+	if err != nil || len(answer.Topics) == 0 {
+		return false
+	}
+	p := answer.Topics[0].Partitions[0]
+	return p.ErrorCode == 0 && p.LeaderID == n.ID
 }
 
 // AwaitInSync waits until every node says that every replica of every partition is in sync.
