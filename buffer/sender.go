@@ -140,12 +140,16 @@ func (b *Buffer) settle(sent batch, result error) {
 	var failed []*entry
 	var cause error
 	answered := false
-	for i, err := range transport.Outcomes(result, len(sent.entries)) {
+	errs := transport.Outcomes(result, len(sent.entries))
+	for i, err := range errs {
 		e := sent.entries[i]
 		e.sending = false
 		reason, final := reasonFor(err)
 		if reason == Closed && (e.stored || e.storing) {
 			final = false // the next buffer that is given the store sends it
+		}
+		if reason == Refused && awaitsRight(sent.entries[i:], errs[i:]) {
+			final = false
 		}
 		answered = answered || err == nil || reason == OverQuota
 		switch {
@@ -189,6 +193,21 @@ func (b *Buffer) settle(sent batch, result error) {
 			clear(b.stalls) // start again from the oldest event
 		}
 	}
+}
+
+// awaitsRight reports whether the first of some events is held, and was denied for want of a right that an
+// operator can grant. It is kept only while that neither breaks its key's order nor holds up a whole batch.
+func awaitsRight(entries []*entry, errs []error) bool {
+	first := entries[0]
+	if first.call != nil || first.suspect || !errors.Is(errs[0], event.ErrDenied) {
+		return false
+	}
+	for i, e := range entries {
+		if errs[i] == nil && e.key == first.key {
+			return false
+		}
+	}
+	return true
 }
 
 // reasonFor reports whether err ends an event, and under what name.

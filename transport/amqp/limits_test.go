@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/amqp"
@@ -102,7 +103,7 @@ func TestADeniedTopicFailsAlone(t *testing.T) {
 	r.node.Ctl(t, "set_topic_permissions", user, r.cfg.Namespace, "^n$", ".*")
 	r.cfg.URLs = []string{"amqp://" + user + ":secret@" + r.proxy.Addr()}
 	tr := r.open()
-	r.refused(r.middleFails(tr, r.join(tr), &transport.Message{Topic: "forbidden"}, transport.ErrPermanent), "forbidden", "ACCESS_REFUSED")
+	r.refused(r.middleFails(tr, r.join(tr), &transport.Message{Topic: "forbidden"}, event.ErrDenied), "forbidden", "ACCESS_REFUSED")
 }
 
 func TestAFullQueueIsAQuotaErrorUntilThereIsRoom(t *testing.T) {

@@ -116,7 +116,9 @@ func classify(err error) error {
 	switch {
 	case errors.Is(err, transport.ErrPermanent):
 		return err
-	case refusedWith(err, amqp091.AccessRefused), refusedWith(err, amqp091.PreconditionFailed):
+	case refusedWith(err, amqp091.AccessRefused):
+		return fmt.Errorf("%w: %w", event.ErrDenied, err)
+	case refusedWith(err, amqp091.PreconditionFailed):
 		return fmt.Errorf("%w: %w", transport.ErrPermanent, err)
 	case errors.Is(err, amqp091.ErrChannelMax):
 		return fmt.Errorf("%w: each subscription takes one of the broker's channel_max channels: %w", transport.ErrQuota, err)

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nkeys"
 
+	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/internal/testkit/testcert"
@@ -189,7 +190,7 @@ func TestADenialIsNoTimeout(t *testing.T) {
 	tr := r.open()
 	c := r.join(tr, "g", "*")
 	errs := transport.Outcomes(tr.Publish(r.ctx, text("Denied", "a"), text("n", "b")), 2)
-	check.Is(t, errs[0], transport.ErrPermanent)
+	check.Is(t, errs[0], transport.ErrPermanent, event.ErrDenied)
 	check.Names(t, errs[0], "Permissions Violation", "holdfast.event.Denied")
 	r.expect(c, "b")
 

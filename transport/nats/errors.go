@@ -9,6 +9,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -53,7 +54,9 @@ func classOf(err error) error {
 	switch {
 	case errors.Is(err, transport.ErrUnavailable):
 		return transport.ErrUnavailable
-	case errors.Is(err, transport.ErrPermanent), errors.Is(err, natsgo.ErrPermissionViolation), errors.Is(err, natsgo.ErrMaxPayload), errors.Is(err, errOtherSettings):
+	case errors.Is(err, natsgo.ErrPermissionViolation):
+		return event.ErrDenied
+	case errors.Is(err, transport.ErrPermanent), errors.Is(err, natsgo.ErrMaxPayload), errors.Is(err, errOtherSettings):
 		return transport.ErrPermanent
 	case !answered:
 		return transport.ErrUnavailable
