@@ -12,8 +12,7 @@ func BenchmarkCompare(b *testing.B) {
 		return []contender{holdfast(openRabbit), bareOnRabbit, watermillOnRabbit, cdkOnRabbit}
 	}
 	noPeers := func(b *testing.B) []contender { return onRabbit(b)[:2] }
-	nats := func(b *testing.B) []contender { return onNATS(startServer(b, "nats")) }
-	kfake := func(b *testing.B) []contender { return onKafka(startServer(b, "kfake")) }
+	nats := func(b *testing.B) []contender { return onNATS(startNATS(b)) }
 	async, oneKey, large := load{256, 1000, true}, load{256, 1, false}, load{16 << 10, 1000, false}
 
 	var table []comparison
@@ -36,8 +35,8 @@ func BenchmarkCompare(b *testing.B) {
 		{"nats-batch", nats, publishes(usual, 1, batch), []line{{"NATS: batches of 500", rate, 0.85, 0}}},
 		{"nats-consume", nats, consumes(usual, 100_000), []line{{"NATS: consuming", rate, 0.85, 0}}},
 		{"nats-one-key", nats, publishes(oneKey, 1, batch), []line{{"NATS: one key, batches of 500", rate, 0, 0}}},
-		{"kfake-batch", kfake, publishes(usual, 1, batch), []line{{"kfake: batches of 500", rate, 0.85, 0}}},
-		{"kfake-consume", kfake, consumes(usual, 200_000), []line{{"kfake: consuming", rate, 0.85, 0}}},
+		{"kafka-batch", onKafka, publishes(usual, 1, batch), []line{{"Kafka: batches of 500", rate, 0.85, 0}}},
+		{"kafka-consume", onKafka, consumes(usual, 200_000), []line{{"Kafka: consuming", rate, 0.85, 0}}},
 	} {
 		b.Run(row.name, func(b *testing.B) {
 			all := race(b, row.field(b), row.do)

@@ -22,8 +22,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	if kind := os.Getenv(serveVariable); kind != "" {
-		serve(kind, os.Args[1])
+	if os.Getenv(serveVariable) != "" {
+		serveNATS(os.Args[1])
 		return
 	}
 	os.Exit(rabbittest.Main(m))
