@@ -18,12 +18,12 @@ import (
 	"github.com/holdfast/holdfast/transport/kafka"
 )
 
-const deadTopic, replayTopic = "holdfast__dead.g", "holdfast__replay.g"
+const deadTopic, replayTopic = "dead.g", "replay.g"
 
 // operator has none of the services' settings.
 func (r *rig) operator() transport.Admin {
 	r.Helper()
-	t, cleanUp, err := kafka.Provide(kafka.Config{URLs: r.URLs()})
+	t, cleanUp, err := kafka.Provide(kafka.Config{URLs: r.URLs(), Namespace: r.cfg.Namespace})
 	check.OK(r, err)
 	r.Cleanup(cleanUp)
 	return t.Capabilities().Admin
@@ -39,7 +39,7 @@ func (r *rig) plant(partition int32, bodies ...string) {
 	r.Helper()
 	var records []*kgo.Record
 	for _, body := range bodies {
-		records = append(records, &kgo.Record{Topic: deadTopic, Partition: partition, Key: []byte(body), Value: []byte(body)})
+		records = append(records, &kgo.Record{Topic: r.own(deadTopic), Partition: partition, Key: []byte(body), Value: []byte(body)})
 	}
 	check.OK(r, r.client(kgo.RecordPartitioner(kgo.ManualPartitioner())).ProduceSync(r.ctx, records...).FirstErr())
 }
@@ -82,28 +82,28 @@ func (r *rig) idleGroup(topics ...string) {
 }
 
 func TestAnOperatorCreatesAndJoinsNothing(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.AllowAutoTopicCreation()}})
+	r := newRig(t)
 	_, _, err := r.sweep(transport.Replay)
 	check.Is(t, err, transport.ErrNoGroup)
-	check.Equal(t, "the topic of groups is missing", r.Cluster().TopicInfo("holdfast__groups") == nil, true)
+	check.Equal(t, "partitions of the topic of groups", r.partitions(r.own("groups")), 0)
 
 	r.idleGroup("n")
 	r.plant(0, "a", "b")
-	check.OK(t, r.Cluster().DeleteTopic(replayTopic))
-	writes := r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics, kmsg.JoinGroup, kmsg.OffsetCommit}, Observe: true, Count: -1})
+	r.deleteTopic(r.own(replayTopic))
+	writes := r.count(kmsg.CreateTopics, kmsg.JoinGroup, kmsg.OffsetCommit)
 	_, _, err = r.sweep(transport.Replay)
 	check.Is(t, err, transport.ErrPermanent)
-	check.Names(t, err, replayTopic, "does not exist")
+	check.Names(t, err, r.own(replayTopic), "does not exist")
 	r.mustSweep(transport.Remove, "a")
 	r.wantDead("b")
-	check.Equal(t, "requests that create or join", writes.Hits(), 0)
+	check.Equal(t, "requests that create or join", writes(), 0)
 }
 
 func TestAMemberPutsBackALostReplayTopic(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := scripted(t, kafkatest.FakeOptions{})
 	tr := r.open()
 	c := r.join(tr, "g", "n")
-	r.Stop()()
+	r.fake.Stop()()
 	r.eventually("an event is stored", func() bool { return tr.Publish(r.ctx, events("n", "k", "a")...) == nil })
 	r.kill(r.receive(c))
 	r.mustSweep(transport.Replay)
@@ -111,28 +111,29 @@ func TestAMemberPutsBackALostReplayTopic(t *testing.T) {
 }
 
 func TestARemovedDeadLetterStaysAwayThroughRetentionAndCompaction(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
-	check.OK(t, r.Cluster().CreateTopic(deadTopic, 1, map[string]string{"cleanup.policy": "compact"}))
+	r := scripted(t, kafkatest.FakeOptions{})
+	check.OK(t, r.fake.Cluster().CreateTopic(r.own(deadTopic), 1, map[string]string{"cleanup.policy": "compact"}))
 	r.idleGroup("n")
 	r.plant(0, "a", "b", "c", "d", "e")
 	r.mustSweep(transport.Remove, "d")
 	r.mustSweep(transport.Remove, "b")
 	r.plant(0, "f")
-	r.Cluster().Compact()
+	r.fake.Cluster().Compact()
 	r.wantDead("a", "c", "e", "f")
 	for offset, left := range [][]string{{"c", "e", "f"}, {"c", "e", "f"}, {"e", "f"}, {"e", "f"}, {"f"}, {"f"}, {"f"}, {}} {
-		check.OK(t, r.Cluster().DeleteRecords(deadTopic, 0, int64(offset+1)))
+		check.OK(t, r.fake.Cluster().DeleteRecords(r.own(deadTopic), 0, int64(offset+1)))
 		r.wantDead(left...)
 	}
 }
 
 func TestEachPartitionOfDeadLettersHasItsOwnMarkers(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.SeedTopics(2, deadTopic)}})
+	r := newRig(t)
+	r.create(r.own(deadTopic), 2)
 	r.idleGroup("n")
 	client := r.client(kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	for i, body := range []string{"a", "b", "c", "d"} {
 		at := time.Now().Add(time.Duration(i-4) * time.Minute)
-		check.OK(t, client.ProduceSync(r.ctx, &kgo.Record{Topic: deadTopic, Partition: int32(1 - i%2), Value: []byte(body), Timestamp: at}).FirstErr())
+		check.OK(t, client.ProduceSync(r.ctx, &kgo.Record{Topic: r.own(deadTopic), Partition: int32(1 - i%2), Value: []byte(body), Timestamp: at}).FirstErr())
 	}
 	r.wantDead("a", "b", "c", "d")
 	r.mustSweep(transport.Remove, "a", "d")
@@ -140,10 +141,10 @@ func TestEachPartitionOfDeadLettersHasItsOwnMarkers(t *testing.T) {
 }
 
 func TestAPlainClientsEventIsReplayedAsItCameAndIsNoMarker(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	c := r.join(r.open(), "g", "n")
 	const body = `{"floor":1000}`
-	check.OK(t, r.client().ProduceSync(r.ctx, &kgo.Record{Topic: "n", Value: []byte(body), Headers: []kgo.RecordHeader{
+	check.OK(t, r.client().ProduceSync(r.ctx, &kgo.Record{Topic: r.topic("n"), Value: []byte(body), Headers: []kgo.RecordHeader{
 		{Key: "holdfast-marker", Value: []byte("removed")}, {Key: "holdfast-dead-at", Value: []byte("2020-01-01T00:00:00Z")},
 		{Key: "ce_type", Value: []byte("their.type")}, {Key: "own", Value: []byte("\xff")},
 	}}).FirstErr())
@@ -160,7 +161,7 @@ func TestAPlainClientsEventIsReplayedAsItCameAndIsNoMarker(t *testing.T) {
 }
 
 func TestAnOrderedReplayGoesBackToItsPartition(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	r.cfg.Partitions = 2
 	c := r.subscribe(ordered("g", "n"))
 	for partition := range int32(2) { // one of these is not where the key's hash points
@@ -175,8 +176,8 @@ func TestAnOrderedReplayGoesBackToItsPartition(t *testing.T) {
 }
 
 func TestARefusedReplayStaysAndTheOthersGo(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
-	check.OK(t, r.Cluster().CreateTopic(replayTopic, 1, map[string]string{"max.message.bytes": "1000"}))
+	r := newRig(t)
+	r.create(r.own(replayTopic), 1, "max.message.bytes=1000")
 	c := r.join(r.open(), "g", "n")
 	large := fmt.Sprintf("%2000d", 1)
 	r.plant(0, "a", large, "b")
@@ -189,7 +190,7 @@ func TestARefusedReplayStaysAndTheOthersGo(t *testing.T) {
 
 func TestASweepOutlivesWhatHappensWhileItDecides(t *testing.T) {
 	during := func(t *testing.T, happen func(*rig)) (*rig, error) {
-		r := newRig(t, kafkatest.FakeOptions{})
+		r := newRig(t)
 		r.idleGroup("n")
 		r.plant(0, "a", "b", "c")
 		return r, r.operator().Sweep(r.ctx, transport.Sweep{Group: "g", Decide: func(transport.Dead) (transport.Fate, bool) {
@@ -205,15 +206,15 @@ func TestASweepOutlivesWhatHappensWhileItDecides(t *testing.T) {
 	t.Run("retention", func(t *testing.T) {
 		r, err := during(t, func(r *rig) {
 			r.plant(0, "d")
-			check.OK(r, r.Cluster().DeleteRecords(deadTopic, 0, 3))
+			r.deleteBefore(r.own(deadTopic), 3)
 		})
 		check.OK(t, err)
 		r.wantDead("d")
 	})
 	t.Run("a new topic of the same name", func(t *testing.T) {
 		r, err := during(t, func(r *rig) {
-			check.OK(r, r.Cluster().DeleteTopic(deadTopic))
-			check.OK(r, r.Cluster().CreateTopic(deadTopic, 1, nil))
+			r.deleteTopic(r.own(deadTopic))
+			r.create(r.own(deadTopic), 1)
 			r.plant(0, "x", "y", "z")
 		})
 		check.Names(t, err, "made again")
@@ -223,33 +224,35 @@ func TestASweepOutlivesWhatHappensWhileItDecides(t *testing.T) {
 
 func TestALargeSweepIsBatchedAndItsHistoryIsNotReadAgain(t *testing.T) {
 	const n = 10_000
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	r.idleGroup("n")
 	bodies := make([]string, n)
 	for i := range bodies {
 		bodies[i] = fmt.Sprintf("%100d", i)
 	}
 	r.plant(0, bodies...)
-	produces := r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Observe: true, Count: -1})
+	produces := r.count(kmsg.Produce)
 	check.Equal(t, "all were shown in order", slices.Equal(r.mustSweep(transport.Replay), bodies), true)
-	if hits := produces.Hits(); hits > n/100 {
+	if hits := produces(); hits > n/100 {
 		t.Errorf("%d replays took %d requests", n, hits)
 	}
 	r.plant(0, "new")
-	r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: deadTopic, Err: kerr.TopicAuthorizationFailed, Count: -1, When: func(req kmsg.Request) bool {
-		fetch, _ := req.(*kmsg.FetchRequest)
-		return fetch.Topics[0].Partitions[0].FetchOffset < n
-	}})
+	before := len(r.sent.All())
 	r.wantDead("new")
+	for _, sent := range r.sent.All()[before:] {
+		if offset, asked := fetchOffset(sent.Request, r.own(deadTopic)); asked && offset < n {
+			t.Errorf("the dead letters were read from offset %d", offset)
+		}
+	}
 	check.Equal(t, "backlog", r.status().Backlog, n)
 }
 
 func TestBacklogNeedsNoFamiliesNorCommits(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := scripted(t, kafkatest.FakeOptions{})
 	r.cfg.Partitions, r.cfg.Families = 1, []kafka.Family{{Pattern: "post.*", Topic: "all_posts"}}
 	tr := r.open()
 	r.send(tr, "post.created", "before the group")
-	r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorNotAvailable, Count: -1})
+	r.fake.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorNotAvailable, Count: -1})
 	r.idleGroup("post.*", "user.*")
 	r.send(tr, "post.updated", "a", "b")
 	for i := range 4 {
@@ -257,15 +260,14 @@ func TestBacklogNeedsNoFamiliesNorCommits(t *testing.T) {
 	}
 	r.send(tr, "other", "not the group's")
 	check.Equal(t, "status", r.status(), transport.GroupStatus{Backlog: 6})
-	check.OK(t, r.Cluster().DeleteRecords("user.created", 0, 3))
+	check.OK(t, r.fake.Cluster().DeleteRecords("user.created", 0, 3))
 	check.Equal(t, "status after retention", r.status(), transport.GroupStatus{Backlog: 3})
 }
 
 func TestAnotherClientsMembersAreCounted(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	r.idleGroup("n")
-	r.client(kgo.ConsumerGroup("g"), kgo.ConsumeTopics("n"))
-	_, err := r.Cluster().WaitGroupStable(r.ctx, "g", 1)
-	check.OK(t, err)
+	r.client(kgo.ConsumerGroup(r.groupID()), kgo.ConsumeTopics(r.topic("n")))
+	r.awaitMembers(1)
 	check.Equal(t, "members", r.status().Members, 1)
 }

@@ -1,26 +1,26 @@
 package kafka_test
 
 import (
+	"context"
 	"crypto/tls"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
-	"github.com/holdfast/holdfast/internal/testkit/testcert"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/kafka"
 )
 
 func TestABadSettingIsRefusedByNameAndWithoutThePassword(t *testing.T) {
 	urls := func(all ...string) []string { return all }
+	noToken := func(context.Context) (kafka.Token, error) { return kafka.Token{}, nil }
 	for want, cfg := range map[string]kafka.Config{
 		"URLs has 0":                 {URLs: []string{}},
 		"must start with kafka://":   {URLs: urls("amqp://u:hunter2@127.0.0.1")},
@@ -28,6 +28,10 @@ func TestABadSettingIsRefusedByNameAndWithoutThePassword(t *testing.T) {
 		"URLs[1]: the scheme, user":  {URLs: urls("kafka://u:hunter2@127.0.0.1:1", "kafka://127.0.0.1:2")},
 		"both a user and a password": {URLs: urls("kafka://127.0.0.1"), SASL: kafka.ScramSHA256},
 		"SCRAM forbids":              {URLs: urls("kafka://u:hunter2%07@127.0.0.1"), SASL: kafka.ScramSHA256},
+		"a Token is for":             {URLs: urls("kafka://127.0.0.1"), SASL: kafka.Plain, Token: noToken},
+		"both a Token and a login":   {Token: noToken},
+		"OAUTHBEARER needs Token":    {URLs: urls("kafka://127.0.0.1"), SASL: kafka.OAuthBearer},
+		"OAUTHBEARER forbids":        {URLs: urls("kafka://:hunter2%01@127.0.0.1"), SASL: kafka.OAuthBearer},
 		"use kafkas://":              {TLS: &tls.Config{}},
 		`SASL is "GSSAPI"`:           {SASL: "GSSAPI"},
 		`Namespace "a.b"`:            {Namespace: "a.b"},
@@ -56,7 +60,7 @@ func TestABadSettingIsRefusedByNameAndWithoutThePassword(t *testing.T) {
 }
 
 func TestNewDoesNoIOAndCloseLeavesNoConnection(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	r.cfg.URLs = append([]string{"kafka://" + faultnet.DeadAddr(t)}, r.cfg.URLs...)
 	tr, cleanUp, err := kafka.Provide(r.cfg)
 	check.OK(t, err)
@@ -68,65 +72,63 @@ func TestNewDoesNoIOAndCloseLeavesNoConnection(t *testing.T) {
 	r.eventually("every connection is closed", func() bool { return r.Links[0].Open() == 0 })
 }
 
-func TestSASLLogsInAndNamesAWrongPassword(t *testing.T) {
-	t.Parallel()
-	for _, mechanism := range []kafka.Mechanism{kafka.Plain, kafka.ScramSHA256, kafka.ScramSHA512} {
-		t.Run(string(mechanism), func(t *testing.T) {
-			r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.EnableSASL(), kfake.Superuser(string(mechanism), "app", "s3/cret")}})
-			check.Names(t, r.open().Connect(r.ctx), "a user and password")
-
-			r.cfg.SASL, r.cfg.URLs = mechanism, []string{"kafka://app:hunter2@" + r.Addrs()[0]}
-			tr := r.open()
-			err := tr.Publish(r.ctx, events("n", "k", "a")...)
-			check.Names(t, err, "wrong user name or password")
-			check.Is(t, err, transport.ErrUnavailable, transport.ErrNotSent)
-			check.Equal(t, "the password shows", strings.Contains(fmt.Sprintf("%v %v %#v", err, tr, tr), "hunter2"), false)
-
-			r.cfg.URLs = []string{"kafka://app:s3%2Fcret@" + r.Addrs()[0]}
-			tr = r.open()
-			c := r.join(tr, "g", "n")
-			r.send(tr, "n", "a")
-			r.expect(c, "a")
-		})
-	}
-}
-
-func TestTLSChecksBothEnds(t *testing.T) {
-	certs, err := testcert.New(t.TempDir(), "app")
-	check.OK(t, err)
-	server := certs.ServerConfig()
-	server.ClientAuth = tls.RequireAndVerifyClientCert
-	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.TLS(server)}})
-	r.cfg.URLs = []string{"kafkas://" + r.Addrs()[0]}
-	check.Names(t, r.open().Connect(r.ctx), "certificate")
-	r.cfg.TLS = certs.ClientConfig()
-	check.Is(t, r.open().Connect(r.ctx), transport.ErrUnavailable)
-
-	r.cfg.TLS = certs.MutualConfig()
-	tr := r.open()
-	c := r.join(tr, "g", "n")
-	r.send(tr, "n", "a")
-	r.expect(c, "a")
-}
-
-func TestADeniedGroupIsRefusedAtSubscribe(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
-	r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.FindCoordinator}, Err: kerr.GroupAuthorizationFailed, Count: -1})
-	_, err := r.open().Subscribe(r.ctx, transport.Subscription{Group: "g", Topics: []string{"n"}, Prefetch: 1})
-	check.Is(t, err, transport.ErrPermanent)
-	check.Names(t, err, `group "g"`, "Authorization")
-}
-
 func TestAClusterThatComesBackEmptyIsSetUpAgain(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := scripted(t, kafkatest.FakeOptions{})
 	tr := r.open()
 	r.send(tr, "n", "before")
 	c := r.join(tr, "g", "n")
 	r.send(tr, "n", "a")
 	d := r.receive(c)
-	start := r.Stop()
+	start := r.fake.Stop()
 	r.eventually("the claim ends", func() bool { return d.Claim.Err() != nil })
 	start()
 	r.eventually("publishing works", func() bool { return tr.Publish(r.ctx, events("n", "k", "b", "c")...) == nil })
 	r.expect(c, "b", "c")
+}
+
+func TestASessionTimeoutOutsideTheBrokersBoundsIsRefusedAtSubscribe(t *testing.T) {
+	r := newRig(t)
+	r.cfg.SessionTimeout = time.Hour
+	err := r.refusal(ordered("g", "n"))
+	check.Is(t, err, transport.ErrPermanent)
+	check.Names(t, err, "SessionTimeout is 1h0m0s", "group.max.session.timeout.ms")
+}
+
+func TestManySubscriptionsShareAFewConnectionsAndNoWaitIsInTheWayOfAnother(t *testing.T) {
+	r := newRig(t)
+	r.cfg.DiscoveryInterval = 0
+	tr := r.open()
+	consumers := make([]transport.Consumer, 500)
+	for i := range consumers {
+		group := ""
+		if i < 20 { // each group costs the broker two topics
+			group = fmt.Sprint("g", i)
+		}
+		consumers[i] = r.join(tr, group, fmt.Sprint("n", i%4))
+	}
+	for i := range 4 {
+		r.send(tr, fmt.Sprint("n", i), "a")
+	}
+	for _, c := range consumers {
+		r.expect(c, "a")
+	}
+	r.eventually("only a few connections are open", func() bool { return r.Links[0].Open() <= 7 })
+
+	waits := []kmsg.Key{kmsg.Fetch, kmsg.JoinGroup, kmsg.SyncGroup, kmsg.CreateTopics, kmsg.OffsetCommit}
+	kinds, widest := map[int64]map[kmsg.Key]bool{}, 0
+	for _, sent := range r.sent.All() {
+		if kinds[sent.Connection] == nil {
+			kinds[sent.Connection] = map[kmsg.Key]bool{}
+		}
+		kinds[sent.Connection][kmsg.Key(sent.Key())] = true
+		if fetch, ok := sent.Request.(*kmsg.FetchRequest); ok {
+			widest = max(widest, len(fetch.Topics))
+		}
+	}
+	for _, has := range kinds {
+		if (has[kmsg.Heartbeat] || has[kmsg.Produce]) && slices.ContainsFunc(waits, func(key kmsg.Key) bool { return has[key] }) {
+			t.Errorf("one connection had the requests %v", has)
+		}
+	}
+	check.Equal(t, "a fetch asked for many topics", widest >= 4, true)
 }

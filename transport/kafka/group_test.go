@@ -35,13 +35,12 @@ func (r *rig) holdBoth() (tr *kafka.Transport, staying, moving *transport.Delive
 }
 
 func TestAPartitionMovesOnlyOnceItsDeliveriesAreSettled(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	tr, staying, moving := r.holdBoth()
 	young := r.join(r.open(), "g", "n")
-	_, err := r.Cluster().WaitGroupStable(r.ctx, "g", 2)
-	check.OK(t, err)
-	beats := r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Observe: true, Count: -1})
-	r.eventually("both members have acted on the rebalance", func() bool { return beats.Hits() >= 6 })
+	r.awaitMembers(2)
+	beats := r.count(kmsg.Heartbeat)
+	r.eventually("both members have acted on the rebalance", func() bool { return beats() >= 6 })
 
 	check.OK(t, tr.Publish(r.ctx, events("n", moving.Message.Key, "next")...))
 	r.ack(moving)
@@ -50,7 +49,7 @@ func TestAPartitionMovesOnlyOnceItsDeliveriesAreSettled(t *testing.T) {
 }
 
 func TestAHandlerThatOutlastsARebalanceLosesItsClaim(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	r.cfg.RebalanceTimeout = time.Millisecond
 	_, staying, moving := r.holdBoth()
 	r.expect(r.join(r.open(), "g", "n"), "1")
@@ -60,10 +59,10 @@ func TestAHandlerThatOutlastsARebalanceLosesItsClaim(t *testing.T) {
 }
 
 func TestAMemberThatCannotReachItsCoordinatorGivesUpItsClaims(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
+	r := scripted(t, kafkatest.FakeOptions{})
 	r.cfg.SessionTimeout = 2 * time.Second
 	_, held, _ := r.holdBoth()
-	r.Cluster().Fault( // joins that fail must not count as signs of life
+	r.fake.Cluster().Fault( // joins that fail must not count as signs of life
 		kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Err: kerr.RebalanceInProgress},
 		kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorNotAvailable, Count: -1},
 	)
@@ -72,7 +71,7 @@ func TestAMemberThatCannotReachItsCoordinatorGivesUpItsClaims(t *testing.T) {
 }
 
 func TestACrashedMembersPartitionsGoToAnother(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
+	r := newRig(t)
 	r.cfg.SessionTimeout = 2 * time.Second
 	tr, _, _ := r.holdBoth()
 	ended, cancel := context.WithCancel(r.ctx)
@@ -86,15 +85,13 @@ func TestACrashedMembersPartitionsGoToAnother(t *testing.T) {
 }
 
 func TestAClaimLastsThroughARebalanceThatWaitsForACrashedMember(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
+	r := onKafka(t)
 	r.cfg.SessionTimeout = 5 * time.Second
 	_, staying, _ := r.holdBoth()
-	crashing := r.open()
+	crashing, cut := r.openApart()
 	r.join(crashing, "g", "other")
-	_, err := r.Cluster().WaitGroupStable(r.ctx, "g", 2)
-	check.OK(t, err)
-	r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.LeaveGroup}})
-	check.OK(t, crashing.Close(r.ctx))
+	r.awaitMembers(2)
+	cut()
 
 	successor := r.join(r.open(), "g", "other")
 	r.send(r.open(), "other", "a")
@@ -103,14 +100,14 @@ func TestAClaimLastsThroughARebalanceThatWaitsForACrashedMember(t *testing.T) {
 }
 
 func TestAPatternThatAnotherMemberAddsIsNotPassedOver(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := scripted(t, kafkatest.FakeOptions{})
 	r.cfg.Families = []kafka.Family{{Pattern: "post.*", Topic: "posts"}}
 	tr := r.open()
 	old := r.join(tr, "g", "post.created")
 	r.send(tr, "post.liked", "unwanted")
 	r.send(tr, "post.created", "a")
 	r.expect(old, "a")
-	r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorNotAvailable, Count: -1}) // no rebalance tells of it
+	r.fake.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorNotAvailable, Count: -1}) // no rebalance tells of it
 	r.join(r.open(), "g", "post.updated")
 	r.send(tr, "post.updated", "b")
 	r.send(tr, "post.created", "c")
@@ -118,8 +115,8 @@ func TestAPatternThatAnotherMemberAddsIsNotPassedOver(t *testing.T) {
 }
 
 func TestCopiesThatWaitTogetherEachGetTheirOwnOutcome(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
-	check.OK(t, r.Cluster().CreateTopic("holdfast__dead.g", 1, map[string]string{"max.message.bytes": "5000"}))
+	r := newRig(t)
+	r.create(r.own("dead.g"), 1, "max.message.bytes=5000")
 	tr := r.open()
 	c := r.join(tr, "g", "n")
 	bodies := slices.Repeat([]string{"small"}, 50)
@@ -134,11 +131,11 @@ func TestCopiesThatWaitTogetherEachGetTheirOwnOutcome(t *testing.T) {
 	settling.Wait()
 	check.Is(t, errs[25], transport.ErrPermanent)
 	check.OK(t, errors.Join(slices.Delete(errs, 25, 26)...))
-	r.read("holdfast__dead.g", 49)
+	r.read(r.own("dead.g"), 49)
 }
 
 func TestARetryThatIsAFailureForgetsAPostponement(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	tr := r.open()
 	c := r.join(tr, "g", "n")
 	r.send(tr, "n", "a")
@@ -148,27 +145,27 @@ func TestARetryThatIsAFailureForgetsAPostponement(t *testing.T) {
 }
 
 func TestAddedPartitionsAreReadFromTheirStart(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	r.cfg.Partitions = 1
 	c := r.join(r.open(), "g", "n")
-	r.grow("n", 2)
+	r.grow(r.topic("n"), 2)
 	r.place(1, "a")
 	r.expect(c, "a")
 }
 
 func TestADroppedMemberJoinsAgain(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := scripted(t, kafkatest.FakeOptions{})
 	tr := r.open()
 	c := r.join(tr, "g", "n")
 	r.send(tr, "n", "a")
 	d := r.receive(c)
-	r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Err: kerr.IllegalGeneration})
+	r.fake.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Err: kerr.IllegalGeneration})
 	r.expect(c, "a")
 	check.Is(t, d.Settle(r.ctx, transport.Settlement{Action: transport.Ack}), transport.ErrUnavailable)
 }
 
 func TestAGroupGetsAllOfATopicMadeWhileItWasAwayAndNothingOlder(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	tr := r.open()
 	r.send(tr, "post.old", "before")
 	r.send(tr, "user.old", "before")
@@ -183,7 +180,7 @@ func TestAGroupGetsAllOfATopicMadeWhileItWasAwayAndNothingOlder(t *testing.T) {
 }
 
 func TestMembersWithDifferentTopicsStarveNone(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	r.cfg.Partitions = 2
 	tr := r.open()
 	members := map[string]transport.Consumer{"a.x": r.join(r.open(), "g", "a.*", "missing.*"), "b": r.join(r.open(), "g", "b")}
@@ -191,20 +188,20 @@ func TestMembersWithDifferentTopicsStarveNone(t *testing.T) {
 		r.spread(tr, topic)
 		check.List(t, "topics", []string{r.receive(c).Message.Topic, r.receive(c).Message.Topic}, topic, topic)
 	}
-	_, err := r.Cluster().WaitGroupStable(r.ctx, "g", 2)
-	check.OK(t, err)
-	joins := r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Observe: true, Count: -1})
-	beats := r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat}, Observe: true, Count: -1})
-	r.eventually("the members have had time to spin", func() bool { return beats.Hits() >= 6 })
-	check.Equal(t, "joins", joins.Hits(), 0)
+	r.awaitMembers(2)
+	joins := r.count(kmsg.JoinGroup)
+	beats := r.count(kmsg.Heartbeat)
+	r.eventually("the members have had time to spin", func() bool { return beats() >= 6 })
+	check.Equal(t, "joins", joins(), 0)
 }
 
 func TestHashMatchesOnlyItsNamespacesEvents(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
+	other, group := r.open(), r.cfg.Namespace
+	names := []string{"first", r.topic("first"), "holdfast__retry.10ms." + group, r.own("dead." + group)}
+	r.cfg.Namespace = "" // no other test has the default
 	plain := r.open()
-	r.cfg.Namespace = "other"
-	other := r.open()
-	consumers := map[*kafka.Transport]transport.Consumer{plain: r.join(plain, "g", "#"), other: r.join(other, "g", "#")}
+	consumers := map[*kafka.Transport]transport.Consumer{plain: r.join(plain, group, "#"), other: r.join(other, group, "#")}
 	for _, round := range []string{"first", "second"} {
 		for tr, c := range consumers {
 			r.send(tr, round, tr.String())
@@ -214,61 +211,76 @@ func TestHashMatchesOnlyItsNamespacesEvents(t *testing.T) {
 			check.OK(t, d.Settle(r.ctx, transport.Settlement{Action: transport.DeadLetter}))
 		}
 	}
-	for _, name := range []string{"first", "other__topic.first", "holdfast__retry.10ms.g", "other__dead.g"} {
-		check.Equal(t, name+" exists", r.Cluster().TopicInfo(name) != nil, true)
+	for _, name := range names {
+		check.Equal(t, name+" exists", r.partitions(name) > 0, true)
 	}
 }
 
 func TestAFamilySharesOneKafkaTopicAndItsOrder(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	r.cfg.Families = []kafka.Family{{Pattern: "post.*", Topic: "posts"}, {Pattern: "user_created", Topic: "user_created"}}
 	tr := r.open()
 	all, some, legacy := r.join(tr, "all", "#.created", "post.updated"), r.join(tr, "some", "post.updated"), r.join(tr, "", "user_created")
 	check.OK(t, tr.Publish(r.ctx, slices.Concat(events("post.created", "k", "1"), events("post.liked", "k", "2"), events("post.updated", "k", "3"))...))
 	check.Equal(t, "topic", r.expect(all, "1", "3").Topic, "post.updated")
 	r.expect(some, "3")
-	r.read("posts", 3)
+	r.read(r.topic("posts"), 3)
 
-	check.OK(t, r.Cluster().CreateTopic("user_created", 1, nil))
-	check.OK(t, r.client().ProduceSync(r.ctx, &kgo.Record{Topic: "posts", Value: []byte("untyped")}, &kgo.Record{Topic: "user_created"}).FirstErr())
+	r.create(r.topic("user_created"), 1)
+	check.OK(t, r.client().ProduceSync(r.ctx, &kgo.Record{Topic: r.topic("posts"), Value: []byte("untyped")}, &kgo.Record{Topic: r.topic("user_created")}).FirstErr())
 	check.Equal(t, "topic", r.expect(some, "untyped").Topic, "posts")
 	check.Equal(t, "topic", r.expect(legacy, "").Topic, "user_created")
 	check.Names(t, tr.Publish(r.ctx, events("posts", "k", "x")...), `not in the family "post.*"`)
 }
 
 func TestAnEphemeralSubscriptionLeavesNothingBehind(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.SeedTopics(1, "n")}})
-	writes := r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics, kmsg.JoinGroup, kmsg.OffsetCommit}, Observe: true, Count: -1})
+	r := newRig(t)
+	r.create(r.topic("n"), 1)
+	writes := r.count(kmsg.CreateTopics, kmsg.JoinGroup, kmsg.OffsetCommit)
 	tr := r.open()
 	c := r.join(tr, "", "n", "missing")
 	r.send(tr, "n", "a")
 	check.OK(t, r.receive(c).Settle(r.ctx, transport.Settlement{Action: transport.Retry}))
 	check.OK(t, r.receive(c).Settle(r.ctx, transport.Settlement{Action: transport.DeadLetter}))
 	check.OK(t, tr.Close(r.ctx))
-	check.Equal(t, "requests that store something", writes.Hits(), 0)
+	check.Equal(t, "requests that store something", writes(), 0)
 }
 
 func TestAbortedTransactionsAndMarkersAreNotDelivered(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	tr := r.open()
 	c := r.join(tr, "g", "n")
-	producer := r.client(kgo.TransactionalID("tx"))
+	producer := r.client(kgo.TransactionalID(r.own("tx")))
 	for _, body := range []string{"aborted 1", "committed 1", "aborted 2", "committed 2"} {
 		check.OK(t, producer.BeginTransaction())
-		check.OK(t, producer.ProduceSync(r.ctx, &kgo.Record{Topic: "n", Key: []byte("k"), Value: []byte(body)}).FirstErr())
+		check.OK(t, producer.ProduceSync(r.ctx, &kgo.Record{Topic: r.topic("n"), Key: []byte("k"), Value: []byte(body)}).FirstErr())
 		check.OK(t, producer.EndTransaction(r.ctx, kgo.TransactionEndTry(strings.HasPrefix(body, "committed"))))
 	}
 	r.send(tr, "n", "plain")
 	r.expect(c, "committed 1", "committed 2", "plain")
 }
 
+func TestATransactionThatIsOpenAtTheFirstSubscribeIsDeliveredWhole(t *testing.T) {
+	r := newRig(t)
+	r.create(r.topic("n"), 1)
+	tr, producer := r.open(), r.client(kgo.TransactionalID(r.own("tx")))
+	r.send(tr, "n", "before")
+	check.OK(t, producer.BeginTransaction())
+	check.OK(t, producer.ProduceSync(r.ctx, &kgo.Record{Topic: r.topic("n"), Value: []byte("first")}).FirstErr())
+	durable, ephemeral := r.join(tr, "g", "n"), r.join(tr, "", "n")
+	check.OK(t, producer.ProduceSync(r.ctx, &kgo.Record{Topic: r.topic("n"), Value: []byte("second")}).FirstErr())
+	check.OK(t, producer.EndTransaction(r.ctx, kgo.TryCommit))
+	r.expect(durable, "first", "second")
+	r.expect(ephemeral, "first", "second")
+}
+
 func TestEventsThatRetentionTookAreReported(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	r.cfg.Partitions = 1
 	tr := r.open()
 	check.OK(t, r.join(tr, "g", "n").Close(r.ctx))
 	r.send(tr, "n", "a", "b", "c")
-	check.OK(t, r.Cluster().DeleteRecords("n", 0, 2))
+	r.deleteBefore(r.topic("n"), 2)
 	r.expect(r.join(tr, "g", "n"), "c")
 	r.awaitProblem("offsets 0 to 1 of partition 0")
 }

@@ -23,11 +23,11 @@ var attributes = spec.WithPrefix("ce_").Version("1.0")
 var noon = time.Date(2024, 2, 29, 12, 0, 0, 123456789, time.UTC)
 
 func TestTheCloudEventsSDKReadsOurEvents(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	check.OK(t, r.open().Publish(r.ctx, &transport.Message{
 		ID: "id 1", Topic: "user.created", Key: "42", Source: "accounts", Time: noon, Version: 7, ContentType: "application/json", Body: []byte("{}"),
 	}))
-	record := r.read("user.created", 1)[0]
+	record := r.read(r.topic("user.created"), 1)[0]
 	e := ce.New()
 	e.DataEncoded = record.Value
 	for _, h := range record.Headers {
@@ -45,7 +45,7 @@ func TestTheCloudEventsSDKReadsOurEvents(t *testing.T) {
 }
 
 func TestWeReadTheCloudEventsSDKsEvents(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	c := r.join(r.open(), "g", "orders")
 	e := ce.New()
 	e.SetID("id 1")
@@ -54,7 +54,7 @@ func TestWeReadTheCloudEventsSDKsEvents(t *testing.T) {
 	e.SetSubject("7")
 	e.SetTime(noon)
 	check.OK(t, e.SetData("text/plain", "hello"))
-	record := &kgo.Record{Topic: "orders", Value: e.Data()}
+	record := &kgo.Record{Topic: r.topic("orders"), Value: e.Data()}
 	for _, a := range attributes.Attributes() {
 		if value := a.Get(e.Context); value != nil {
 			text, err := types.Format(value)
@@ -75,10 +75,10 @@ func TestWeReadTheCloudEventsSDKsEvents(t *testing.T) {
 
 func TestKcatReadsOurEventsAndSendsItsOwn(t *testing.T) {
 	kcat := kafkatest.Kcat(t)
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	run := func(input string, args ...string) string {
 		var complaints bytes.Buffer
-		cmd := exec.CommandContext(r.ctx, kcat, append([]string{"-b", r.Addrs()[0], "-t", "user.created"}, args...)...)
+		cmd := exec.CommandContext(r.ctx, kcat, append([]string{"-b", r.Addrs()[0], "-t", r.topic("user.created")}, args...)...)
 		cmd.Stdin, cmd.Stderr = strings.NewReader(input), &complaints
 		out, err := cmd.Output()
 		if err != nil {

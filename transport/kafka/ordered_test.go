@@ -40,7 +40,7 @@ func (r *rig) place(partition int32, bodies ...string) {
 	r.Helper()
 	client := r.client(kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	for _, body := range bodies {
-		check.OK(r, client.ProduceSync(r.ctx, &kgo.Record{Topic: "n", Partition: partition, Key: []byte("k"), Value: []byte(body)}).FirstErr())
+		check.OK(r, client.ProduceSync(r.ctx, &kgo.Record{Topic: r.topic("n"), Partition: partition, Key: []byte("k"), Value: []byte(body)}).FirstErr())
 	}
 }
 
@@ -51,21 +51,13 @@ func (r *rig) hold(c transport.Consumer, body string) *transport.Delivery {
 	return d
 }
 
-func (r *rig) grow(topic string, partitions int32) {
-	r.Helper()
-	grow := kmsg.NewPtrCreatePartitionsRequest()
-	grow.Topics = []kmsg.CreatePartitionsRequestTopic{{Topic: topic, Count: partitions}}
-	_, err := grow.RequestWith(r.ctx, r.client())
-	check.OK(r, err)
-}
-
 func (r *rig) postpone(d *transport.Delivery) {
 	r.Helper()
 	check.OK(r, d.Settle(r.ctx, transport.Settlement{Action: transport.Retry, PostponedAt: time.Now()}))
 }
 
 func TestOrderedNeedsOneKafkaTopic(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	r.cfg.Families = []kafka.Family{{Pattern: "user.admin", Topic: "admins"}, {Pattern: "user.#", Topic: "users"}, {Pattern: "post.*", Topic: "posts"}}
 	for i, topics := range [][]string{{"n"}, {"post.*"}, {"post.created", "post.updated"}, {"user.*.x", "user.a.#"}} {
 		r.subscribe(ordered("g"+strconv.Itoa(i), topics...))
@@ -83,7 +75,8 @@ func TestOrderedNeedsOneKafkaTopic(t *testing.T) {
 func TestOrderedPrefetchCountsEachPartition(t *testing.T) {
 	for name, group := range map[string]string{"durable": "g", "ephemeral": ""} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.SeedTopics(2, "n")}})
+			r := newRig(t)
+			r.create(r.topic("n"), 2)
 			s := ordered(group, "n")
 			s.Prefetch = 2
 			c := r.subscribe(s)
@@ -107,7 +100,7 @@ func (r *rig) expectAny(c transport.Consumer) *transport.Message {
 }
 
 func TestAStuckKeyMovesWithItsPostponedEventsAndStartsFromTheOldest(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	r.cfg.Partitions, r.cfg.RebalanceTimeout = 2, 100*time.Millisecond
 	old := r.subscribe(ordered("g", "n"))
 	r.place(1, "postponed")
@@ -134,7 +127,7 @@ func TestAStuckKeyMovesWithItsPostponedEventsAndStartsFromTheOldest(t *testing.T
 }
 
 func TestASilentMembersClaimEndsBeforeAnotherGetsItsPartition(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.GroupMinSessionTimeout(time.Second)}})
+	r := scripted(t, kafkatest.FakeOptions{})
 	r.cfg.Partitions, r.cfg.SessionTimeout = 1, 3*time.Second
 	old := r.subscribe(ordered("g", "n"))
 	r.place(0, "a")
@@ -143,8 +136,8 @@ func TestASilentMembersClaimEndsBeforeAnotherGetsItsPartition(t *testing.T) {
 	// Only this member's requests to the coordinator go unanswered, so its transport stays connected.
 	silenced := make(chan string, 1)
 	var silent string
-	r.Cluster().ControlKey(int16(kmsg.Heartbeat), func(req kmsg.Request) (kmsg.Response, error, bool) {
-		r.Cluster().KeepControl()
+	r.fake.Cluster().ControlKey(int16(kmsg.Heartbeat), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		r.fake.Cluster().KeepControl()
 		id := req.(*kmsg.HeartbeatRequest).MemberID
 		if silent == "" {
 			silent = id
@@ -153,7 +146,7 @@ func TestASilentMembersClaimEndsBeforeAnotherGetsItsPartition(t *testing.T) {
 		return nil, nil, id == silent
 	})
 	id := <-silenced
-	r.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorNotAvailable, Count: -1, When: func(req kmsg.Request) bool {
+	r.fake.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.CoordinatorNotAvailable, Count: -1, When: func(req kmsg.Request) bool {
 		return req.(*kmsg.JoinGroupRequest).MemberID == id
 	}})
 	r.hold(r.subscribe(ordered("g", "n")), "a")
@@ -161,25 +154,26 @@ func TestASilentMembersClaimEndsBeforeAnotherGetsItsPartition(t *testing.T) {
 }
 
 func TestPartitionsMakesTheTopicOrMustMatchIt(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.SeedTopics(1, "holdfast__retry.10ms.narrow")}})
+	r := newRig(t)
+	r.create(r.own("retry.10ms.narrow"), 1)
 	s := ordered("g", "n")
 	s.Partitions = 3
 	r.subscribe(s)
-	check.Equal(t, "partitions", len(r.Cluster().PartitionInfos("n")), 3)
+	check.Equal(t, "partitions", r.partitions(r.topic("n")), 3)
 	r.subscribe(ordered("g", "n"))
 	s.Group, s.Partitions = "other", 4
 	check.Names(t, r.refusal(s), "Partitions is 4", "has 3")
-	check.Names(t, r.refusal(ordered("narrow", "n")), "holdfast__retry.10ms.narrow", "3 Partitions")
+	check.Names(t, r.refusal(ordered("narrow", "n")), r.own("retry.10ms.narrow"), "3 Partitions")
 }
 
 func TestAddedPartitionsStopAnOrderedGroupUntilItIsReset(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	r.cfg.Partitions = 1
 	c, private := r.subscribe(ordered("g", "n")), r.subscribe(ordered("", "n"))
 	r.place(0, "a")
 	d := r.hold(c, "a")
 	r.ack(d)
-	r.grow("n", 2)
+	r.grow(r.topic("n"), 2)
 	r.awaitProblem(`group "g": stopped consuming`)
 	r.eventually("the partition is given up", func() bool { return d.Claim.Err() != nil })
 	check.Names(t, r.refusal(ordered("g", "n")), "Partitions", "from 1 to 2")
@@ -189,13 +183,13 @@ func TestAddedPartitionsStopAnOrderedGroupUntilItIsReset(t *testing.T) {
 	r.expect(private, "b")
 
 	check.OK(t, c.Close(r.ctx))
-	r.grow(replayTopic, 2)
-	check.OK(t, r.client().ProduceSync(r.ctx, &kgo.Record{Topic: "holdfast__groups", Key: []byte("g")}).FirstErr())
+	r.grow(r.own(replayTopic), 2)
+	check.OK(t, r.client().ProduceSync(r.ctx, &kgo.Record{Topic: r.own("groups"), Key: []byte("g")}).FirstErr())
 	r.expect(r.subscribe(ordered("g", "n")), "b")
 }
 
 func TestOfTwoFirstMembersThatDisagreeOneIsRefused(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	for i := range 5 {
 		var errs [2]error
 		var both sync.WaitGroup

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
@@ -24,32 +25,19 @@ func TestKeysArePartitionedAsJavaDoesIt(t *testing.T) {
 		"21": -973932308, "foobar": -790332482, "a-little-bit-long-string": -985981536,
 		"a-little-bit-longer-string": -1486304829, "abc": 479470107, "": 275646681,
 	}
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	r.cfg.Partitions = 31
 	tr := r.open()
 	for key := range hashes {
 		check.OK(t, tr.Publish(r.ctx, events("n", key, "a", "b")...))
 	}
-	for _, got := range r.read("n", 2*len(hashes)) {
+	for _, got := range r.read(r.topic("n"), 2*len(hashes)) {
 		check.Equal(t, "partition of "+string(got.Key), got.Partition, hashes[string(got.Key)]&0x7fffffff%31)
 	}
 }
 
-func TestEveryReplicaConfirms(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{Brokers: 3})
-	r.Cluster().Fault(kfake.Fault{Keys: produceKey, Err: kerr.InvalidRequiredAcks, Count: -1, When: func(req kmsg.Request) bool {
-		return req.(*kmsg.ProduceRequest).Acks != -1
-	}})
-	r.send(r.open(), "n", "a")
-	request := kmsg.NewPtrMetadataRequest()
-	answer, err := request.RequestWith(r.ctx, r.client())
-	check.OK(t, err)
-	check.Equal(t, "partitions", len(answer.Topics[0].Partitions), 6)
-	check.Equal(t, "replicas", len(answer.Topics[0].Partitions[0].Replicas), 3)
-}
-
 func TestEachCompressionIsWrittenAndRead(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	body := strings.Repeat("squeeze ", 10_000)
 	for i, kind := range []kafka.Compression{"", kafka.Gzip, kafka.Snappy, kafka.LZ4, kafka.Zstd} {
 		r.cfg.Compression = kind
@@ -57,18 +45,18 @@ func TestEachCompressionIsWrittenAndRead(t *testing.T) {
 		c := r.join(tr, "", topic)
 		r.send(tr, topic, body, "")
 		r.expect(c, body, "")
-		got := r.read(topic, 1)[0]
+		got := r.read(r.topic(topic), 1)[0]
 		check.Equal(t, "codec", got.Attrs.CompressionType(), uint8(i))
 		check.Equal(t, "the body is whole", string(got.Value) == body, true)
 	}
 }
 
 func TestAFailureStopsItsKeyOnEveryTopicAndNoOtherKey(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := scripted(t, kafkatest.FakeOptions{})
 	tr := r.open()
 	first, second := r.join(tr, "", "first"), r.join(tr, "", "second")
 	for _, body := range []string{"one batch holds both", strings.Repeat("two batches", 30_000)} {
-		r.Cluster().Fault(kfake.Fault{Keys: produceKey, Topic: "first", Err: kerr.NotEnoughReplicas})
+		r.fake.Cluster().Fault(kfake.Fault{Keys: produceKey, Topic: "first", Err: kerr.NotEnoughReplicas})
 		msgs := slices.Concat(events("first", "k", body, body), events("second", "k", "overtook"), events("second", "other", "free"))
 		errs := transport.Outcomes(tr.Publish(r.ctx, msgs...), len(msgs))
 		for _, err := range errs[:3] {
@@ -84,8 +72,8 @@ func TestAFailureStopsItsKeyOnEveryTopicAndNoOtherKey(t *testing.T) {
 }
 
 func TestARecordThatTheBrokerFindsTooLargeFailsAlone(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
-	check.OK(t, r.Cluster().CreateTopic("n", 1, map[string]string{"max.message.bytes": "2000"}))
+	r := newRig(t)
+	r.create(r.topic("n"), 1, "max.message.bytes=2000")
 	tr := r.open()
 	c := r.join(tr, "", "n")
 	errs := transport.Outcomes(tr.Publish(r.ctx, events("n", "k", "a", strings.Repeat("x", 3000), "b")...), 3)
@@ -94,8 +82,17 @@ func TestARecordThatTheBrokerFindsTooLargeFailsAlone(t *testing.T) {
 	r.expect(c, "a", "b")
 }
 
+func TestACompactedTopicRefusesOnlyTheEventWithNoKeyAndSaysWhy(t *testing.T) {
+	r := onKafka(t)
+	r.create(r.topic("n"), 1, "cleanup.policy=compact")
+	errs := transport.Outcomes(r.open().Publish(r.ctx, append(events("n", "", "a"), events("n", "k", "b")...)...), 2)
+	check.Is(t, errs[0], transport.ErrPermanent)
+	check.Names(t, errs[0], "without key")
+	check.OK(t, errs[1])
+}
+
 func TestTheLargestBodyCanBePublishedAndDeadLettered(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	r.cfg.MaxBodyBytes = 2 << 20
 	tr, body := r.open(), make([]byte, 2<<20)
 	_, _ = rand.Read(body)
@@ -106,9 +103,9 @@ func TestTheLargestBodyCanBePublishedAndDeadLettered(t *testing.T) {
 }
 
 func TestAQuotaFailsWhatItHitsAndThenPasses(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := scripted(t, kafkatest.FakeOptions{})
 	tr := r.open()
-	r.Cluster().Fault(
+	r.fake.Cluster().Fault(
 		kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics}, Err: kerr.ThrottlingQuotaExceeded},
 		kfake.Fault{Keys: produceKey, Err: kerr.PolicyViolation},
 	)
@@ -120,31 +117,31 @@ func TestAQuotaFailsWhatItHitsAndThenPasses(t *testing.T) {
 }
 
 func TestNoCreateTopicsNamesWhatIsMissing(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.AllowAutoTopicCreation()}})
+	r := newRig(t)
 	r.cfg.NoCreateTopics = true
 	tr := r.open()
-	for _, name := range []string{"holdfast__dead.g", "holdfast__groups"} {
+	for _, name := range []string{r.own("dead.g"), r.own("groups")} {
 		_, err := tr.Subscribe(r.ctx, transport.Subscription{Group: "g", Topics: []string{"n"}, Prefetch: 1})
 		check.Names(t, err, name, "NoCreateTopics")
-		check.OK(t, r.Cluster().CreateTopic(name, 1, nil))
+		r.create(name, 1)
 	}
 	c := r.join(tr, "g", "n")
 	err := tr.Publish(r.ctx, events("n", "k", "a")...)
 	check.Is(t, err, transport.ErrPermanent)
-	check.Names(t, err, `topic "n"`, "NoCreateTopics")
+	check.Names(t, err, `topic "`+r.topic("n"), "NoCreateTopics")
 
-	check.OK(t, r.Cluster().CreateTopic("n", 2, nil))
+	r.create(r.topic("n"), 2)
 	r.send(tr, "n", "b")
 	d := r.receive(c)
 	retry := transport.Settlement{Action: transport.Retry, Retries: 1}
-	check.Names(t, d.Settle(r.ctx, retry), "holdfast__retry.10ms.g")
-	check.OK(t, r.Cluster().CreateTopic("holdfast__retry.10ms.g", 1, nil))
+	check.Names(t, d.Settle(r.ctx, retry), r.own("retry.10ms.g"))
+	r.create(r.own("retry.10ms.g"), 1)
 	check.OK(t, d.Settle(r.ctx, retry))
 	r.expect(c, "b")
 }
 
 func TestLeadersAndCoordinatorsMoveWithoutAGap(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{Brokers: 3})
+	r := scripted(t, kafkatest.FakeOptions{Brokers: 3})
 	r.cfg.URLs = r.cfg.URLs[:1]
 	tr := r.open()
 	c := r.join(tr, "g", "n")
@@ -152,9 +149,9 @@ func TestLeadersAndCoordinatorsMoveWithoutAGap(t *testing.T) {
 		r.send(tr, "n", strconv.Itoa(i))
 		r.expect(c, strconv.Itoa(i))
 		for p := range int32(6) {
-			check.OK(t, r.Cluster().MoveTopicPartition("n", p, int32(i%3)))
+			check.OK(t, r.fake.Cluster().MoveTopicPartition("n", p, int32(i%3)))
 		}
-		r.Cluster().RehashCoordinators()
+		r.fake.Cluster().RehashCoordinators()
 	}
 	check.OK(t, c.Close(r.ctx))
 	r.send(tr, "n", "last")
@@ -162,24 +159,34 @@ func TestLeadersAndCoordinatorsMoveWithoutAGap(t *testing.T) {
 }
 
 func TestTheLossOfTheOnlyNamedBrokerIsNoOutage(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{Brokers: 2})
+	r := scripted(t, kafkatest.FakeOptions{Brokers: 2})
 	r.cfg.URLs, r.cfg.Partitions = r.cfg.URLs[:1], 1
 	tr := r.open()
 	c := r.join(tr, "", "n")
 	r.send(tr, "n", "a")
 	r.expect(c, "a")
-	check.OK(t, r.Cluster().MoveTopicPartition("n", 0, 1))
+	check.OK(t, r.fake.Cluster().MoveTopicPartition("n", 0, 1))
 	r.Links[0].Cut()
 	r.eventually("publishing works", func() bool { return tr.Publish(r.ctx, events("n", "k", "b")...) == nil })
 	r.expect(c, "b")
 }
 
 func TestAnEventsOwnTimeDoesNotDriveRetention(t *testing.T) {
-	r := newRig(t, kafkatest.FakeOptions{})
+	r := newRig(t)
 	m := &transport.Message{Topic: "n"}
 	m.Time = m.Time.AddDate(2000, 0, 0)
 	check.OK(t, r.open().Publish(r.ctx, m))
-	got := r.read("n", 1)[0]
+	got := r.read(r.topic("n"), 1)[0]
 	check.Equal(t, "the record is newer than its event", got.Timestamp.After(m.Time), true)
 	check.Equal(t, "an empty body is a tombstone", got.Value == nil, false)
+}
+
+func TestAPlainRecordHasTheBrokersTimeOnATopicWithLogAppendTime(t *testing.T) {
+	r := onKafka(t)
+	r.create(r.topic("n"), 1, "message.timestamp.type=LogAppendTime")
+	c := r.join(r.open(), "", "n")
+	check.OK(t, r.client().ProduceSync(r.ctx, &kgo.Record{Topic: r.topic("n"), Value: []byte("a"), Timestamp: noon}).FirstErr())
+	got, stored := r.expect(c, "a").Time, r.read(r.topic("n"), 1)[0].Timestamp
+	check.Equal(t, "the broker replaced the time", stored.Equal(noon), false)
+	check.Equal(t, "the event's time", got.UTC(), stored.UTC())
 }

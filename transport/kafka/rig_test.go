@@ -2,13 +2,14 @@ package kafka_test
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
@@ -16,56 +17,92 @@ import (
 	"github.com/holdfast/holdfast/transport/kafka"
 )
 
-// rig is one parallel test with its own fake cluster.
+// rig is one test's way to a cluster.
 type rig struct {
 	*testing.T
-	*kafkatest.Fake
-	ctx context.Context // only a failing test sees it end
-	cfg kafka.Config
+	kafkatest.Links
+	fake *kafkatest.Fake // only for a scripted test
+	ctx  context.Context // only a failing test sees it end
+	cfg  kafka.Config
 
-	mu       sync.Mutex
-	problems []string
+	sent     check.Record[kafkatest.Request] // by the transports
+	problems check.Record[string]
 }
 
-func newRig(t *testing.T, o kafkatest.FakeOptions) *rig {
+// newRig is for a parallel test on Apache Kafka or, if there is none, on kfake.
+func newRig(t *testing.T) *rig {
 	t.Parallel()
-	ctx, cancel := context.WithTimeout(context.Background(), 45*time.Second)
+	return rigOn(t, kafkatest.Any(t), kafkatest.Namespace())
+}
+
+// onKafka is for a parallel test that kfake cannot serve.
+func onKafka(t *testing.T) *rig {
+	kafkatest.Jars(t)
+	return newRig(t)
+}
+
+// scripted is for a parallel test that dictates a broker's answers. It has the default namespace.
+func scripted(t *testing.T, o kafkatest.FakeOptions) *rig {
+	t.Parallel()
+	o.With = append(o.With, kfake.GroupMinSessionTimeout(time.Second))
+	fake := kafkatest.StartFake(t, o)
+	r := rigOn(t, fake.Links, "")
+	r.fake = fake
+	return r
+}
+
+func rigOn(t *testing.T, links kafkatest.Links, namespace string) *rig {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	t.Cleanup(cancel)
-	c := kafkatest.StartFake(t, o)
-	return &rig{T: t, Fake: c, ctx: ctx, cfg: kafka.Config{URLs: c.URLs(), DiscoveryInterval: 200 * time.Millisecond}}
+	r := &rig{T: t, Links: links, ctx: ctx, cfg: kafka.Config{URLs: links.URLs(), Namespace: namespace, DiscoveryInterval: 200 * time.Millisecond}}
+	links.Watch(func(request kafkatest.Request) {
+		if request.ClientID != "kgo" {
+			r.sent.Add(request)
+		}
+	})
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the observer heard:\n%s", strings.Join(r.problems.All(), "\n"))
+		}
+	})
+	return r
 }
 
 func (r *rig) open() *kafka.Transport {
 	r.Helper()
 	t, err := kafka.New(r.cfg)
 	check.OK(r, err)
-	t.Observe(transport.Observer{Problem: func(err error) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.problems = append(r.problems, err.Error())
-	}})
+	t.Observe(transport.Observer{Problem: func(err error) { r.problems.Add(err.Error()) }, Notice: r.problems.Add})
 	r.Cleanup(func() { _ = t.Close(r.ctx) })
 	return t
 }
 
-// client returns a client that shares no code with the transport.
-func (r *rig) client(opts ...kgo.Opt) *kgo.Client {
-	r.Helper()
-	c, err := kgo.NewClient(append(opts, kgo.SeedBrokers(r.Addrs()...))...)
-	check.OK(r, err)
-	r.Cleanup(c.Close)
-	return c
+// openApart returns a transport with links of its own to the shared cluster, and the way to cut them.
+func (r *rig) openApart() (t *kafka.Transport, cut func()) {
+	links, urls := kafkatest.Shared(r).Links(r), r.cfg.URLs
+	r.cfg.URLs = links.URLs()
+	defer func() { r.cfg.URLs = urls }()
+	return r.open(), func() { links.Cut() }
 }
 
-// read returns the first n records of a Kafka topic.
-func (r *rig) read(topic string, n int) (records []*kgo.Record) {
-	r.Helper()
-	for c := r.client(kgo.ConsumeTopics(topic)); len(records) < n; {
-		fetches := c.PollFetches(r.ctx)
-		check.OK(r, fetches.Err())
-		records = append(records, fetches.Records()...)
+// count returns a function that counts the transports' requests of some kinds from now on.
+func (r *rig) count(keys ...kmsg.Key) func() int {
+	before := len(r.sent.All())
+	return func() int {
+		return len(slices.DeleteFunc(r.sent.All()[before:], func(sent kafkatest.Request) bool { return !slices.Contains(keys, kmsg.Key(sent.Key())) }))
 	}
-	return records
+}
+
+// fetchOffset returns where a request reads a topic's first partition from, if it is a fetch of that topic.
+func fetchOffset(request kmsg.Request, topic string) (offset int64, asked bool) {
+	if fetch, ok := request.(*kmsg.FetchRequest); ok {
+		for _, t := range fetch.Topics {
+			if t.Topic == topic {
+				return t.Partitions[0].FetchOffset, true
+			}
+		}
+	}
+	return 0, false
 }
 
 func (r *rig) join(t *kafka.Transport, group string, topics ...string) transport.Consumer {
@@ -129,9 +166,9 @@ func (r *rig) eventually(what string, done func() bool) {
 
 func (r *rig) awaitProblem(text string) {
 	r.Helper()
-	r.eventually("the observer hears "+strconv.Quote(text), func() bool {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		return strings.Contains(strings.Join(r.problems, "\n"), text)
-	})
+	r.eventually("the observer hears "+strconv.Quote(text), func() bool { return r.heard(text) })
+}
+
+func (r *rig) heard(text string) bool {
+	return strings.Contains(strings.Join(r.problems.All(), "\n"), text)
 }

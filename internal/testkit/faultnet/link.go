@@ -14,6 +14,7 @@ type link struct {
 	client net.Conn
 	server net.Conn // nil unless forward reached the target; read it only after halt
 	halt   func()   // ends forward and waits for it
+	tap    io.Writer
 
 	deaf atomic.Bool                   // what the server sends is discarded
 	gate atomic.Pointer[chan struct{}] // if set, what the client sends waits until it is closed
@@ -51,6 +52,7 @@ type writerFunc func([]byte) (int, error)
 func (f writerFunc) Write(b []byte) (int, error) { return f(b) }
 
 func (l *link) toServer(ctx context.Context, b []byte) (int, error) {
+	_, _ = l.tap.Write(b)
 	if gate := l.gate.Load(); gate != nil {
 		select {
 		case <-*gate:

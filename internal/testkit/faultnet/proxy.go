@@ -4,6 +4,7 @@ package faultnet
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"sync"
 	"testing"
@@ -27,6 +28,7 @@ type Proxy struct {
 	state     state
 	target    string
 	accepted  int
+	tap       func() io.Writer
 	live      map[*link]struct{}
 	silenced  []*link // in the present silence
 	forgotten []*link // in an earlier one; only the client's side is open
@@ -116,6 +118,13 @@ func (p *Proxy) Delay() (release func()) {
 	return sync.OnceFunc(func() { close(released) })
 }
 
+// Tap copies what the client of each new connection sends to a writer that open gives for it.
+func (p *Proxy) Tap(open func() io.Writer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.tap = open
+}
+
 // Retarget sends new connections to addr. Open ones keep their server.
 func (p *Proxy) Retarget(addr string) {
 	p.mu.Lock()
@@ -161,7 +170,9 @@ func (p *Proxy) admit(l *link) {
 		ctx, cancel := context.WithCancel(context.Background())
 		done := make(chan struct{})
 		l.halt = func() { cancel(); <-done }
-		p.live[l] = struct{}{}
+		if p.live[l], l.tap = struct{}{}, io.Discard; p.tap != nil {
+			l.tap = p.tap()
+		}
 		target := p.target
 		p.wg.Go(func() {
 			l.forward(ctx, target)

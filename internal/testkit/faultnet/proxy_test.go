@@ -64,6 +64,35 @@ func TestSilenceForwardsNeitherBytesNorCloses(t *testing.T) {
 	wantClosed(t, client)
 }
 
+func TestLoseAnswersStillDeliversRequestsAndSparesNewConnections(t *testing.T) {
+	target := listen(t)
+	p := New(t, target.Addr().String())
+	client, server := connect(t, p, target)
+
+	p.LoseAnswers()
+	wantForwarded(t, client, server)
+	send(t, server)
+	wantSilent(t, client)
+	connect(t, p, target)
+}
+
+func TestDelayDeliversAtReleaseWhatAClientSentBeforeItClosed(t *testing.T) {
+	target := listen(t)
+	p := New(t, target.Addr().String())
+	client, server := connect(t, p, target)
+
+	release := p.Delay()
+	send(t, client)
+	_ = client.Close()
+	wantSilent(t, server)
+	connect(t, p, target)
+	release()
+	if err := receive(server, patience); err != nil {
+		t.Fatalf("read: %v, want a byte", err)
+	}
+	wantClosed(t, server)
+}
+
 func TestSilenceFillsTheClientsBuffer(t *testing.T) {
 	p := New(t, DeadAddr(t))
 	p.Silence()

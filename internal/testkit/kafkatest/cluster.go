@@ -79,7 +79,7 @@ func (c *Cluster) setUp() (err error) {
 	if err := c.awaitCoordinator(); err != nil || c.security == nil {
 		return err
 	}
-	return c.addScramUser()
+	return c.addScramUser(User)
 }
 
 func (c *Cluster) each(do func(*Node) error) error {

@@ -87,19 +87,25 @@ sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
 	return text
 }
 
-func (c *Cluster) addScramUser() error {
+// AddUser makes a SCRAM account with [Password], and no rights until it is given some.
+func (s *Security) AddUser(tb testing.TB, user string) {
+	tb.Helper()
+	check.OK(tb, s.cluster.addScramUser(user))
+}
+
+func (c *Cluster) addScramUser(user string) error {
 	var err error
 	if c.zooKeeper != "" {
-		err = c.runTool("kafka.admin.ConfigCommand", "--zookeeper", c.zooKeeper, "--alter", "--entity-type", "users", "--entity-name", User,
+		err = c.runTool("kafka.admin.ConfigCommand", "--zookeeper", c.zooKeeper, "--alter", "--entity-type", "users", "--entity-name", user,
 			"--add-config", fmt.Sprintf("SCRAM-SHA-256=[password=%[1]s],SCRAM-SHA-512=[password=%[1]s]", Password))
 	} else {
-		err = errors.Join(c.addScram(1, sha256.New), c.addScram(2, sha512.New))
+		err = errors.Join(c.addScram(user, 1, sha256.New), c.addScram(user, 2, sha512.New))
 	}
 	if err != nil {
 		return err
 	}
 	return c.await(func(ctx context.Context) error {
-		login := scram.Auth{User: User, Pass: Password}.AsSha512Mechanism()
+		login := scram.Auth{User: user, Pass: Password}.AsSha512Mechanism()
 		client, err := kgo.NewClient(kgo.SeedBrokers(c.security.SASLAddr()), kgo.SASL(login))
 		if err != nil {
 			return err
@@ -109,14 +115,14 @@ func (c *Cluster) addScramUser() error {
 	})
 }
 
-func (c *Cluster) addScram(mechanism int8, digest func() hash.Hash) error {
+func (c *Cluster) addScram(user string, mechanism int8, digest func() hash.Hash) error {
 	const iterations, salt = 4096, "holdfast"
 	salted, err := pbkdf2.Key(digest, Password, []byte(salt), iterations, digest().Size())
 	if err != nil {
 		return err
 	}
 	answer, err := (&kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{{
-		Name: User, Mechanism: mechanism, Iterations: iterations, Salt: []byte(salt), SaltedPassword: salted,
+		Name: user, Mechanism: mechanism, Iterations: iterations, Salt: []byte(salt), SaltedPassword: salted,
 	}}}).RequestWith(context.Background(), c.client)
 	if err != nil {
 		return err

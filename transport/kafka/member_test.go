@@ -1,0 +1,107 @@
+package kafka_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
+)
+
+// These tests are of a member whose coordinator is in trouble.
+
+func (r *rig) awaitBeats(n int) {
+	r.Helper()
+	beats := r.count(kmsg.Heartbeat)
+	r.eventually("there have been more heartbeats", func() bool { return beats() >= n })
+}
+
+func TestACoordinatorThatStallsForABrokersFencingCancelsAndRepeatsNothing(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{})
+	tr, cluster := r.producing(), r.fake.Cluster()
+	c := r.join(tr, "g", "n")
+	r.send(tr, "n", "acknowledged", "held")
+	first, held := r.receive(c), r.receive(c)
+
+	stall, cancel := context.WithTimeout(r.ctx, 9*time.Second)
+	defer cancel()
+	for _, key := range []kmsg.Key{kmsg.Heartbeat, kmsg.OffsetCommit, kmsg.JoinGroup} {
+		cluster.ControlKey(int16(key), func(kmsg.Request) (kmsg.Response, error, bool) {
+			if stall.Err() == nil {
+				cluster.SleepControl(func() { <-stall.Done() })
+			}
+			return nil, nil, false
+		})
+	}
+	r.ack(first)
+	<-stall.Done()
+	r.awaitBeats(2)
+	r.ack(held)
+	r.send(tr, "n", "next")
+	r.expect(c, "next")
+	check.List(t, "problems", r.problems.All())
+}
+
+func TestAMemberKeepsItsPlaceWhileTheTopicOfGroupsCannotBeRead(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{})
+	r.cfg.SessionTimeout = 3 * time.Second
+	var synced atomic.Bool
+	script(r, func(*kmsg.SyncGroupRequest) kmsg.Response { synced.Store(true); return nil })
+	leaderless := r.fake.Cluster().Fault(kfake.Fault{
+		Keys: []kmsg.Key{kmsg.ListOffsets, kmsg.Fetch}, Topic: r.own("groups"), Err: kerr.LeaderNotAvailable, Count: -1,
+		When: func(kmsg.Request) bool { return synced.Load() },
+	})
+	tr := r.open()
+	c := r.join(tr, "g", "n")
+	r.send(tr, "n", "a")
+	check.OK(t, leaderless.Wait(r.ctx, 1))
+	joins := r.count(kmsg.JoinGroup)
+	r.awaitBeats(10)
+	leaderless.Remove()
+	r.expect(c, "a")
+	check.Equal(t, "joins", joins(), 0)
+}
+
+func TestAnOrderedMemberTrustsNoCoordinatorThatStoresNothing(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{})
+	r.cfg.SessionTimeout = 3 * time.Second
+	c := r.subscribe(ordered("g", "n"))
+	r.place(0, "a")
+	held := r.hold(c, "a")
+	r.awaitBeats(8)
+	check.OK(t, held.Claim.Err())
+	r.fake.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.CoordinatorNotAvailable, Count: -1})
+	r.eventually("the claim ends", func() bool { return held.Claim.Err() != nil })
+}
+
+func TestWhatWasSettledJustBeforeAnOutageDoesNotComeAgain(t *testing.T) {
+	r := newRig(t)
+	r.cfg.SessionTimeout = time.Minute
+	tr := r.producing()
+	c := r.join(tr, "g", "n")
+	r.send(tr, "n", "settled", "held")
+	settled, held := r.receive(c), r.receive(c)
+	r.Silence()
+	r.ack(settled)
+	restore := r.Cut()
+	r.eventually("the claim ends", func() bool { return held.Claim.Err() != nil })
+	restore()
+	r.expect(c, "held")
+}
+
+func TestAMemberThatAFullGroupTurnsAwaySaysSoAndJoinsOnceThereIsRoom(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{})
+	full := r.fake.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.GroupMaxSizeReached, Count: -1})
+	tr := r.open()
+	c := r.join(tr, "g", "n")
+	r.awaitProblem("Group Max Size")
+	full.Remove()
+	r.send(tr, "n", "a")
+	r.expect(c, "a")
+}

@@ -1,0 +1,154 @@
+package kafka_test
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
+	"github.com/holdfast/holdfast/transport"
+)
+
+// These tests script brokers that know less than the cluster does, and logs that are not as they were.
+
+// script has answer decide each request of a kind. It returns nil to leave one to kfake.
+func script[R kmsg.Request](r *rig, answer func(R) kmsg.Response) {
+	var kind R
+	cluster := r.fake.Cluster()
+	cluster.ControlKey(kind.Key(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		response := answer(req.(R))
+		if response != nil {
+			response.SetVersion(req.GetVersion())
+		}
+		return response, nil, response != nil
+	})
+}
+
+func TestAStartingBrokerThatListsNoBrokersIsOnlyUnavailable(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.SeedTopics(1, "n")}})
+	r.cfg.NoCreateTopics = true
+	tr := r.open()
+	check.OK(t, tr.Connect(r.ctx))
+	var started atomic.Bool
+	script(r, func(req *kmsg.MetadataRequest) kmsg.Response {
+		if started.Load() {
+			return nil
+		}
+		answer := &kmsg.MetadataResponse{ControllerID: -1}
+		for _, topic := range req.Topics {
+			answer.Topics = append(answer.Topics, kmsg.MetadataResponseTopic{Topic: topic.Topic, ErrorCode: kerr.UnknownTopicOrPartition.Code})
+		}
+		return answer
+	})
+	check.Is(t, tr.Publish(r.ctx, events("n", "k", "a")...), transport.ErrUnavailable, transport.ErrNotSent)
+	started.Store(true)
+	r.eventually("publishing works", func() bool { return tr.Publish(r.ctx, events("n", "k", "a")...) == nil })
+}
+
+func TestABrokerThatIsCutOffFromItsControllerHoldsNothingUp(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{Brokers: 2, With: []kfake.Opt{kfake.SeedTopics(1, "n")}})
+	cluster := r.fake.Cluster()
+	check.OK(t, cluster.MoveTopicPartition("n", 0, 0))
+	r.cfg.URLs = r.cfg.URLs[:1]
+	tr := r.open()
+	c := r.join(tr, "", "n")
+	r.send(tr, "n", "a")
+	r.expect(c, "a")
+
+	// Broker 0 goes on saying that it leads, and that nothing is new.
+	last := ask[*kmsg.MetadataResponse](r, &kmsg.MetadataRequest{})
+	script(r, func(*kmsg.MetadataRequest) kmsg.Response {
+		if cluster.CurrentNode() != 0 {
+			return nil
+		}
+		return new(*last)
+	})
+	script(r, func(*kmsg.FetchRequest) kmsg.Response {
+		if cluster.CurrentNode() != 0 {
+			return nil
+		}
+		return &kmsg.FetchResponse{}
+	})
+	check.OK(t, cluster.MoveTopicPartition("n", 0, 1))
+	r.send(tr, "n", "b")
+	r.expect(c, "b")
+
+	produces := cluster.Fault(kfake.Fault{Keys: produceKey, Nodes: []int32{0}, Observe: true, Count: -1})
+	asked := r.count(kmsg.Metadata)
+	r.eventually("each broker has been the contact again", func() bool {
+		r.send(tr, "n", "c")
+		return asked() > 20
+	})
+	check.Equal(t, "batches for the deposed leader", produces.Hits(), 0)
+}
+
+func TestOneOffsetOutOfRangeFromAStaleLeaderCausesNoRereading(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{})
+	tr := r.producing()
+	c := r.join(tr, "g", "n")
+	r.send(tr, "n", "b")
+	r.expect(c, "b")
+	check.OK(t, r.fake.Cluster().Fault(kfake.Fault{Keys: fetchKey, Topic: "n", Err: kerr.OffsetOutOfRange}).Wait(r.ctx, 1))
+	r.send(tr, "n", "c")
+	r.expect(c, "c")
+	check.List(t, "problems", r.problems.All())
+	for _, sent := range r.sent.All() {
+		if fetch, ok := sent.Request.(*kmsg.FetchRequest); ok && fetch.Topics[0].Partitions[0].CurrentLeaderEpoch < 0 {
+			t.Fatal("a fetch did not name its leader's epoch")
+		}
+	}
+}
+
+func TestACommitCoversNothingUnsettledAfterAPartitionIsReadAgain(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.SeedTopics(1, "n")}})
+	tr := r.open()
+	c := r.join(tr, "g", "n")
+	var shrunk atomic.Bool // as after an unclean election, while "c" and "d" are still queued
+	script(r, func(req *kmsg.ListOffsetsRequest) kmsg.Response {
+		if req.Topics[0].Topic != "n" || !shrunk.Load() {
+			return nil
+		}
+		return &kmsg.ListOffsetsResponse{Topics: []kmsg.ListOffsetsResponseTopic{{Topic: "n", Partitions: []kmsg.ListOffsetsResponseTopicPartition{{}}}}}
+	})
+	r.fake.Cluster().Fault(kfake.Fault{Keys: fetchKey, Topic: "n", Err: kerr.OffsetOutOfRange, When: func(req kmsg.Request) bool {
+		offset, _ := fetchOffset(req, "n")
+		shrunk.Store(offset == 4)
+		return offset == 4
+	}})
+	r.send(tr, "n", "a", "b", "c", "d")
+	r.expect(c, "a", "b")
+	r.awaitProblem("read again from its start")
+	shrunk.Store(false)
+	r.awaitBeats(2) // time for a fetch from the start
+	check.OK(t, c.Close(r.ctx))
+	r.expect(r.join(tr, "g", "n"), "a", "b", "c", "d")
+}
+
+func TestAnEmptyBatchThatCompactionLeftIsPassedInOneFetch(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.SeedTopics(1, "n")}})
+	empty := (&kmsg.RecordBatch{Length: 49, Magic: 2, LastOffsetDelta: 999, ProducerID: 7}).AppendTo(nil)
+	binary.BigEndian.PutUint32(empty[17:], crc32.Checksum(empty[21:], crc32.MakeTable(crc32.Castagnoli)))
+	var offsets check.Record[int64]
+	script(r, func(req *kmsg.FetchRequest) kmsg.Response {
+		offset, _ := fetchOffset(req, "n")
+		if offsets.Add(offset); offset >= 1000 {
+			return nil
+		}
+		return &kmsg.FetchResponse{Topics: []kmsg.FetchResponseTopic{{Topic: "n", Partitions: []kmsg.FetchResponseTopicPartition{{
+			HighWatermark: 1001, LastStableOffset: 1001, RecordBatches: empty,
+		}}}}}
+	})
+	tr := r.open()
+	c := r.join(tr, "", "n")
+	r.send(tr, "n", append(slices.Repeat([]string{"compacted"}, 1000), "kept")...)
+	r.expect(c, "kept")
+	check.List(t, "the first offsets fetched", offsets.All()[:2], 0, 1000)
+}
