@@ -18,6 +18,9 @@ var causes = map[kafkago.Error]string{
 	kafkago.ClusterAuthorizationFailed:   "no ACL allows the account to do this on the cluster",
 	kafkago.NotEnoughReplicas:            "it has fewer in-sync replicas than min.insync.replicas",
 	kafkago.NotEnoughReplicasAfterAppend: "it has fewer in-sync replicas than min.insync.replicas",
+	kafkago.GroupMaxSizeReached:          "the group has as many members as group.max.size allows",
+	kafkago.OffsetNotAvailable:           "its new leader has yet to catch up",
+	kafkago.NetworkException:             "the broker lost its connection to another",
 	kafkago.RequestTimedOut:              "the broker's in-sync replicas or its controller did not confirm it in time",
 }
 

@@ -20,6 +20,7 @@ const denialMemory = time.Minute
 type identity struct {
 	producer int64 // -1 if the broker gave none
 	epoch    int16
+	denial   error // why it gave none
 	since    time.Time
 
 	// spent is set when some partition's numbering cannot go on. New batches then need a new identity.
@@ -51,17 +52,27 @@ func (s *session) identify(ctx context.Context) (*identity, error) {
 	if err == nil {
 		err = refusal(answer.ErrorCode, "")
 	}
-	id := &identity{producer: -1, since: time.Now()}
+	id := &identity{producer: -1, denial: err, since: time.Now()}
 	switch {
 	case err == nil:
 		id.producer, id.epoch = answer.ProducerID, answer.ProducerEpoch
 		s.t.producer.denied.Store(false)
 	case !errors.Is(err, transport.ErrPermanent):
 		return nil, fmt.Errorf("get a producer ID: %w", err)
-	case !s.t.producer.denied.Swap(true):
-		s.t.hub.Notice("Kafka denies this account an idempotent producer, so a batch whose answer is lost may be stored twice; " +
-			"before Kafka 2.8 that needs the right IdempotentWrite on the cluster: " + err.Error())
 	}
 	s.identity.Store(id)
 	return id, nil
+}
+
+// noteDenial acts on the outcome of a batch that went without idempotence. An account that may write no
+// topic is denied both, and gets both with one ACL.
+func (s *session) noteDenial(id *identity, outcome error) {
+	switch {
+	case id.idempotent():
+	case errors.Is(outcome, event.ErrDenied):
+		id.spent.Store(true)
+	case outcome == nil && !s.t.producer.denied.Swap(true):
+		s.t.hub.Notice("Kafka denies this account an idempotent producer, so a batch whose answer is lost may be stored twice; " +
+			"before Kafka 2.8 that needs the right IdempotentWrite on the cluster: " + id.denial.Error())
+	}
 }

@@ -191,7 +191,9 @@ func TestSubscribeNamesEachRightThatIsMissing(t *testing.T) {
 	r.awaitProblem("is not being consumed: refused: no ACL allows")
 	s.Allow(t, user, kmsg.ACLResourceTypeTopic, user, kmsg.ACLOperationRead)
 	r.expect(c, "a")
-	check.Equal(t, "idempotence was denied", r.heard("IdempotentWrite"), kafkatest.Shared(t).Major() < 3)
+	if kafkatest.Shared(t).Major() < 3 {
+		r.awaitProblem("IdempotentWrite")
+	}
 }
 
 func TestTokensAndLoginsAreRenewedWithNoFault(t *testing.T) {

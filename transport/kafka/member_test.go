@@ -100,7 +100,7 @@ func TestAMemberThatAFullGroupTurnsAwaySaysSoAndJoinsOnceThereIsRoom(t *testing.
 	full := r.fake.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup}, Err: kerr.GroupMaxSizeReached, Count: -1})
 	tr := r.open()
 	c := r.join(tr, "g", "n")
-	r.awaitProblem("Group Max Size")
+	r.awaitProblem("group.max.size")
 	full.Remove()
 	r.send(tr, "n", "a")
 	r.expect(c, "a")

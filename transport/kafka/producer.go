@@ -241,6 +241,7 @@ func (p *producer) land(s *session, addr string, flights []*flight, answer *prod
 		if !answered {
 			outcome = err
 		}
+		s.noteDenial(f.stream.from, outcome)
 		if f.land(outcome); f.stream.review() {
 			s.t.hub.Problem(fmt.Errorf("%v has lost events that it had confirmed, as after an unclean election", f.stream.partition))
 		}

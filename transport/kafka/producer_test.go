@@ -143,3 +143,17 @@ func TestAProducerThatIsDeniedIdempotenceSaysSoOnceAndGoesOn(t *testing.T) {
 	r.awaitProblem("IdempotentWrite")
 	check.Equal(t, "a batch has a producer ID", slices.ContainsFunc(r.batchesSent(), func(b kmsg.RecordBatch) bool { return b.ProducerID >= 0 }), false)
 }
+
+func TestTheRightToWriteBringsIdempotenceAtOnce(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{})
+	noRights := r.fake.Cluster().Fault(
+		kfake.Fault{Keys: []kmsg.Key{kmsg.InitProducerID}, TopLevel: true, Err: kerr.ClusterAuthorizationFailed, Count: -1},
+		kfake.Fault{Keys: produceKey, Err: kerr.TopicAuthorizationFailed, Count: -1},
+	)
+	tr := r.open()
+	check.Is(t, tr.Publish(r.ctx, stamped("a")...), transport.ErrPermanent)
+	noRights.Remove()
+	r.send(tr, "n", "b")
+	check.Equal(t, "the second batch has a producer ID", r.batchesSent()[1].ProducerID >= 0, true)
+	check.Equal(t, "reports, which are of the ACL alone", len(r.problems.All()), 1)
+}

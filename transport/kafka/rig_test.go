@@ -166,9 +166,5 @@ func (r *rig) eventually(what string, done func() bool) {
 
 func (r *rig) awaitProblem(text string) {
 	r.Helper()
-	r.eventually("the observer hears "+strconv.Quote(text), func() bool { return r.heard(text) })
-}
-
-func (r *rig) heard(text string) bool {
-	return strings.Contains(strings.Join(r.problems.All(), "\n"), text)
+	r.eventually("the observer hears "+strconv.Quote(text), func() bool { return strings.Contains(strings.Join(r.problems.All(), "\n"), text) })
 }
