@@ -57,6 +57,7 @@ type Buffer struct {
 	pausedUntil time.Time
 	pauses      *backoff.ExponentialBackOff
 	stalls      map[string]*stall
+	denials     denials
 	singly      int // how many events to send one by one, to find the one at fault
 
 	newestConfirmed uint64 // the greatest seq that the broker has confirmed

@@ -148,7 +148,7 @@ func (b *Buffer) settle(sent batch, result error) {
 		if reason == Closed && (e.stored || e.storing) {
 			final = false // the next buffer that is given the store sends it
 		}
-		if reason == Refused && awaitsRight(sent.entries[i:], errs[i:]) {
+		if reason == Refused && b.awaitsRight(sent.entries[i:], errs[i:]) {
 			final = false
 		}
 		answered = answered || err == nil || reason == OverQuota
@@ -193,21 +193,6 @@ func (b *Buffer) settle(sent batch, result error) {
 			clear(b.stalls) // start again from the oldest event
 		}
 	}
-}
-
-// awaitsRight reports whether the first of some events is held, and was denied for want of a right that an
-// operator can grant. It is kept only while that neither breaks its key's order nor holds up a whole batch.
-func awaitsRight(entries []*entry, errs []error) bool {
-	first := entries[0]
-	if first.call != nil || first.suspect || !errors.Is(errs[0], event.ErrDenied) {
-		return false
-	}
-	for i, e := range entries {
-		if errs[i] == nil && e.key == first.key {
-			return false
-		}
-	}
-	return true
 }
 
 // reasonFor reports whether err ends an event, and under what name.
