@@ -88,9 +88,8 @@ func TestAThrottledFetchIsNoFault(t *testing.T) {
 func TestAThrottledPublisherWaitsAndHoldsUpNoOtherRequest(t *testing.T) {
 	r := scripted(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.SeedTopics(1, "n")}})
 	r.fake.Cluster().ControlKey(int16(kmsg.Produce), func(req kmsg.Request) (kmsg.Response, error, bool) {
-		answer := req.ResponseKind().(*kmsg.ProduceResponse)
+		answer := produceAnswer(req, 0)
 		answer.ThrottleMillis = int32(time.Hour.Milliseconds())
-		answer.Topics = []kmsg.ProduceResponseTopic{{Topic: "n", Partitions: []kmsg.ProduceResponseTopicPartition{{}}}}
 		return answer, nil, true
 	})
 	tr := r.open()

@@ -29,13 +29,19 @@ func call[R protocol.Message](ctx context.Context, s *session, addr string, requ
 	return callWithin[R](ctx, s, addr, requestTimeout, request)
 }
 
-func callWithin[R protocol.Message](ctx context.Context, s *session, addr string, patience time.Duration, request protocol.Message) (answer R, err error) {
-	r := route{addr, purposeOf(request.ApiKey())}
-	if r.purpose == forWaiting {
-		r = s.pool.borrow(addr)
-		defer func() { s.pool.giveBack(r, err != nil) }()
+func callWithin[R protocol.Message](ctx context.Context, s *session, addr string, patience time.Duration, request protocol.Message) (R, error) {
+	if p := purposeOf(request.ApiKey()); p != forWaiting {
+		return callOn[R](ctx, s, route{addr, p}, patience, request)
 	}
-	return callOn[R](ctx, s, r, patience, request)
+	return callAlone[R](ctx, s, addr, patience, request)
+}
+
+// callAlone has a connection to itself.
+func callAlone[R protocol.Message](ctx context.Context, s *session, addr string, patience time.Duration, request protocol.Message) (R, error) {
+	r := s.pool.borrow(addr)
+	answer, err := callOn[R](ctx, s, r, patience, request)
+	s.pool.giveBack(r, err != nil)
+	return answer, err
 }
 
 func callOn[R protocol.Message](ctx context.Context, s *session, r route, patience time.Duration, request protocol.Message) (answer R, err error) {

@@ -43,20 +43,22 @@ func (s *session) committed(ctx context.Context, groupID string, partitions []pa
 	return positions, nil
 }
 
-func (m *member) commit(ctx context.Context, s *session) error { return m.store(ctx, s, m.claims) }
+func (m *member) commit(ctx context.Context, s *session) error {
+	return m.commitClaims(ctx, s, m.claims)
+}
 
 // commitLost saves the group from repeating what was settled just before an outage or the lease's end. The
 // coordinator takes it only if the partitions have not been shared out again.
 func (m *member) commitLost(ctx context.Context, s *session) error {
-	if err := m.store(ctx, s, m.lost); moving(err) || ctx.Err() != nil {
+	if err := m.commitClaims(ctx, s, m.lost); moving(err) || ctx.Err() != nil {
 		return err
 	}
 	m.lost = nil
 	return nil
 }
 
-// store commits the position of each claim that has moved. An ordered member always commits one, for its lease.
-func (m *member) store(ctx context.Context, s *session, claims map[partition]*claim) error {
+// commitClaims stores the position of each claim that has moved. An ordered member always stores one, for its lease.
+func (m *member) commitClaims(ctx context.Context, s *session, claims map[partition]*claim) error {
 	positions := map[partition]position{}
 	for p, cl := range claims {
 		if at := cl.position(); at != cl.committed || m.c.sub.Ordered && len(positions) == 0 {
@@ -66,25 +68,48 @@ func (m *member) store(ctx context.Context, s *session, claims map[partition]*cl
 	if len(positions) == 0 {
 		return nil
 	}
-	sent := time.Now()
-	answer, err := call[*offsetcommit.Response](ctx, s, m.coordinator, m.commitRequest(positions))
+	stored, err := m.store(ctx, s, positions)
+	for _, p := range stored {
+		claims[p].committed = positions[p]
+	}
+	return err
+}
+
+func (m *member) store(ctx context.Context, s *session, positions map[partition]position) (stored []partition, err error) {
+	answer, sent, err := m.sendCommit(ctx, s, m.commitRequest(positions))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, t := range answer.Topics {
 		for _, got := range t.Partitions {
 			p := partition{t.Name, got.PartitionIndex}
-			switch cl := claims[p]; {
-			case cl == nil:
+			switch _, asked := positions[p]; {
+			case !asked:
 			case got.ErrorCode == 0:
-				cl.committed = positions[p]
+				stored = append(stored, p)
 				m.lease.renew(commitStored, sent)
 			case kafkago.Error(got.ErrorCode) != kafkago.UnknownTopicOrPartition: // a deleted topic needs no offset
 				err = aboutTopic(t.Name, refusal(got.ErrorCode, "commit"))
 			}
 		}
 	}
-	return err
+	return stored, err
+}
+
+// sendCommit uses the connection that all groups share. An ordered member's lease cannot wait for other
+// groups' commits, so after a third of the session it sends its own again on a connection to itself.
+func (m *member) sendCommit(ctx context.Context, s *session, request *offsetcommit.Request) (answer *offsetcommit.Response, sent time.Time, err error) {
+	sent, shared := time.Now(), ctx
+	if m.c.sub.Ordered {
+		var cancel func()
+		shared, cancel = context.WithTimeout(ctx, m.c.t.cfg.SessionTimeout/3)
+		defer cancel()
+	}
+	if answer, err = call[*offsetcommit.Response](shared, s, m.coordinator, request); err != nil && shared.Err() != nil && ctx.Err() == nil {
+		sent = time.Now()
+		answer, err = callAlone[*offsetcommit.Response](ctx, s, m.coordinator, requestTimeout, request)
+	}
+	return answer, sent, err
 }
 
 func (m *member) commitRequest(positions map[partition]position) *offsetcommit.Request {

@@ -65,17 +65,18 @@ func (c *cursor) checkLog(ctx context.Context, s *session, at leader) (*jump, er
 // outOfRange never jumps to the newest offset, which could skip events.
 func (c *cursor) outOfRange(ctx context.Context, s *session, at leader) (*jump, error) {
 	switch first, last, err := c.confirmedSpan(ctx, s, at); {
+	case c.offset < first: // no leader would have them
+		return &jump{position{first, noEpoch}, fmt.Errorf("offsets %d to %d of %v were deleted before they were read", c.offset, first-1, c.partition)}, nil
 	case err != nil:
 		return nil, err
-	case c.offset < first:
-		return &jump{position{first, noEpoch}, fmt.Errorf("offsets %d to %d of %v were deleted before they were read", c.offset, first-1, c.partition)}, nil
 	case c.offset > last:
 		return &jump{position{first, noEpoch}, fmt.Errorf("%v ends before offset %d, and is read again from its start", c.partition, c.offset)}, nil
 	}
 	return nil, refusal(int16(kafkago.OffsetOutOfRange), "")
 }
 
-// confirmedSpan returns where the partition begins and ends, if no broker knows of a later leader.
+// confirmedSpan returns where the partition begins and ends. It fails if a broker knows of a later leader,
+// and gives an error beside the offsets if one that did not answer might.
 func (c *cursor) confirmedSpan(ctx context.Context, s *session, at leader) (first, last int64, err error) {
 	l := s.canvass(ctx, c.topic)[c.topic]
 	if l.err != nil {
@@ -85,5 +86,8 @@ func (c *cursor) confirmedSpan(ctx context.Context, s *session, at leader) (firs
 		return 0, 0, refusal(int16(kafkago.NotLeaderForPartition), "")
 	}
 	starts, finishes, err := s.span(ctx, c.topic)
+	if err == nil && l.partial {
+		err = refusal(int16(kafkago.BrokerNotAvailable), "its leader's log is behind what was read, and another broker may know why")
+	}
 	return ends{c.topic: starts}.offset(c.partition), ends{c.topic: finishes}.offset(c.partition), err
 }

@@ -98,7 +98,9 @@ func (d dialer) secure(ctx context.Context, socket net.Conn, addr string) (net.C
 	case ctx.Err() != nil:
 		return nil, fmt.Errorf("TLS handshake: %w", context.Cause(ctx))
 	case hungUp(err):
-		return nil, fmt.Errorf("the broker hung up at the TLS handshake, as on a port without TLS: %w", err)
+		return nil, fmt.Errorf("the broker hung up at the TLS handshake, as on a port without TLS, or for a missing or untrusted client certificate: %w", err)
+	case is[*net.OpError](err): // an alert, which Kafka 2.4 sends in a form that cannot be read
+		return nil, refusedTLS(err)
 	default:
 		return nil, loginError{fmt.Errorf("TLS handshake: %w", err)}
 	}
@@ -107,9 +109,13 @@ func (d dialer) secure(ctx context.Context, socket net.Conn, addr string) (net.C
 // asAlert names a TLS alert. With TLS 1.3 a broker refuses a client's certificate after the handshake.
 func asAlert(err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
-		return loginError{fmt.Errorf("the broker refused the TLS connection, as for a missing or untrusted client certificate: %w", err)}
+		return refusedTLS(err)
 	}
 	return err
+}
+
+func refusedTLS(err error) error {
+	return loginError{fmt.Errorf("the broker refused the TLS connection, as for a missing or untrusted client certificate: %w", err)}
 }
 
 // greet makes one of the requests that set a connection up. ConnectTimeout bounds them all, through ctx.

@@ -62,7 +62,7 @@ type read struct {
 	readers int
 	in      [2]bool // the polls that it is in now
 	idle    bool    // a poll has found nothing for it
-	turn    int64   // of its last poll
+	turn    int64   // of its last poll, or the last before it came
 	done    chan struct{}
 	result  func() (fetched, error) // decodes once, on a reader's goroutine
 }
@@ -84,7 +84,7 @@ func (f *fetcher) fetch(ctx context.Context, at place) (fetched, error) {
 	f.mu.Lock()
 	r := f.byPlace[at]
 	if r == nil {
-		r = &read{place: at, done: make(chan struct{})}
+		r = &read{place: at, turn: f.turn, done: make(chan struct{})}
 		f.byPlace[at], f.reads = r, append(f.reads, r)
 		f.start()
 	}

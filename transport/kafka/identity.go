@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync/atomic"
 	"time"
 
+	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/initproducerid"
 
 	"github.com/holdfast/holdfast/internal/event"
@@ -20,6 +22,7 @@ const denialMemory = time.Minute
 type identity struct {
 	producer int64 // -1 if the broker gave none
 	epoch    int16
+	cluster  string
 	denial   error // why it gave none
 	since    time.Time
 
@@ -52,7 +55,7 @@ func (s *session) identify(ctx context.Context) (*identity, error) {
 	if err == nil {
 		err = refusal(answer.ErrorCode, "")
 	}
-	id := &identity{producer: -1, denial: err, since: time.Now()}
+	id := s.anonymous(err)
 	switch {
 	case err == nil:
 		id.producer, id.epoch = answer.ProducerID, answer.ProducerEpoch
@@ -60,16 +63,36 @@ func (s *session) identify(ctx context.Context) (*identity, error) {
 	case !errors.Is(err, transport.ErrPermanent):
 		return nil, fmt.Errorf("get a producer ID: %w", err)
 	}
+	s.t.producer.disinherit(id)
 	s.identity.Store(id)
 	return id, nil
 }
 
-// noteDenial acts on the outcome of a batch that went without idempotence. An account that may write no
-// topic is denied both, and gets both with one ACL.
+func (s *session) anonymous(denial error) *identity {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return &identity{producer: -1, cluster: s.cluster, denial: denial, since: time.Now()}
+}
+
+// disinherit forgets what was sent to a cluster that has since been replaced or emptied, which shows in its
+// ID or in a producer ID that it gives out again. A batch from before would pass for one of a new producer.
+func (p *producer) disinherit(fresh *identity) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	maps.DeleteFunc(p.streams, func(_ partition, st *stream) bool {
+		replaced := st.from != nil && (st.from.cluster != fresh.cluster || fresh.idempotent() && st.from.producer == fresh.producer)
+		return replaced && st.airborne == 0 && len(st.waiting) == 0
+	})
+}
+
+// noteDenial acts on what a batch's outcome says of the right to idempotence.
 func (s *session) noteDenial(id *identity, outcome error) {
 	switch {
 	case id.idempotent():
-	case errors.Is(outcome, event.ErrDenied):
+		if hasCode(outcome, kafkago.ClusterAuthorizationFailed) { // another broker might go on giving out IDs
+			s.identity.CompareAndSwap(id, s.anonymous(outcome))
+		}
+	case errors.Is(outcome, event.ErrDenied): // an account that may write no topic gets both rights with one ACL
 		id.spent.Store(true)
 	case outcome == nil && !s.t.producer.denied.Swap(true):
 		s.t.hub.Notice("Kafka denies this account an idempotent producer, so a batch whose answer is lost may be stored twice; " +

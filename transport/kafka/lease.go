@@ -32,8 +32,8 @@ type lease struct {
 	ends  []time.Time // by proof
 }
 
-// joinTimeout is longer than the session, so that a rebalance that waits for a crashed member ends
-// before the others' leases do.
+// joinTimeout is longer than the session, so that a join that waits for a crashed member ends before
+// the others' leases do. A sync that waits for one stops commits, and so may end those of an ordered group.
 func joinTimeout(session time.Duration) time.Duration { return 2 * session }
 
 // holdFor leaves a tenth of the session for handlers to stop in. If the session can outlast a broker's

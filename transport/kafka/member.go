@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -114,7 +115,7 @@ func (m *member) mend(s *session, err error, failures int) {
 
 func (m *member) step(ctx context.Context, s *session) error {
 	m.checkLease(s)
-	if m.coordinator == "" {
+	if !slices.Contains(s.listed(), m.coordinator) { // one that the cluster has fenced may go on answering
 		if err := m.locate(ctx, s); err != nil {
 			return err
 		}
@@ -131,7 +132,9 @@ func (m *member) step(ctx context.Context, s *session) error {
 		return beat
 	}
 	if beat == nil {
-		m.takeUp(sent)
+		if err := m.takeUp(ctx, s, sent); err != nil {
+			return err
+		}
 	}
 	if err := m.handOver(ctx, s); beat == nil {
 		return err

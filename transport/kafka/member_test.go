@@ -2,6 +2,7 @@ package kafka_test
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -104,4 +105,51 @@ func TestAMemberThatAFullGroupTurnsAwaySaysSoAndJoinsOnceThereIsRoom(t *testing.
 	full.Remove()
 	r.send(tr, "n", "a")
 	r.expect(c, "a")
+}
+
+func TestAnOrderedMemberDeliversNothingUntilItsCoordinatorHasStoredACommit(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{})
+	deposed := r.fake.Cluster().Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.CoordinatorNotAvailable, Count: -1})
+	c := r.subscribe(ordered("g", "n"))
+	r.place(0, "a")
+	check.OK(t, deposed.Wait(r.ctx, 4))
+	for _, sent := range r.sent.All() {
+		if _, asked := fetchOffset(sent.Request, "n"); asked {
+			t.Fatal("the member has begun to read")
+		}
+	}
+	deposed.Remove()
+	r.expect(c, "a")
+}
+
+func TestAnIdleMemberLeavesACoordinatorThatTheClusterHasFenced(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{Brokers: 2})
+	r.join(r.open(), "g", "n")
+	r.awaitBeats(2)
+	fenced, view := r.fake.Cluster().CoordinatorFor("g"), ask[*kmsg.MetadataResponse](r, &kmsg.MetadataRequest{})
+	view.Brokers = slices.DeleteFunc(view.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == fenced })
+	lookups := r.count(kmsg.FindCoordinator)
+	script(r, func(*kmsg.MetadataRequest) kmsg.Response { return new(*view) })
+	r.eventually("the member keeps asking who coordinates", func() bool { return lookups() >= 3 })
+}
+
+func TestAnotherGroupsStuckCommitCancelsNothingOfAnOrderedGroup(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{})
+	r.cfg.SessionTimeout = 4 * time.Second
+	tr, cluster := r.producing(), r.fake.Cluster()
+	c, err := tr.Subscribe(r.ctx, ordered("g", "n"))
+	check.OK(t, err)
+	r.send(tr, "n", "b")
+	held := r.receive(c)
+	stuck, free := context.WithCancel(r.ctx)
+	defer free()
+	cluster.ControlKey(int16(kmsg.OffsetCommit), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		if req.(*kmsg.OffsetCommitRequest).Group == "other" {
+			cluster.SleepControl(func() { <-stuck.Done() })
+		}
+		return nil, nil, false
+	})
+	r.join(tr, "other", "n")
+	r.awaitBeats(30) // of both members, and so for longer than a session
+	r.ack(held)
 }

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -41,6 +42,7 @@ type layout struct {
 	leaders []leader
 	indexes []int     // 0, 1, 2 and so on, as the balancer wants them
 	err     error     // why there are no partitions
+	partial bool      // some broker gave no answer to [session.canvass]
 	source  string    // the broker that said so
 	learnt  time.Time // zero once it is in doubt
 }
@@ -76,6 +78,7 @@ func hostPort(host string, port int32) string { return net.JoinHostPort(host, st
 
 // view is what one broker knows of the cluster.
 type view struct {
+	cluster    string
 	brokers    map[int32]string
 	controller int32
 	layouts    map[string]layout
@@ -91,7 +94,7 @@ func (s *session) look(ctx context.Context, addr string, patience time.Duration,
 		pace.Signal(s.doubt)
 		return view{}, refusal(int16(kafkago.BrokerNotAvailable), addr+" lists no brokers, as one that is starting does")
 	}
-	v := view{brokers: map[int32]string{}, controller: answer.ControllerID, layouts: map[string]layout{}}
+	v := view{cluster: answer.ClusterID, brokers: map[int32]string{}, controller: answer.ControllerID, layouts: map[string]layout{}}
 	for _, b := range answer.Brokers {
 		v.brokers[b.NodeID] = hostPort(b.Host, b.Port)
 	}
@@ -178,6 +181,7 @@ func (s *session) canvass(ctx context.Context, topics ...string) map[string]layo
 		case best.source != "":
 			delete(s.layouts, name)
 		}
+		best.partial = errors.Join(errs...) != nil
 		all[name] = best
 	}
 	return all

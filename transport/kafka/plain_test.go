@@ -102,8 +102,12 @@ func (r *rig) createAs(spec kmsg.CreateTopicsRequestTopic, settings ...string) {
 		name, value, _ := strings.Cut(setting, "=")
 		spec.Configs = append(spec.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: name, Value: &value})
 	}
-	answer := ask[*kmsg.CreateTopicsResponse](r, &kmsg.CreateTopicsRequest{TimeoutMillis: 60_000, Topics: []kmsg.CreateTopicsRequestTopic{spec}})
-	check.OK(r, kerr.ErrorForCode(answer.Topics[0].ErrorCode))
+	var code int16
+	r.eventually("an earlier topic of that name is gone", func() bool {
+		code = ask[*kmsg.CreateTopicsResponse](r, &kmsg.CreateTopicsRequest{TimeoutMillis: 60_000, Topics: []kmsg.CreateTopicsRequestTopic{spec}}).Topics[0].ErrorCode
+		return code != kerr.TopicAlreadyExists.Code
+	})
+	check.OK(r, kerr.ErrorForCode(code))
 	r.awaitPartitions(spec.Topic, max(spec.NumPartitions, int32(len(spec.ReplicaAssignment))))
 }
 

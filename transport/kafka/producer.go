@@ -65,7 +65,7 @@ type outlet struct {
 }
 
 // produce gives an outcome to each of the batches that has no error yet. Those of one partition are
-// stored in order, and none is stored behind one that failed.
+// stored in order, and none is stored behind one that the broker did not store.
 func (s *session) produce(ctx context.Context, batches []*batch) {
 	batches = slices.DeleteFunc(slices.Clone(batches), func(b *batch) bool { return b.err != nil })
 	if len(batches) == 0 {
@@ -145,6 +145,11 @@ func (p *producer) withdraw(batches []*batch, err error) {
 		f := st.flights[slices.IndexFunc(st.flights, func(f *flight) bool { return f.owner == b })]
 		f.doubtful = f.doubtful || !f.airborne // it may be kept, and sent again
 		f.disown(err)
+	}
+	for _, b := range batches {
+		if st := p.streams[b.partition]; st != nil { // a repeat may now be first
+			st.review()
+		}
 	}
 }
 

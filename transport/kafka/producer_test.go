@@ -1,7 +1,9 @@
 package kafka_test
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -87,9 +89,7 @@ func (r *rig) batchesSent() (all []kmsg.RecordBatch) {
 	for _, sent := range r.sent.All() {
 		if produce, ok := sent.Request.(*kmsg.ProduceRequest); ok && produce.Topics[0].Topic == r.topic("n") {
 			check.Equal(r, "acks", produce.Acks, -1)
-			var batch kmsg.RecordBatch
-			check.OK(r, batch.ReadFrom(produce.Topics[0].Partitions[0].Records))
-			all = append(all, batch)
+			all = append(all, firstBatch(produce))
 		}
 	}
 	return all
@@ -125,8 +125,7 @@ func TestABrokerThatHasLostTheProducersPlaceCostsNoEvent(t *testing.T) {
 			tr := r.producing()
 			old := r.batchesSent()[0].ProducerID
 			r.fake.Cluster().Fault(kfake.Fault{Keys: produceKey, Err: code, Count: -1, When: func(req kmsg.Request) bool {
-				var batch kmsg.RecordBatch
-				return batch.ReadFrom(req.(*kmsg.ProduceRequest).Topics[0].Partitions[0].Records) == nil && batch.ProducerID == old
+				return firstBatch(req).ProducerID == old
 			}})
 			r.send(tr, "n", "b", "c")
 			r.wantStored("n", "a", "b", "c")
@@ -156,4 +155,61 @@ func TestTheRightToWriteBringsIdempotenceAtOnce(t *testing.T) {
 	r.send(tr, "n", "b")
 	check.Equal(t, "the second batch has a producer ID", r.batchesSent()[1].ProducerID >= 0, true)
 	check.Equal(t, "reports, which are of the ACL alone", len(r.problems.All()), 1)
+}
+
+func TestABrokerThatDeniesTheIdempotenceThatAnotherGaveIsNotAskedAgainAndAgain(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{})
+	tr := r.producing()
+	r.fake.Cluster().Fault(kfake.Fault{Keys: produceKey, Err: kerr.ClusterAuthorizationFailed, Count: -1, When: func(req kmsg.Request) bool {
+		return firstBatch(req).ProducerID >= 0
+	}})
+	r.send(tr, "n", "b")
+	r.wantStored("n", "a", "b")
+	r.awaitProblem("IdempotentWrite")
+}
+
+func TestABatchThatAlwaysUpsetsItsBrokerDoesNotBlockItsPartition(t *testing.T) {
+	for name, hangUp := range map[string]error{"an unknown error": nil, "a hang-up": io.EOF} {
+		t.Run(name, func(t *testing.T) {
+			r := scripted(t, kafkatest.FakeOptions{})
+			tr, cluster := r.producing(), r.fake.Cluster()
+			cluster.ControlKey(int16(kmsg.Produce), func(req kmsg.Request) (kmsg.Response, error, bool) {
+				cluster.KeepControl()
+				return produceAnswer(req, kerr.UnknownServerError.Code), hangUp, bytes.Contains(firstBatch(req).Records, []byte("poison"))
+			})
+			check.Is(t, tr.Publish(r.ctx, stamped("poison")...), transport.ErrUnavailable)
+			for range 2 {
+				_ = tr.Publish(r.ctx, stamped("b")...) // it may fail behind the other
+			}
+			r.send(tr, "n", "c")
+		})
+	}
+}
+
+func TestABatchInDoubtIsNoPartOfAClusterThatCameBackEmpty(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{})
+	r.cfg.Partitions = 1
+	tr := r.open()
+	r.fake.Cluster().Fault(kfake.Fault{Keys: produceKey, Err: kerr.RequestTimedOut})
+	check.Is(t, tr.Publish(r.ctx, stamped("a")...), transport.ErrUnavailable)
+	old, before := r.batchesSent()[0].ProducerID, r.Links[0].Accepted()
+	restart := r.fake.Stop()
+	r.eventually("the transport has tried to connect again", func() bool { return r.Links[0].Accepted() > before+5 })
+	restart()
+	script(r, func(*kmsg.InitProducerIDRequest) kmsg.Response { return &kmsg.InitProducerIDResponse{ProducerID: old} })
+	r.eventually("publishing works", func() bool { return tr.Publish(r.ctx, stamped("a")...) == nil })
+	r.send(tr, "n", "b")
+	r.send(tr, "n", "c")
+	r.wantStored("n", "a", "b", "c")
+}
+
+func firstBatch(produce kmsg.Request) (batch kmsg.RecordBatch) {
+	_ = batch.ReadFrom(produce.(*kmsg.ProduceRequest).Topics[0].Partitions[0].Records) // a broker would refuse a bad one
+	return batch
+}
+
+func produceAnswer(req kmsg.Request, code int16) *kmsg.ProduceResponse {
+	answer := req.ResponseKind().(*kmsg.ProduceResponse)
+	answer.Topics = []kmsg.ProduceResponseTopic{{Topic: "n", Partitions: []kmsg.ProduceResponseTopicPartition{{ErrorCode: code}}}}
+	return answer
 }

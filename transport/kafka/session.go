@@ -39,6 +39,7 @@ type session struct {
 
 	mu         sync.Mutex
 	contact    string // the address of a broker that answered lately
+	cluster    string // its ID
 	brokers    map[int32]string
 	controller int32
 	layouts    map[string]layout   // by topic, at most maxLayouts
@@ -130,14 +131,14 @@ func (s *session) probe(ctx context.Context, addr string) error {
 	case errors.Is(err, errTimedOut):
 		s.pool.drop(addr, errTimedOut)
 	case hungUp(err) && s.t.dialer.login == nil && s.contactAddr() == "":
-		return fmt.Errorf("%w (the broker hung up; it may want TLS, or a user and password)", err)
+		return fmt.Errorf("%w (the broker hung up; it may want TLS, a client certificate, or a user and password)", err)
 	}
 	if err != nil {
 		return err
 	}
 	s.mu.Lock()
 	was := s.brokers
-	s.contact, s.brokers, s.controller = addr, v.brokers, v.controller
+	s.contact, s.cluster, s.brokers, s.controller = addr, v.cluster, v.brokers, v.controller
 	s.mu.Unlock()
 	for id, gone := range was {
 		if _, listed := v.brokers[id]; !listed {

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -81,22 +82,31 @@ func (m *member) forgoGain() {
 
 // takeUp claims what the member has gained, once its offsets are found. A heartbeat that was sent at the
 // given time has shown that the share still stands.
-func (m *member) takeUp(sent time.Time) {
+func (m *member) takeUp(ctx context.Context, s *session, sent time.Time) error {
 	g := m.gain
 	if g == nil || !pace.Closed(g.done) || !g.found {
-		return
+		return nil
 	}
-	m.forgoGain()
-	if m.lease == nil && len(g.partitions) > 0 {
+	starts := map[partition]position{}
+	for _, p := range g.partitions {
+		starts[p] = m.c.bindings.Load().start(m.c.t.names, p)
+	}
+	maps.Copy(starts, g.offsets)
+	if m.lease == nil && len(starts) > 0 {
+		if m.c.sub.Ordered { // its lease needs a commit from the first
+			stop := m.meanwhile(ctx, s, m.heartbeat)
+			stored, err := m.store(ctx, s, starts)
+			if stop(); len(stored) == 0 {
+				return err
+			}
+		}
 		m.lease = newLease(m.c.t.cfg.SessionTimeout, m.c.sub.Ordered, sent)
 	}
 	for _, p := range g.partitions {
-		from, ok := g.offsets[p]
-		if !ok {
-			from = m.c.bindings.Load().start(m.c.t.names, p)
-		}
-		m.claims[p] = m.laneFor(p).claim(p, from)
+		m.claims[p] = m.laneFor(p).claim(p, starts[p])
 	}
+	m.forgoGain()
+	return nil
 }
 
 // laneFor returns the lane for a new claim on p. A new lane ends with the lease.

@@ -152,3 +152,20 @@ func TestAnEmptyBatchThatCompactionLeftIsPassedInOneFetch(t *testing.T) {
 	r.expect(c, "kept")
 	check.List(t, "the first offsets fetched", offsets.All()[:2], 0, 1000)
 }
+
+func TestALeaderThatIsBehindCausesNoRereadingWhileAnotherBrokerIsUnheard(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{Brokers: 2, With: []kfake.Opt{kfake.SeedTopics(1, "n")}})
+	check.OK(t, r.fake.Cluster().MoveTopicPartition("n", 0, 0))
+	tr := r.open()
+	c := r.join(tr, "", "n")
+	r.send(tr, "n", "a")
+	r.expect(c, "a")
+	r.Links[1].Cut()
+	script(r, func(*kmsg.ListOffsetsRequest) kmsg.Response {
+		return &kmsg.ListOffsetsResponse{Topics: []kmsg.ListOffsetsResponseTopic{{Topic: "n", Partitions: []kmsg.ListOffsetsResponseTopicPartition{{}}}}}
+	})
+	behind := r.fake.Cluster().Fault(kfake.Fault{Keys: fetchKey, Topic: "n", Err: kerr.OffsetOutOfRange, Count: 3})
+	check.OK(t, behind.Wait(r.ctx, 3))
+	r.send(tr, "n", "b")
+	r.expect(c, "b")
+}

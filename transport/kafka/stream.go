@@ -18,6 +18,10 @@ const (
 	// A broker that has forgotten a producer takes any sequence number, and so may store a batch behind
 	// one that it refused. After this long without an answer, a stream does not count on being known.
 	proofMemory = time.Minute
+
+	// A batch that a broker hangs up on, or fails for no stated reason, may itself be the cause. After this
+	// many such attempts it no longer goes ahead of the partition's others, at the risk of a repeat.
+	maxUpsets = 3
 )
 
 // errAgain is the outcome of a batch that was not stored through no fault of its own.
@@ -40,7 +44,7 @@ type stream struct {
 	trouble  error // nothing is sent until all answers are in, and the batches have failed
 
 	earlier map[digest]*flight // the records whose callers were left in doubt
-	doubted time.Time          // when the last were added
+	doubted time.Time          // when one was last added or sent again
 }
 
 // flight is a batch that has its number.
@@ -51,7 +55,8 @@ type flight struct {
 	sequence int32
 	airborne bool
 	stored   bool
-	doubtful bool  // some attempt may have been stored
+	doubtful bool // some attempt may have been stored
+	upsets   int
 	err      error // of its last attempt
 }
 
@@ -105,6 +110,9 @@ func (f *flight) land(err error) {
 	st.airborne--
 	if err != nil {
 		f.doubtful, st.trouble = f.doubtful || mayBeStored(err), err
+		if hungUp(err) && !is[outageError](err) || hasCode(err, kafkago.Unknown) {
+			f.upsets++
+		}
 		return
 	}
 	f.stored, f.packed, st.proven = true, nil, time.Now()
@@ -138,7 +146,7 @@ func (st *stream) abort() (lost bool) {
 	}
 	own, others := cause, cause
 	revoked := len(st.flights) > 0 && st.from.idempotent() && hasCode(cause, kafkago.ClusterAuthorizationFailed)
-	if revoked { // the next identity will be denied too, and so will do without idempotence
+	if revoked { // [session.noteDenial] has the next try do without idempotence
 		own = errAgain
 	}
 	if errors.Is(cause, transport.ErrPermanent) || errors.Is(cause, transport.ErrQuota) {
@@ -148,6 +156,8 @@ func (st *stream) abort() (lost bool) {
 	for i, f := range st.flights {
 		if i < kept {
 			f.doubtful, f.err = true, nil
+		} else {
+			f.packed = nil // earlier may still point to it
 		}
 		if i == 0 {
 			f.disown(own)
@@ -177,7 +187,7 @@ func (f *flight) mayBeThere() bool { return f.doubtful || f.stored }
 // keep returns how many flights stay after a failure: up to the last that may be stored. A broker stores
 // none behind one that it has refused.
 func (st *stream) keep(cause error) int {
-	if len(st.flights) == 0 || !st.flights[0].doubtful || !st.from.idempotent() || outOfSequence(cause) ||
+	if len(st.flights) == 0 || !st.flights[0].doubtful || st.flights[0].upsets >= maxUpsets || !st.from.idempotent() || outOfSequence(cause) ||
 		errors.Is(cause, transport.ErrPermanent) || errors.Is(cause, transport.ErrQuota) {
 		return 0
 	}
@@ -221,7 +231,7 @@ func (st *stream) recognize(b *batch) {
 			o.stored, b.repeats = true, true
 			delete(st.earlier, d)
 		case slices.Contains(st.flights, f):
-			o.unknown, b.repeats = true, true
+			o.unknown, b.repeats, st.doubted = true, true, time.Now()
 		default:
 			delete(st.earlier, d)
 		}
