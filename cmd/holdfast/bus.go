@@ -21,7 +21,7 @@ const grace = 3 * time.Second
 func (a *app) addBrokerFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	// The variable is not the flag's default, which --help would print.
-	flags.StringVar(&a.broker.SASL, "sasl", "", "Kafka's login `MECHANISM`: plain (the default), scram-sha-256 or scram-sha-512")
+	flags.StringVar(&a.broker.SASL, "sasl", "", "Kafka's login `MECHANISM`: plain (the default), scram-sha-256, scram-sha-512, or oauthbearer with the token as the password")
 	flags.StringArrayVar(&a.broker.URLs, "url", nil, "the broker's `URL`; repeat it for failover (or set "+urlVariable+")")
 	flags.StringVar(&a.broker.Namespace, "namespace", "", "the `name` that keeps one system's events apart on a shared broker")
 }

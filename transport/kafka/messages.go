@@ -107,7 +107,7 @@ type fetchPartition struct {
 	Batches          []byte                      `kafka:"min=v4,max=v10"`
 }
 
-func (*fetchAnswer) ApiKey() protocol.ApiKey { return protocol.Fetch }
+func (*fetchAnswer) ApiKey() protocol.ApiKey { return protocol.Fetch } //nolint:revive // kafka-go names it
 
 // epochRequest asks where a leader's epoch ended in a partition.
 type epochRequest struct {
@@ -148,5 +148,5 @@ type epochAnswer struct {
 	} `kafka:"min=v3,max=v3"`
 }
 
-func (*epochRequest) ApiKey() protocol.ApiKey { return protocol.OffsetForLeaderEpoch }
-func (*epochAnswer) ApiKey() protocol.ApiKey  { return protocol.OffsetForLeaderEpoch }
+func (*epochRequest) ApiKey() protocol.ApiKey { return protocol.OffsetForLeaderEpoch } //nolint:revive // kafka-go names it
+func (*epochAnswer) ApiKey() protocol.ApiKey  { return protocol.OffsetForLeaderEpoch } //nolint:revive // kafka-go names it

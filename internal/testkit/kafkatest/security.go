@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"hash"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -60,7 +61,8 @@ func (s *Security) config() string {
 	if s.cluster.zooKeeper != "" {
 		authorizer = "kafka.security.authorizer.AclAuthorizer"
 	}
-	text := fmt.Sprintf(`
+	var text strings.Builder
+	fmt.Fprintf(&text, `
 authorizer.class.name=%[1]s
 super.users=User:ANONYMOUS;User:%[2]s;User:CN=%[2]s
 ssl.keystore.type=PKCS12
@@ -80,11 +82,11 @@ sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
 		"oauthbearer":   `oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker"`,
 	} {
 		for _, name := range []string{"sasl", "sasltls"} {
-			text += fmt.Sprintf("listener.name.%s.%s.sasl.jaas.config=%s%s;\n", name, mechanism, module, login)
+			fmt.Fprintf(&text, "listener.name.%s.%s.sasl.jaas.config=%s%s;\n", name, mechanism, module, login)
 		}
-		text += fmt.Sprintf("listener.name.sasl.%s.connections.max.reauth.ms=%d\n", mechanism, MaxLogin.Milliseconds())
+		fmt.Fprintf(&text, "listener.name.sasl.%s.connections.max.reauth.ms=%d\n", mechanism, MaxLogin.Milliseconds())
 	}
-	return text
+	return text.String()
 }
 
 // AddUser makes a SCRAM account with [Password], and no rights until it is given some.
