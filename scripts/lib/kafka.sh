@@ -43,7 +43,7 @@ from_maven() (
 	root=$1 version=$2 logger=org.apache.logging.log4j:log4j-slf4j-impl:2.25.5
 	((${version%%.*} >= 4)) || logger=org.slf4j:slf4j-reload4j:1.7.36
 	say "Fetching Apache Kafka $version with Maven into $cache"
-	mkdir -p "$root" && cd "$root" || exit
+	mkdir -p "$root" && trust_system_roots "$root" && cd "$root" || exit
 	{
 		echo '<project><modelVersion>4.0.0</modelVersion><groupId>holdfast</groupId><artifactId>kafka</artifactId><version>1</version><dependencies>'
 		for artifact in "org.apache.kafka:kafka_2.13:$version" "$logger"; do
@@ -54,6 +54,19 @@ from_maven() (
 	} >pom.xml
 	mvn --batch-mode --quiet dependency:copy-dependencies -DoutputDirectory=.
 )
+
+# trust_system_roots DIR has Maven trust what the system does, if its JDK is one that use_java installed.
+# Debian's then has no certificates, and conda's lacks those of a company's proxy.
+trust_system_roots() {
+	local bundle
+	[[ $JAVA_HOME == "$(readlink -f "$cache")"/* ]] || return 0
+	for bundle in "${SSL_CERT_FILE:-}" /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt; do
+		[[ -f $bundle ]] || continue
+		export MAVEN_OPTS="-Djavax.net.ssl.trustStore=roots.jks ${MAVEN_OPTS:-}"
+		java scripts/lib/TrustStore.java "$bundle" "$1/roots.jks"
+		return
+	done
+}
 
 # use_java puts a JDK of version 17 or later on PATH. The tests compile a client with it.
 use_java() {
