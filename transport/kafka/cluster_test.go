@@ -37,7 +37,7 @@ func TestOnThreeNodes(t *testing.T) {
 func aLeaderShutsDown(r *rig, cluster *kafkatest.Cluster) {
 	tr := r.producing()
 	check.Equal(r, "replicas", len(r.describe(r.topic("n"))[0].Replicas), 3)
-	c := r.join(tr, "g", "n")
+	c := r.join(r.open(), "g", "n") // on tr, it would bring the leader up to date
 	r.send(tr, "n", "b")
 	r.expect(c, "b")
 	leader := cluster.Leader(r, r.topic("n"), 0)
