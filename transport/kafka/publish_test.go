@@ -2,6 +2,7 @@ package kafka_test
 
 import (
 	"crypto/rand"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -189,4 +190,28 @@ func TestAPlainRecordHasTheBrokersTimeOnATopicWithLogAppendTime(t *testing.T) {
 	got, stored := r.expect(c, "a").Time, r.read(r.topic("n"), 1)[0].Timestamp
 	check.Equal(t, "the broker replaced the time", stored.Equal(noon), false)
 	check.Equal(t, "the event's time", got.UTC(), stored.UTC())
+}
+
+func TestAByteRateQuotaSlowsBothEndsAndIsNoFault(t *testing.T) {
+	r := onKafka(t)
+	if kafkatest.Shared(t).Major() < 3 {
+		t.Skip("this Kafka has no request that sets a quota")
+	}
+	answer := ask[*kmsg.AlterClientQuotasResponse](r, &kmsg.AlterClientQuotasRequest{Entries: []kmsg.AlterClientQuotasRequestEntry{{
+		Entity: []kmsg.AlterClientQuotasRequestEntryEntity{{Type: "client-id", Name: &r.cfg.Namespace}},
+		Ops:    []kmsg.AlterClientQuotasRequestEntryOp{{Key: "producer_byte_rate", Value: 100_000}, {Key: "consumer_byte_rate", Value: 70_000}},
+	}}})
+	check.OK(t, kerr.ErrorForCode(answer.Entries[0].ErrorCode))
+	tr := r.producing()
+	c := r.join(tr, "g", "n")
+	bodies := make([]string, 8) // a broker lets ten seconds' worth pass at once
+	for i := range bodies {
+		bodies[i] = fmt.Sprintf("%-200000d", i)
+	}
+	sending := start(func() error { return tr.Publish(r.ctx, events("n", "k", bodies...)...) })
+	r.expect(c, bodies...)
+	check.OK(t, <-sending)
+	r.send(tr, "n", "last")
+	r.expect(c, "last")
+	check.List(t, "problems", r.problems.All())
 }
