@@ -3,7 +3,6 @@ package kafka_test
 import (
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -58,7 +57,6 @@ func tooFewAreInSync(r *rig, cluster *kafkatest.Cluster) {
 }
 
 func aFollowerDies(r *rig, cluster *kafkatest.Cluster) {
-	r.cfg.SessionTimeout = 20 * time.Second
 	tr, c := r.producing(), r.subscribe(ordered("g", "n"))
 	r.send(tr, "n", "acknowledged", "held")
 	first, held := r.receive(c), r.receive(c)

@@ -102,7 +102,7 @@ func (m *member) sendCommit(ctx context.Context, s *session, request *offsetcomm
 	sent, shared := time.Now(), ctx
 	if m.c.sub.Ordered {
 		var cancel func()
-		shared, cancel = context.WithTimeout(ctx, m.c.t.cfg.SessionTimeout/3)
+		shared, cancel = context.WithTimeout(ctx, m.sessionTimeout()/3)
 		defer cancel()
 	}
 	if answer, err = call[*offsetcommit.Response](shared, s, m.coordinator, request); err != nil && shared.Err() != nil && ctx.Err() == nil {

@@ -62,7 +62,8 @@ type Config struct {
 	ConnectTimeout time.Duration
 
 	// SessionTimeout is how long a group waits for a silent member before others get its partitions.
-	// Unset is 10 seconds. Brokers allow from 6 seconds to 30 minutes, unless they are set otherwise.
+	// Unset is 10 seconds, or 15 for an ordered group. Brokers allow from 6 seconds to 30 minutes, unless
+	// they are set otherwise.
 	SessionTimeout time.Duration
 
 	// RebalanceTimeout is how long deliveries have to be settled when their partition must go to
@@ -151,7 +152,6 @@ func (c Config) resolve() (Config, dialer, error) {
 
 	c.Partitions = cmp.Or(c.Partitions, 6)
 	c.MaxBodyBytes = cmp.Or(c.MaxBodyBytes, defaultMaxBody)
-	c.SessionTimeout = cmp.Or(c.SessionTimeout, 10*time.Second)
 	c.RebalanceTimeout = cmp.Or(c.RebalanceTimeout, 30*time.Second)
 	c.DiscoveryInterval = cmp.Or(c.DiscoveryInterval, 2*time.Second)
 	return c, d, errors.Join(errs...)

@@ -46,7 +46,7 @@ func (s *session) coordinator(ctx context.Context, groupID string) (addr string,
 // coordinator checks those first, and then turns this request away, since it names no real member and
 // no protocol. Any other fault is left to the joins.
 func (m *member) admissible(ctx context.Context, s *session) error {
-	timeout := m.c.t.cfg.SessionTimeout
+	timeout := m.sessionTimeout()
 	return follow(ctx, func() error {
 		if err := m.locate(ctx, s); err != nil {
 			return err
@@ -76,10 +76,10 @@ func (m *member) join(ctx context.Context, s *session) ([]partition, error) {
 	if err != nil {
 		return nil, err
 	}
-	timeout := joinTimeout(m.c.t.cfg.SessionTimeout)
+	timeout := joinTimeout(m.sessionTimeout())
 	stop := m.meanwhile(ctx, s, m.heartbeat, m.commit)
 	joined, err := callWithin[*joingroup.Response](ctx, s, m.coordinator, timeout+requestTimeout, &joingroup.Request{
-		GroupID: m.group, MemberID: m.id, SessionTimeoutMS: milliseconds(m.c.t.cfg.SessionTimeout), RebalanceTimeoutMS: milliseconds(timeout),
+		GroupID: m.group, MemberID: m.id, SessionTimeoutMS: milliseconds(m.sessionTimeout()), RebalanceTimeoutMS: milliseconds(timeout),
 		ProtocolType: "consumer", Protocols: []joingroup.RequestProtocol{{Name: m.assignor(), Metadata: data}},
 	})
 	stop()
@@ -105,7 +105,7 @@ func (m *member) sync(ctx context.Context, s *session, joined *joingroup.Respons
 	}
 	defer m.meanwhile(ctx, s, m.heartbeat)()
 	sent := time.Now()
-	synced, err := callWithin[*syncgroup.Response](ctx, s, m.coordinator, joinTimeout(m.c.t.cfg.SessionTimeout)+requestTimeout, request)
+	synced, err := callWithin[*syncgroup.Response](ctx, s, m.coordinator, joinTimeout(m.sessionTimeout())+requestTimeout, request)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -30,6 +31,14 @@ type lease struct {
 	mu    sync.Mutex
 	timer *time.Timer
 	ends  []time.Time // by proof
+}
+
+// sessionTimeout is longer by default for an ordered member, which must outlast a broker's fencing within it.
+func (m *member) sessionTimeout() time.Duration {
+	if m.c.sub.Ordered {
+		return cmp.Or(m.c.t.cfg.SessionTimeout, 15*time.Second)
+	}
+	return cmp.Or(m.c.t.cfg.SessionTimeout, 10*time.Second)
 }
 
 // joinTimeout is longer than the session, so that a join that waits for a crashed member ends before

@@ -24,13 +24,20 @@ func (r *rig) awaitBeats(n int) {
 }
 
 func TestACoordinatorThatStallsForABrokersFencingCancelsAndRepeatsNothing(t *testing.T) {
-	r := scripted(t, kafkatest.FakeOptions{})
+	t.Parallel()
+	t.Run("ordered", func(t *testing.T) { outlastsAStall(t, true) })
+	t.Run("unordered", func(t *testing.T) { outlastsAStall(t, false) })
+}
+
+func outlastsAStall(t *testing.T, inOrder bool) {
+	r, sub := scripted(t, kafkatest.FakeOptions{}), ordered("g", "n")
+	sub.Ordered = inOrder
 	tr, cluster := r.producing(), r.fake.Cluster()
-	c := r.join(tr, "g", "n")
+	c := r.subscribe(sub)
 	r.send(tr, "n", "acknowledged", "held")
 	first, held := r.receive(c), r.receive(c)
 
-	stall, cancel := context.WithTimeout(r.ctx, 9*time.Second)
+	stall, cancel := context.WithTimeout(r.ctx, 10*time.Second) // the fencing, and the time for the news to spread
 	defer cancel()
 	for _, key := range []kmsg.Key{kmsg.Heartbeat, kmsg.OffsetCommit, kmsg.JoinGroup} {
 		cluster.ControlKey(int16(key), func(kmsg.Request) (kmsg.Response, error, bool) {

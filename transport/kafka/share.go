@@ -100,7 +100,7 @@ func (m *member) takeUp(ctx context.Context, s *session, sent time.Time) error {
 				return err
 			}
 		}
-		m.lease = newLease(m.c.t.cfg.SessionTimeout, m.c.sub.Ordered, sent)
+		m.lease = newLease(m.sessionTimeout(), m.c.sub.Ordered, sent)
 	}
 	for _, p := range g.partitions {
 		m.claims[p] = m.laneFor(p).claim(p, starts[p])
