@@ -40,15 +40,22 @@ func outlastsAStall(t *testing.T, inOrder bool) {
 	stall, cancel := context.WithTimeout(r.ctx, 10*time.Second) // the fencing, and the time for the news to spread
 	defer cancel()
 	for _, key := range []kmsg.Key{kmsg.Heartbeat, kmsg.OffsetCommit, kmsg.JoinGroup} {
-		cluster.ControlKey(int16(key), func(kmsg.Request) (kmsg.Response, error, bool) {
-			if stall.Err() == nil {
+		cluster.ControlKey(int16(key), func(req kmsg.Request) (kmsg.Response, error, bool) {
+			if beat, ok := req.(*kmsg.HeartbeatRequest); stall.Err() == nil && (!ok || beat.Version == 0) { // the transport's
 				cluster.SleepControl(func() { <-stall.Done() })
 			}
 			return nil, nil, false
 		})
 	}
 	r.ack(first)
-	<-stall.Done()
+	// Kafka hears a heartbeat whose answer must wait. kfake does not, so another client sends it again.
+	sent, echo := r.sent.All(), r.client()
+	beat := *sent[slices.IndexFunc(sent, func(s kafkatest.Request) bool { return s.Key() == int16(kmsg.Heartbeat) })].Request.(*kmsg.HeartbeatRequest)
+	r.eventually("the stall is over", func() bool {
+		_, err := beat.RequestWith(r.ctx, echo)
+		check.OK(t, err)
+		return stall.Err() != nil
+	})
 	r.awaitBeats(2)
 	r.ack(held)
 	r.send(tr, "n", "next")

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
@@ -44,7 +43,6 @@ func onKafka(t *testing.T) *rig {
 // scripted is for a parallel test that dictates a broker's answers. It has the default namespace.
 func scripted(t *testing.T, o kafkatest.FakeOptions) *rig {
 	t.Parallel()
-	o.With = append(o.With, kfake.GroupMinSessionTimeout(time.Second))
 	fake := kafkatest.StartFake(t, o)
 	r := rigOn(t, fake.Links, "")
 	r.fake = fake

@@ -4,6 +4,7 @@ import (
 	"net"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
 
@@ -36,7 +37,7 @@ func StartFake(tb testing.TB, o FakeOptions) *Fake {
 	for range max(o.Brokers, 1) {
 		c.Links = append(c.Links, faultnet.New(tb, faultnet.DeadAddr(tb)))
 	}
-	c.options = append([]kfake.Opt{kfake.NumBrokers(len(c.Links))}, o.With...)
+	c.options = append([]kfake.Opt{kfake.NumBrokers(len(c.Links)), kfake.GroupMinSessionTimeout(time.Second)}, o.With...)
 	if o.Durable {
 		c.options = append(c.options, kfake.DataDir(tb.TempDir()))
 	}
