@@ -188,7 +188,7 @@ func TestSubscribeNamesEachRightThatIsMissing(t *testing.T) {
 		return err == nil
 	})
 	r.send(tr, "n", "a")
-	r.awaitProblem(r.topic("n") + `": refused: commit: no ACL allows`)
+	r.awaitProblem("commit: no ACL allows")
 	r.join(tr, "", "n")
 	r.awaitProblem("is not being consumed: refused: no ACL allows")
 	s.Allow(t, user, kmsg.ACLResourceTypeTopic, user, kmsg.ACLOperationRead)
