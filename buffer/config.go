@@ -33,8 +33,9 @@ type Config struct {
 	// and returns nil for held events. Unset is 1 second.
 	Wait time.Duration
 
-	// SendTimeout is how long a batch of up to 4 MiB may go unconfirmed before the broker counts as
-	// away and the batch is sent again. Unset is 30 seconds.
+	// SendTimeout is how long a batch of up to 4 MiB may make no progress before the broker counts as
+	// away and the batch is sent again. With Holdfast's transports, bytes of it that leave and confirms that
+	// arrive are progress; with another, it bounds the whole call. Unset is 30 seconds.
 	SendTimeout time.Duration
 
 	// Async makes Publish return as soon as its events are queued.

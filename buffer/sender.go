@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/progress"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -115,7 +116,7 @@ func (b *Buffer) take() (next batch, resume time.Time) {
 }
 
 func (b *Buffer) attempt(ctx context.Context, msgs []*transport.Message) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, b.cfg.SendTimeout)
+	ctx, cancel := progress.WithTimeout(ctx, b.cfg.SendTimeout)
 	defer cancel()
 	defer func() {
 		if p := recover(); p != nil {

@@ -1,4 +1,4 @@
-// Package socket keeps a stalled link from hanging a broker's client.
+// Package socket keeps a stalled link from hanging a broker's client, and tells a slow link from a stalled one.
 package socket
 
 import (
@@ -18,7 +18,7 @@ const maxUnwritten = 1 << 20
 // The clients write while they hold their locks and ignore contexts, so on a stalled link every call
 // into them would hang. They also make one system call per message, which this coalesces.
 type Conn struct {
-	net.Conn
+	*Metered
 	wake chan struct{}
 
 	mu        sync.Mutex
@@ -29,7 +29,7 @@ type Conn struct {
 
 // New takes over conn.
 func New(conn net.Conn) *Conn {
-	s := &Conn{Conn: conn, wake: make(chan struct{}, 1)}
+	s := &Conn{Metered: Meter(conn), wake: make(chan struct{}, 1)}
 	go s.drain()
 	return s
 }
@@ -41,6 +41,7 @@ func (s *Conn) Write(p []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	s.unwritten = append(s.unwritten, p...)
+	s.offered.Add(uint64(len(p)))
 	pace.Signal(s.wake)
 	return len(p), nil
 }
@@ -92,7 +93,7 @@ func (s *Conn) drain() {
 		if len(chunk) == 0 {
 			continue
 		}
-		if _, err := s.Conn.Write(chunk); err != nil {
+		if _, err := s.send(chunk); err != nil {
 			_ = s.Close() // the client's reader now fails, and reports the loss
 		}
 	}
