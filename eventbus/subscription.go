@@ -37,6 +37,10 @@ type Subscription struct {
 	// members more evenly.
 	Prefetch int
 
+	// PrefetchBytes bounds the same deliveries by their size, over all partitions together. An event that
+	// is larger is still handled. Unset is 32 MiB.
+	PrefetchBytes int
+
 	// Retry overrides the fields of [Config.Retry] that it sets.
 	Retry RetryPolicy
 
@@ -148,6 +152,6 @@ func (s Subscription) request() transport.Subscription {
 	delays, _ := s.Retry.Waits()
 	return transport.Subscription{
 		Group: s.Group, Topics: s.Topics, Prefetch: s.Prefetch, Ephemeral: s.Ephemeral, Ordered: s.Ordered, Partitions: s.Partitions,
-		Delays: delays,
+		PrefetchBytes: s.PrefetchBytes, Delays: delays,
 	}
 }

@@ -25,6 +25,10 @@ type Subscription struct {
 	// ordered. It is at least 1.
 	Prefetch int
 
+	// PrefetchBytes bounds what the consumer holds unsettled, over all of its partitions: it takes no more
+	// while their bodies and headers come to this. One delivery may be larger. Unset is [DefaultPrefetchBytes].
+	PrefetchBytes int
+
 	// Ephemeral asks for a private group that leaves nothing behind. It may miss what is published
 	// while it is disconnected, and its dead letters are discarded.
 	Ephemeral bool
@@ -57,6 +61,8 @@ func (s Subscription) Validate() error {
 		return invalid("Topics has %d patterns; the limit is %d", len(s.Topics), maxPatterns)
 	case s.Prefetch < 1 || s.Prefetch > maxPrefetch:
 		return invalid("Prefetch is %d; it must be from 1 to %d", s.Prefetch, maxPrefetch)
+	case s.PrefetchBytes < 0:
+		return invalid("PrefetchBytes is %d; it cannot be negative", s.PrefetchBytes)
 	case s.Partitions < 0 || s.Partitions > maxPartitions:
 		return invalid("Partitions is %d; it must be from 1 to %d", s.Partitions, maxPartitions)
 	case s.Partitions > 0 && (!s.Ordered || s.Ephemeral):
@@ -72,6 +78,9 @@ func (s Subscription) Validate() error {
 	}
 	return checkName("group", s.Group)
 }
+
+// DefaultPrefetchBytes is an unset [Subscription.PrefetchBytes].
+const DefaultPrefetchBytes = 32 << 20
 
 const (
 	maxPatterns   = 1000
