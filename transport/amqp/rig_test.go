@@ -16,6 +16,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/field"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/amqp"
@@ -38,6 +39,7 @@ type rig struct {
 	*testing.T
 	node  *rabbittest.Node
 	proxy *faultnet.Proxy
+	wire  *faultnet.Wire // nil on loopback
 	cfg   amqp.Config
 	plain *amqp091.Connection
 }
@@ -52,6 +54,15 @@ func newRig(t *testing.T, node *rabbittest.Node) *rig {
 	r := &rig{T: t, node: node, proxy: faultnet.New(t, node.Addr())}
 	r.cfg = amqp.Config{URLs: []string{node.URLVia(r.proxy.Addr())}, Namespace: "t" + rand.Text()[:8]}
 	t.Cleanup(func() { r.eventually("every connection is closed", func() bool { return r.proxy.Open() == 0 }) })
+	return r.under(field.Chosen(t))
+}
+
+// under gives the rig a profile's conditions. Call it before the namespace is used.
+func (r *rig) under(p field.Profile) *rig {
+	r.wire = p.Apply(r.proxy)
+	if p.Hosted {
+		r.cfg.Namespace = r.node.Host(r) + r.cfg.Namespace
+	}
 	return r
 }
 

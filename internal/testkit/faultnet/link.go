@@ -15,6 +15,7 @@ type link struct {
 	server net.Conn // nil unless forward reached the target; read it only after halt
 	halt   func()   // ends forward and waits for it
 	tap    io.Writer
+	wire   *Wire // may be nil
 
 	deaf atomic.Bool                   // what the server sends is discarded
 	gate atomic.Pointer[chan struct{}] // if set, what the client sends waits until it is closed
@@ -23,6 +24,9 @@ type link struct {
 // forward copies both ways until ctx or either peer ends. It closes nothing:
 // whether the other peer gets to know is for the proxy to decide.
 func (l *link) forward(ctx context.Context, target string) {
+	if l.wire != nil && !l.wire.handshake(ctx) {
+		return
+	}
 	server, err := new(net.Dialer).DialContext(ctx, "tcp", target)
 	if err != nil {
 		return
@@ -31,13 +35,18 @@ func (l *link) forward(ctx context.Context, target string) {
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	pump := func(dst writerFunc, src net.Conn) {
-		_, _ = io.Copy(dst, src)
-		cancel()
+	var trips atomic.Int64 // see Wire.RoundTrips
+	pump := func(way direction, dst writerFunc, src net.Conn) {
+		defer cancel()
+		if l.wire != nil {
+			l.wire.carry(ctx, way, &trips, dst, src)
+		} else {
+			_, _ = io.Copy(dst, src)
+		}
 	}
 	var pumps sync.WaitGroup
-	pumps.Go(func() { pump(func(b []byte) (int, error) { return l.toServer(ctx, b) }, l.client) })
-	pumps.Go(func() { pump(l.toClient, l.server) })
+	pumps.Go(func() { pump(up, func(b []byte) (int, error) { return l.toServer(ctx, b) }, l.client) })
+	pumps.Go(func() { pump(down, l.toClient, l.server) })
 	<-ctx.Done()
 
 	// A past deadline frees the pumps and sends nothing to the peers.

@@ -1,4 +1,4 @@
-// Package faultnet breaks the network between a test's client and its server.
+// Package faultnet slows and breaks the network between a test's client and its server.
 package faultnet
 
 import (
@@ -29,6 +29,7 @@ type Proxy struct {
 	target    string
 	accepted  int
 	tap       func() io.Writer
+	wire      *Wire
 	live      map[*link]struct{}
 	silenced  []*link // in the present silence
 	forgotten []*link // in an earlier one; only the client's side is open
@@ -125,6 +126,14 @@ func (p *Proxy) Tap(open func() io.Writer) {
 	p.tap = open
 }
 
+// Over sends new connections over w. Several proxies can share one, as a client's ways to the nodes of a cluster
+// share its link. A nil wire is loopback as it is.
+func (p *Proxy) Over(w *Wire) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.wire = w
+}
+
 // Retarget sends new connections to addr. Open ones keep their server.
 func (p *Proxy) Retarget(addr string) {
 	p.mu.Lock()
@@ -174,6 +183,7 @@ func (p *Proxy) admit(l *link) {
 			l.tap = p.tap()
 		}
 		target := p.target
+		l.wire = p.wire
 		p.wg.Go(func() {
 			l.forward(ctx, target)
 			close(done) // before retire, since halt is called with mu held

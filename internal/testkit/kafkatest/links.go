@@ -22,6 +22,13 @@ func (l Links) URLs() (urls []string) {
 	return urls
 }
 
+// Over sends the new connections to every broker over w.
+func (l Links) Over(w *faultnet.Wire) {
+	for _, p := range l {
+		p.Over(w)
+	}
+}
+
 // Cut closes every connection and refuses new ones, until end is called.
 func (l Links) Cut() (end func()) { return l.fault((*faultnet.Proxy).Cut) }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -23,6 +24,7 @@ type Node struct {
 	certs   *testcert.Set
 	version string
 	broker  atomic.Pointer[sandbox.Process] // nil while killed
+	hosting sync.Once
 }
 
 // Addr returns the host:port of the plain AMQP listener.
