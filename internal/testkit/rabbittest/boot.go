@@ -30,7 +30,7 @@ func (n *Node) setUp(opts Options) (err error) {
 	if n.certs, err = testcert.New(n.box.Dir(), user); err != nil {
 		return err
 	}
-	if err := n.writeConfig(opts.Config); err != nil {
+	if err := n.writeConfig(opts); err != nil {
 		return err
 	}
 	if err := n.startEPMD(); err != nil {
@@ -61,7 +61,7 @@ func (n *Node) startEPMD() error {
 	return epmd.Await(func() error { return listening(loopback(n.ports.epmd)) })
 }
 
-// boot starts the broker and returns its version once both listeners are up.
+// boot starts the broker and returns its version once its listeners are up.
 func (n *Node) boot() (version string, err error) {
 	cmd := exec.Command(filepath.Join(n.scripts, "rabbitmq-server"))
 	cmd.Env = n.environ()
@@ -77,6 +77,11 @@ func (n *Node) boot() (version string, err error) {
 		}
 		defer hangUp()
 		version, _ = conn.Properties["version"].(string)
+		if n.ports.http != 0 {
+			if err := listening(loopback(n.ports.http)); err != nil {
+				return err
+			}
+		}
 		return listening(n.TLSAddr())
 	})
 	return version, err

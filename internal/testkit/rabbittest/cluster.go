@@ -57,8 +57,9 @@ func (c Cluster) configure(box *sandbox.Box, opts Options) error {
 		}
 		fmt.Fprintf(&peers, "cluster_formation.classic_config.nodes.%d = %s\n", i+1, n.name())
 	}
+	opts.Config = peers.String() + opts.Config
 	for _, n := range c {
-		if err := n.writeConfig(peers.String() + opts.Config); err != nil {
+		if err := n.writeConfig(opts); err != nil {
 			return err
 		}
 	}

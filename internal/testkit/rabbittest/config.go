@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 )
 
 const (
@@ -17,9 +18,17 @@ const (
 	pluginsFile = "enabled_plugins"
 )
 
-type ports struct{ amqp, tls, dist, epmd int }
+type ports struct{ amqp, tls, dist, epmd, http int }
 
-func (n *Node) writeConfig(extra string) error {
+func (n *Node) writeConfig(opts Options) error {
+	extra, plugins := opts.Config, append([]string{"rabbitmq_auth_mechanism_ssl"}, opts.Plugins...)
+	if opts.Management {
+		if err := reserve(&n.ports.http); err != nil {
+			return err
+		}
+		extra = fmt.Sprintf("management.tcp.ip = 127.0.0.1\nmanagement.tcp.port = %d\n%s", n.ports.http, extra)
+		plugins = append(plugins, "rabbitmq_management")
+	}
 	config := fmt.Sprintf(`listeners.tcp.1 = %s
 listeners.ssl.1 = %s
 distribution.listener.interface = 127.0.0.1
@@ -41,7 +50,7 @@ disk_free_limit.absolute = 1MB
 
 	return errors.Join(
 		os.WriteFile(n.path(configFile), []byte(config), 0o600),
-		os.WriteFile(n.path(pluginsFile), []byte("[rabbitmq_auth_mechanism_ssl].\n"), 0o600),
+		os.WriteFile(n.path(pluginsFile), []byte("["+strings.Join(plugins, ",")+"].\n"), 0o600),
 	)
 }
 

@@ -43,6 +43,12 @@ func (n *Node) URLVia(addr string) string {
 	return u.String()
 }
 
+// ManagementURL returns the administrator's URL of the HTTP API, without "/api". See [Options.Management].
+func (n *Node) ManagementURL() string {
+	u := url.URL{Scheme: "http", User: url.UserPassword(user, password), Host: loopback(n.ports.http)}
+	return u.String()
+}
+
 // User returns the administrator's name. There is no guest.
 func (n *Node) User() string { return user }
 

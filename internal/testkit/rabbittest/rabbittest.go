@@ -17,6 +17,12 @@ import (
 type Options struct {
 	// Config is extra lines of rabbitmq.conf. They win over the defaults.
 	Config string
+
+	// Management enables the HTTP API, at [Node.ManagementURL].
+	Management bool
+
+	// Plugins are more plugins to enable, such as "rabbitmq_auth_backend_oauth2".
+	Plugins []string
 }
 
 var shared struct {
