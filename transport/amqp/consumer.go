@@ -18,12 +18,13 @@ import (
 // consumer is a member of a group. It outlives its feeds: for each partition, a goroutine opens another
 // whenever a channel or the connection is lost.
 type consumer struct {
-	t     *Transport
-	group *group
-	box   *mailbox.Box[*delivery]
-	ctx   context.Context // ends at Close
-	stop  context.CancelFunc
-	done  chan struct{}
+	t      *Transport
+	group  *group
+	box    *mailbox.Box[*delivery]
+	budget budget
+	ctx    context.Context // ends at Close
+	stop   context.CancelFunc
+	done   chan struct{}
 
 	declaring  sync.Mutex // held even by a set-up whose caller has given up
 	declaredOn *session

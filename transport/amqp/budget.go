@@ -1,0 +1,4 @@
+package amqp
+
+// budget is what a consumer's feeds share to keep to its PrefetchBytes.
+type budget struct{}
