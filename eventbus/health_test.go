@@ -3,6 +3,7 @@ package eventbus_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/transport"
 )
 
 // wantHealth checks the snapshot, and that the probes agree with it.
@@ -100,5 +102,34 @@ func TestAClosingBusIsAliveButNotReady(t *testing.T) {
 		pass(time.Second)
 		check.OK(t, closed())
 		r.wantHealth(eventbus.Stopped)
+	})
+}
+
+func TestHealthAndTheLogFollowTheCauseOfAnOutage(t *testing.T) {
+	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
+		fails := func(format string, args ...any) {
+			r.broker.observer.StillAway(transport.Status{State: transport.Down, Err: fmt.Errorf(format, args...)})
+			pass(time.Second)
+		}
+		lines := func() int { return strings.Count(r.log.String(), "broker still unavailable") }
+		r.publish("a")
+		r.broker.SetDown(true)
+		for port := range 100 {
+			fails("login from port %d refused", port)
+		}
+		r.wantHealth(eventbus.Degraded, "login from port 99 refused")
+		check.Contains(t, r.log.String(), "login from port 0 refused")
+		check.Equal(t, "lines for one cause", lines(), 1)
+
+		for range 20 {
+			fails("reset")
+			fails("no answer")
+		}
+		check.Equal(t, "lines for causes that take turns", lines(), 5)
+		for range 60 {
+			fails("no such vhost")
+		}
+		check.Equal(t, "lines for the cause that stayed", strings.Count(r.log.String(), "no such vhost"), 1)
+		check.Equal(t, "outages", r.Stats().Outages, 1)
 	})
 }

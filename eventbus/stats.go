@@ -67,6 +67,7 @@ type monitor struct {
 	mu       sync.Mutex
 	stats    Stats
 	reached  bool // the broker has been connected
+	causes   causeLog
 	unrouted map[string]struct{}
 
 	lastDrop, lastProblem trouble
@@ -77,7 +78,7 @@ func newMonitor(log *slog.Logger) *monitor {
 }
 
 func (m *monitor) observer() transport.Observer {
-	return transport.Observer{Status: m.status, Unrouted: m.noSubscriber, Problem: m.problem, Notice: m.notice}
+	return transport.Observer{Status: m.status, StillAway: m.status, Unrouted: m.noSubscriber, Problem: m.problem, Notice: m.notice}
 }
 
 func (m *monitor) status(s transport.Status) {
@@ -89,7 +90,9 @@ func (m *monitor) status(s transport.Status) {
 	outage := counts && isAway(s) && !wasAway
 	if outage {
 		m.stats.Outages++
+		m.causes.begin(s.Err)
 	}
+	changed := wasAway && isAway(s) && m.causes.admit(s.Err)
 	m.stats.Status = s
 	m.reached = m.reached || s.State == transport.Connected
 	m.mu.Unlock()
@@ -97,6 +100,8 @@ func (m *monitor) status(s transport.Status) {
 	switch {
 	case outage:
 		m.log.add(slog.LevelWarn, "holdfast: broker unavailable", "state", s.State.String(), "error", s.Err)
+	case changed:
+		m.log.add(slog.LevelWarn, "holdfast: broker still unavailable", "state", s.State.String(), "error", s.Err)
 	case s.State == transport.Connected && wasAway:
 		m.reconnects.Add(1)
 		m.log.add(slog.LevelInfo, "holdfast: broker is back")

@@ -23,7 +23,7 @@ func (h *Hub) Observe(o transport.Observer) {
 	tell(o.Status, h.status)
 }
 
-// Set records the status, and reports it if the state changed. Closed is final.
+// Set records the status, and reports a new state, or the present cause of the same one. Closed is final.
 func (h *Hub) Set(state transport.State, cause error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -32,8 +32,11 @@ func (h *Hub) Set(state transport.State, cause error) {
 		return
 	}
 	h.status = transport.Status{State: state, Err: cause}
-	if state != was {
+	switch {
+	case state != was:
 		tell(h.observer.Status, h.status)
+	case cause != nil:
+		tell(h.observer.StillAway, h.status)
 	}
 }
 
