@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/endpoint"
+	"github.com/holdfast/holdfast/internal/login"
+	"github.com/holdfast/holdfast/transport"
 )
 
 // Config says where RabbitMQ is and how to use it. Only URLs is required. It prints and logs without
@@ -22,6 +24,10 @@ type Config struct {
 	// Namespace names the topic exchange and begins each queue's name, which keeps two systems in one
 	// vhost apart. Unset is "holdfast".
 	Namespace string
+
+	// Credentials, if set, supplies the password or the OAuth 2 token in place of the URLs. One that has an
+	// expiry is also renewed on the open connections.
+	Credentials transport.CredentialsFunc
 
 	// TLS is for amqps:// URLs. With a client certificate it is mutual TLS; to log in by that
 	// certificate, add ?auth_mechanism=external to the URL.
@@ -56,7 +62,7 @@ type Config struct {
 	// MaxBodyBytes is the largest body to send. Unset is 16 MiB, RabbitMQ 4's own default.
 	MaxBodyBytes int
 
-	// ConnectTimeout bounds the attempt on each URL. Unset is 5 seconds.
+	// ConnectTimeout bounds the attempt on each URL, and each call of Credentials. Unset is 5 seconds.
 	ConnectTimeout time.Duration
 
 	// Heartbeat is in whole seconds. A silent link is noticed after one and a half of them. Unset is
@@ -105,6 +111,12 @@ func (c Config) LogValue() slog.Value { return slog.StringValue(c.String()) }
 // resolve checks c, and returns it with its defaults and the nodes that it names.
 func (c Config) resolve() (Config, []node, error) {
 	nodes, urlErr := endpoint.ParseAll(c.URLs, []string{"amqp", "amqps"}, c.node)
+	if c.Credentials != nil {
+		source := login.New(c.Credentials)
+		for i := range nodes {
+			nodes[i].credentials = source
+		}
+	}
 	namespace, namespaceErr := endpoint.Namespace(c.Namespace)
 	errs := []error{urlErr, namespaceErr}
 	refuse := func(bad bool, format string, value any) {

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/holdfast/holdfast/internal/login"
 )
 
 // node is one checked URL.
@@ -23,6 +25,8 @@ type node struct {
 	tls       *tls.Config
 	timeout   time.Duration
 	heartbeat time.Duration
+
+	credentials *login.Source // nil if the URL has them
 }
 
 var (
