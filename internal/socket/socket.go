@@ -21,6 +21,8 @@ type Conn struct {
 	*Metered
 	wake chan struct{}
 
+	gathering sync.Mutex // held by Together; taken before mu
+
 	mu        sync.Mutex
 	unwritten []byte
 	taken     chan struct{} // non-nil while a publisher waits for room
@@ -44,6 +46,13 @@ func (s *Conn) Write(p []byte) (int, error) {
 	s.offered.Add(uint64(len(p)))
 	pace.Signal(s.wake)
 	return len(p), nil
+}
+
+// Together keeps all that is written while write runs, and sends it afterwards. write must not wait for the peer.
+func (s *Conn) Together(write func()) {
+	s.gathering.Lock()
+	defer s.gathering.Unlock()
+	write()
 }
 
 // Close discards what is unwritten.
@@ -79,6 +88,7 @@ func (s *Conn) drain() {
 		if cap(chunk) > 2*maxUnwritten {
 			chunk = nil // one large body does not keep its memory for good
 		}
+		s.gathering.Lock()
 		s.mu.Lock()
 		chunk, s.unwritten = s.unwritten, chunk[:0]
 		if s.taken != nil {
@@ -87,6 +97,7 @@ func (s *Conn) drain() {
 		}
 		closed := s.closed
 		s.mu.Unlock()
+		s.gathering.Unlock()
 		if closed {
 			return
 		}

@@ -32,6 +32,8 @@ type Transport struct {
 	goodbye context.Context // ends when Close has no more time for the broker
 	hangUp  context.CancelFunc
 
+	exchanges []step // those whose names are known before any event is
+	routes    routes
 	consumers roster.Roster[*consumer]
 }
 
@@ -48,6 +50,11 @@ func New(cfg Config) (*Transport, error) {
 		System: "rabbitmq", MaxDelay: delay.Max, MaxHold: cfg.AckTimeout / 2, MaxDeliverAfter: delay.Max,
 		CountsReturns: cfg.allQuorum(), Priorities: true, Replies: replies{t}, Admin: admin{t}, Check: t.check,
 	}
+	t.exchanges = cfg.steps(func(b *builder) {
+		for _, e := range cfg.fixedExchanges() {
+			b.independently(func() { e.declare(b) })
+		}
+	})
 	t.goodbye, t.hangUp = context.WithCancel(context.Background())
 	t.loop = reconnect.New(&t.hub, t.open)
 	t.loop.IdleTimeout = cfg.IdleTimeout

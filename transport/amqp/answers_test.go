@@ -21,14 +21,35 @@ func TestAQueueThatIsOutOfServiceIsNotTakenForMissing(t *testing.T) {
 		"queue 'no queue' in vhost '/' process is stopped by supervisor":                 false,
 		"failed to perform operation on queue 'q' in vhost '/' due to timeout":           false,
 	} {
-		for mode, what := range map[TopologyMode]string{CheckOnly: "queue", Declare: "binding to exchange"} {
-			b := &builder{mode: mode}
-			b.step(what, "q", func() error {
-				return &amqp091.Error{Code: amqp091.NotFound, Server: true, Reason: "NOT_FOUND - " + reason}
-			})
-			check.Equal(t, what+": "+reason, errors.Is(classify(b.err), transport.ErrPermanent), permanent)
+		for _, s := range []step{object{queueObject, "q"}.check(), {object: object{bindingObject, "e"}}} {
+			err := s.explain(&amqp091.Error{Code: amqp091.NotFound, Server: true, Reason: "NOT_FOUND - " + reason})
+			check.Equal(t, s.String()+": "+reason, errors.Is(err, transport.ErrPermanent), permanent)
 		}
 	}
+}
+
+// This is how the channel of RabbitMQ 4.2.6 and 4.3.0 answers an account with no configure right.
+func TestAnAccountThatMayNotCheckTakesObjectsToExist(t *testing.T) {
+	s := &session{t: &Transport{}}
+	var notices, sent []string
+	s.t.Observe(transport.Observer{Notice: func(text string) { notices = append(notices, text) }})
+	steps := (&Config{Topology: Declare}).steps(func(b *builder) {
+		for _, name := range []string{"theirs", "others"} {
+			Exchange{Name: name, Existing: true}.declare(b)
+			b.bindQueue("q", Binding{Exchange: name})
+		}
+	})
+	check.OK(t, s.walk(steps, func(some []step) error {
+		for _, st := range some {
+			if st.passive {
+				return &amqp091.Error{Code: amqp091.AccessRefused, Server: true, Reason: "ACCESS_REFUSED - configure access to exchange refused"}
+			}
+			sent = append(sent, st.String())
+		}
+		return nil
+	}))
+	check.List(t, "sent", sent, `binding to exchange "theirs"`, `binding to exchange "others"`)
+	check.Equal(t, "notices", len(notices), 1)
 }
 
 func TestABrokersTimestampDoesNotReplaceAnEventsTime(t *testing.T) {

@@ -1,35 +1,76 @@
 package amqp
 
 import (
-	"context"
 	"fmt"
 	"math"
 
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/transport"
 )
 
 const maxShortString = 255
 
-// builder declares or checks objects, as the topology mode says. After a failure it does nothing more.
-type builder struct {
-	ch   *amqp091.Channel
-	mode TopologyMode
-	err  error
+type objectKind string
+
+const (
+	exchangeObject objectKind = "exchange"
+	queueObject    objectKind = "queue"
+	bindingObject  objectKind = "binding to exchange"
+)
+
+// object is something in the broker. A binding has the name of the exchange that it takes messages from.
+type object struct {
+	kind objectKind
+	name string
 }
 
-// build runs plan on a channel of its own.
-func (c *Config) build(ctx context.Context, l *link, plan func(*builder)) error {
+func (o object) String() string { return fmt.Sprintf("%s %q", o.kind, o.name) }
+
+// step declares or checks one object. Sending it twice does no harm.
+type step struct {
+	object
+	id       string // the same for steps that do the same
+	passive  bool   // it only checks
+	private  bool   // the object goes with the connection
+	optional bool   // the plan goes on if the broker refuses it
+	send     func(ch *amqp091.Channel, noWait bool) error
+}
+
+// explain names the step's object in the broker's answer to it.
+func (s step) explain(err error) error {
+	if isMissing(err) && (s.passive || s.kind != queueObject) {
+		return fmt.Errorf("%w: %s: %w", transport.ErrPermanent, s.object, err)
+	}
+	return classify(fmt.Errorf("%s: %w", s.object, err))
+}
+
+// check returns the step that only looks whether o is there.
+func (o object) check() step {
+	return step{object: o, id: "check " + o.String(), passive: true, send: func(ch *amqp091.Channel, noWait bool) (err error) {
+		if o.kind == exchangeObject {
+			return ch.ExchangeDeclarePassive(o.name, string(Direct), true, false, false, noWait, nil) // only the name counts
+		}
+		_, err = ch.QueueDeclarePassive(o.name, true, false, false, noWait, nil)
+		return err
+	}}
+}
+
+// builder writes down the steps that declare or check objects, as the topology mode says. It does no I/O.
+type builder struct {
+	mode     TopologyMode
+	optional bool
+	steps    []step
+}
+
+// steps returns what plan asks for, in order.
+func (c *Config) steps(plan func(*builder)) []step {
 	if c.Topology == LeaveAlone {
 		return nil
 	}
-	return l.declare(ctx, func(ch *amqp091.Channel) error {
-		b := &builder{ch: ch, mode: c.Topology}
-		plan(b)
-		return b.err
-	})
+	b := &builder{mode: c.Topology}
+	plan(b)
+	return b.steps
 }
 
 // existing runs plan for objects that are somebody else's to declare.
@@ -39,12 +80,17 @@ func (b *builder) existing(plan func()) {
 	plan()
 }
 
+// independently runs plan for objects of which the broker may refuse some and still allow the others.
+func (b *builder) independently(plan func()) {
+	defer func(optional bool) { b.optional = optional }(b.optional)
+	b.optional = true
+	plan()
+}
+
 func (b *builder) exchange(name string, kind ExchangeKind, args amqp091.Table) {
-	declare := b.ch.ExchangeDeclare
-	if b.mode == CheckOnly {
-		declare = b.ch.ExchangeDeclarePassive
-	}
-	b.step("exchange", name, func() error { return declare(name, string(kind), true, false, false, false, args) })
+	b.add(step{object: object{exchangeObject, name}, id: fmt.Sprintf("exchange %q %s %v", name, kind, args), send: func(ch *amqp091.Channel, noWait bool) error {
+		return ch.ExchangeDeclare(name, string(kind), true, false, false, noWait, args)
+	}})
 }
 
 func (b *builder) queue(name string, queueType QueueType, args amqp091.Table) {
@@ -61,87 +107,45 @@ func (b *builder) queue(name string, queueType QueueType, args amqp091.Table) {
 			args["x-dead-letter-strategy"] = "at-least-once"
 		}
 	}
-	declare := b.ch.QueueDeclare
-	if b.mode == CheckOnly {
-		declare = b.ch.QueueDeclarePassive
-	}
-	b.step("queue", name, func() error { _, err := declare(name, true, false, false, false, args); return err })
+	b.add(step{object: object{queueObject, name}, id: fmt.Sprintf("queue %q %v", name, args), send: func(ch *amqp091.Channel, noWait bool) error {
+		_, err := ch.QueueDeclare(name, true, false, false, noWait, args)
+		return err
+	}})
 }
 
 // privateQueue lasts as long as the connection. It is not auto-delete: as such a queue goes, RabbitMQ 4
 // nacks other people's publishes.
 func (b *builder) privateQueue(name string) {
-	b.step("queue", name, func() error {
-		_, err := b.ch.QueueDeclare(name, false, false, true, false, amqp091.Table{"x-queue-type": string(Classic)})
+	b.add(step{object: object{queueObject, name}, id: "private " + name, private: true, send: func(ch *amqp091.Channel, noWait bool) error {
+		_, err := ch.QueueDeclare(name, false, false, true, noWait, amqp091.Table{"x-queue-type": string(Classic)})
 		return err
+	}})
+}
+
+func (b *builder) bindQueue(queue string, to Binding) {
+	b.bind(object{queueObject, queue}, to, func(ch *amqp091.Channel, noWait bool) error {
+		return ch.QueueBind(queue, to.Key, to.Exchange, noWait, to.args())
 	})
 }
 
-// AMQP has no way to check a binding, so these two do nothing unless they declare.
-
-func (b *builder) bindQueue(queue string, to Binding) {
-	if b.mode == Declare {
-		b.step("binding to exchange", to.Exchange, func() error { return b.ch.QueueBind(queue, to.Key, to.Exchange, false, to.args()) })
-	}
-}
-
 func (b *builder) bindExchange(exchange string, to Binding) {
+	b.bind(object{exchangeObject, exchange}, to, func(ch *amqp091.Channel, noWait bool) error {
+		return ch.ExchangeBind(exchange, to.Key, to.Exchange, noWait, to.args())
+	})
+}
+
+// AMQP has no way to check a binding, so bind does nothing unless it declares.
+func (b *builder) bind(destination object, to Binding, send func(*amqp091.Channel, bool) error) {
 	if b.mode == Declare {
-		b.step("binding to exchange", to.Exchange, func() error { return b.ch.ExchangeBind(exchange, to.Key, to.Exchange, false, to.args()) })
+		id := fmt.Sprintf("bind %s %q %q %q", destination, to.Exchange, to.Key, to.args())
+		b.add(step{object: object{bindingObject, to.Exchange}, id: id, send: send})
 	}
 }
 
-func (b *builder) step(what, name string, do func() error) {
-	if b.err != nil {
-		return
+func (b *builder) add(s step) {
+	if b.mode == CheckOnly {
+		s = s.check()
 	}
-	switch err := do(); {
-	case err == nil:
-	case isMissing(err) && (b.mode == CheckOnly || what != "queue"):
-		b.err = fmt.Errorf("%w: %s %q: %w", transport.ErrPermanent, what, name, err)
-	default:
-		b.err = fmt.Errorf("%s %q: %w", what, name, err)
-	}
-}
-
-// Past this many names, ensure forgets them and starts again.
-const maxDeclared = 10_000
-
-// ensure runs plan once a session for each name. A whole prefetch may fail at once, and must not open a
-// channel each.
-func (s *session) ensure(ctx context.Context, name string, plan func(*builder)) error {
-	if s.isDeclared(name) {
-		return nil
-	}
-	if s.declaring.Acquire(ctx, 1) != nil {
-		return event.Interrupted(ctx)
-	}
-	defer s.declaring.Release(1)
-	if s.isDeclared(name) {
-		return nil
-	}
-	if err := s.t.cfg.build(ctx, s.publishing, plan); err != nil {
-		return err
-	}
-	s.declaredMu.Lock()
-	defer s.declaredMu.Unlock()
-	if len(s.declared) == maxDeclared {
-		clear(s.declared)
-	}
-	s.declared[name] = struct{}{}
-	return nil
-}
-
-func (s *session) isDeclared(name string) bool {
-	s.declaredMu.Lock()
-	defer s.declaredMu.Unlock()
-	_, declared := s.declared[name]
-	return declared
-}
-
-// forgetDeclared is for when something turns out to have been deleted.
-func (s *session) forgetDeclared() {
-	s.declaredMu.Lock()
-	defer s.declaredMu.Unlock()
-	clear(s.declared)
+	s.optional = b.optional
+	b.steps = append(b.steps, s)
 }

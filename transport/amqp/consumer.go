@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/mailbox"
@@ -28,6 +30,7 @@ type consumer struct {
 
 	declaring  sync.Mutex // held even by a set-up whose caller has given up
 	declaredOn *session
+	watched    atomic.Pointer[[]step] // what the patrol looks after; nil until it has been declared
 }
 
 // Subscribe implements [transport.Subscriber].
@@ -68,69 +71,50 @@ func (c *consumer) start(ctx context.Context, running *sync.WaitGroup) error {
 	if err := c.redeclare(ctx, s); err != nil {
 		return err
 	}
+	c.watched.Store(new(c.group.watched(s)))
+	var opening errgroup.Group
 	for partition := range c.group.Partitions {
-		f, err := openFeed(ctx, c, s, partition)
-		if err != nil {
+		opening.Go(func() error {
+			f, err := openFeed(ctx, c, s, partition)
+			if err == nil {
+				running.Go(func() { c.run(f, partition) })
+			}
 			return err
-		}
-		running.Go(func() { c.run(f, partition) })
+		})
 	}
-	running.Go(c.keepBound)
-	return nil
+	return opening.Wait()
 }
 
-// redeclare makes c's queues and bindings, unless c is closed: nobody would delete them. It uses the
-// consuming connection, which the broker never blocks.
+// redeclare makes c's queues and bindings. If ctx ends first, that goes on in the background.
 func (c *consumer) redeclare(ctx context.Context, s *session) error {
-	l, err := s.consumingLink(ctx)
-	if err != nil {
+	done := make(chan error, 1)
+	go func() {
+		p := &pipeline{session: s, applied: new(stepSet)}
+		defer p.close()
+		done <- c.declareOn(p)
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return event.Interrupted(ctx)
+	}
+}
+
+// declareOn does nothing if c is closed: nobody would delete what it made. It uses the consuming connection,
+// which the broker never blocks, and which a private queue belongs to.
+func (c *consumer) declareOn(p *pipeline) (err error) {
+	s := p.session
+	c.declaring.Lock()
+	defer c.declaring.Unlock()
+	if c.ctx.Err() != nil {
+		return nil
+	}
+	if p.link, err = s.consumingLink(s.ctx); err != nil {
 		return err
 	}
-	err = c.t.cfg.build(ctx, l, func(b *builder) {
-		c.declaring.Lock()
-		defer c.declaring.Unlock()
-		if c.ctx.Err() == nil {
-			c.declaredOn = s
-			c.group.declare(b, s)
-		}
-	})
-	if err != nil {
-		return c.group.explain(err)
-	}
-	return c.bind(ctx, l, s)
-}
-
-var errUnbound = errors.New("the group is not bound to all of its exchanges")
-
-// bind binds c's group to each source that the broker allows, and returns errUnbound if it refused any.
-func (c *consumer) bind(ctx context.Context, l *link, s *session) (unbound error) {
-	for rest := c.group.sources; ; {
-		err := c.t.cfg.build(ctx, l, func(b *builder) {
-			for ; len(rest) > 0 && b.err == nil; rest = rest[1:] {
-				c.group.bind(b, s, rest[0])
-			}
-		})
-		switch {
-		case err == nil:
-			return unbound
-		case !errors.Is(err, transport.ErrPermanent):
-			return err
-		case unbound == nil:
-			unbound = fmt.Errorf("%w: %w", errUnbound, err)
-		}
-	}
-}
-
-// keepBound declares again from time to time. Deleting an exchange takes its bindings with it, and tells
-// no consumer.
-func (c *consumer) keepBound() {
-	for pace.Sleep(c.ctx, min(c.t.cfg.AckTimeout, time.Minute)) {
-		ctx, cancel := context.WithTimeout(c.ctx, declareTimeout)
-		if s, err := c.t.loop.Current(ctx); err == nil {
-			c.report(s, c.redeclare(ctx, s))
-		}
-		cancel()
-	}
+	c.declaredOn = s
+	return c.group.explain(p.apply(s.ctx, c.group.steps(s)))
 }
 
 func (c *consumer) run(f *feed, partition int) {
@@ -149,7 +133,7 @@ func (c *consumer) run(f *feed, partition int) {
 			if err != nil {
 				return
 			}
-			f, err = c.reopen(s, partition, s != previous && s.restored[c])
+			f, err = c.reopen(s, partition, s != previous && s.opening.declared(c.ctx, c))
 			c.report(s, err)
 			previous = s
 		}
@@ -157,15 +141,15 @@ func (c *consumer) run(f *feed, partition int) {
 }
 
 func (c *consumer) reopen(s *session, partition int, declared bool) (*feed, error) {
-	ctx, cancel := context.WithTimeout(c.ctx, declareTimeout)
-	defer cancel()
 	if !declared {
-		if err := c.redeclare(ctx, s); errors.Is(err, errUnbound) {
-			c.report(s, err) // keepBound tries again, and the other exchanges' events go on
+		if err := c.redeclare(c.ctx, s); errors.Is(err, errPartly) {
+			c.report(s, err) // the session tries again, and the other exchanges' events go on
 		} else if err != nil {
 			return nil, err
 		}
 	}
+	ctx, cancel := s.declaringLink().patiently(c.ctx)
+	defer cancel()
 	return openFeed(ctx, c, s, partition)
 }
 

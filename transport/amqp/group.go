@@ -29,7 +29,7 @@ func newGroup(cfg *Config, sub transport.Subscription) (*group, error) {
 		return nil, err
 	}
 	g := &group{Subscription: sub, cfg: cfg, settings: Queue{Type: cfg.QueueType}, member: rand.Text()}
-	g.Delays = slices.Clone(sub.Delays)
+	g.Topics, g.Delays = slices.Clone(sub.Topics), slices.Clone(sub.Delays)
 	if q, ok := cfg.Queues[sub.Group]; ok && !sub.Ephemeral {
 		g.settings = q
 	}
@@ -95,6 +95,36 @@ func (g *group) queue(s *session, partition int) string {
 		return g.name(fmt.Sprint("partition.", partition))
 	}
 	return cmp.Or(g.settings.Name, g.name("group"))
+}
+
+// wants reports whether an event of this topic may be for the group. Bindings of the user's own may bring any.
+func (g *group) wants(topic string) bool {
+	return len(g.settings.Bindings) > 0 || slices.ContainsFunc(g.Topics, func(pattern string) bool { return transport.Match(pattern, topic) })
+}
+
+// steps returns all that the group needs. If the broker refuses one source, the others are still bound.
+func (g *group) steps(s *session) []step {
+	return g.cfg.steps(func(b *builder) {
+		g.declare(b, s)
+		for _, from := range g.sources {
+			b.independently(func() { g.bind(b, s, from) })
+		}
+	})
+}
+
+// watched returns the steps for those of the group's objects whose deletion the broker would not tell of.
+func (g *group) watched(s *session) []step {
+	unwatched := map[object]bool{}
+	for partition := range g.Partitions {
+		unwatched[object{queueObject, g.queue(s, partition)}] = true
+	}
+	var watched []step
+	for _, st := range g.steps(s) {
+		if st.kind != bindingObject && !unwatched[st.object] {
+			unwatched[st.object], watched = true, append(watched, st)
+		}
+	}
+	return watched
 }
 
 // declare makes all but the bindings to the sources.

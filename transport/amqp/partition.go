@@ -25,11 +25,13 @@ func (g *group) partitioned() bool { return g.Ordered && !g.Ephemeral }
 
 func (g *group) dealer() string { return g.name("ordered") }
 
+func (g *group) unkeyed() string { return g.name(fmt.Sprint("unkeyed.", g.Partitions)) }
+
 // declarePartitions makes the queues after the first, and the exchange that deals to them all.
 func (g *group) declarePartitions(b *builder, s *session) {
 	// Events with no slot go to the first queue by an alternate exchange. Its name holds the partition
 	// count, so the broker itself refuses another count.
-	dealer, unkeyed := g.dealer(), g.name(fmt.Sprint("unkeyed.", g.Partitions))
+	dealer, unkeyed := g.dealer(), g.unkeyed()
 	b.exchange(dealer, Headers, amqp091.Table{"alternate-exchange": unkeyed})
 	b.exchange(unkeyed, Fanout, nil)
 	b.bindQueue(g.queue(s, 0), Binding{Exchange: unkeyed})

@@ -98,6 +98,9 @@ func (s *session) address(ctx context.Context, m *transport.Message) (outgoing, 
 	if err := s.fits(m); err != nil {
 		return outgoing{}, err
 	}
+	if err := s.gates.pass(ctx, m.Topic); err != nil {
+		return outgoing{}, err
+	}
 	e := s.t.cfg.exchangeFor(m.Topic)
 	out := outgoing{exchange: e.Name, key: cmp.Or(e.RoutingKey, m.Topic), mustRoute: s.t.cfg.RequireRoute || m.ReplyTo != ""}
 	header, delayed := e.topicHeader(), !m.DeliverAt.IsZero() && time.Until(m.DeliverAt) > 0
@@ -193,6 +196,6 @@ func (s *session) exchangeIsMissing(name, topic string) {
 	missing := fmt.Errorf("exchange %q does not exist", name)
 	s.t.hub.Problem(missing)
 	if s.t.cfg.Topology == Declare && !s.t.cfg.exchangeFor(topic).foreign() {
-		s.fail(event.Unavailable(missing)) // the next session restores it, with this transport's bindings
+		s.exchangeIsGone(name)
 	}
 }

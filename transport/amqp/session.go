@@ -3,7 +3,6 @@ package amqp
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -16,11 +15,8 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// declareTimeout bounds a set-up that no caller's context does.
-const declareTimeout = 30 * time.Second
-
-// session is the connections to one node. They stand and fall together, so that nothing is published
-// to a broker on which the topology has not been restored.
+// session is the connections to one node. They stand and fall together, so that no event is published
+// to a broker on which the queues that want it have not been restored.
 type session struct {
 	t    *Transport
 	node node
@@ -40,11 +36,14 @@ type session struct {
 	dialling  *semaphore.Weighted
 	consuming atomic.Pointer[link]
 
-	restored map[*consumer]bool // whose topology was declared as the session opened; read-only from then on
+	opening     *restoration // of the consumers that the session began with
+	gates       gates
+	gone        chan string    // to the patrol: exchanges that a publish did not find
+	upkeep      sync.WaitGroup // the goroutines that restore and patrol, which end with ctx
+	cannotCheck atomic.Bool    // the broker refuses this account's passive declares
 
-	declaring  *semaphore.Weighted
-	declaredMu sync.Mutex
-	declared   map[string]struct{} // what ensure has made in this session
+	declaring *semaphore.Weighted // held by ensure
+	declared  declarations
 }
 
 // open connects to the first node that works.
@@ -68,49 +67,46 @@ func (t *Transport) open(ctx context.Context) (*session, error) {
 }
 
 func (t *Transport) openAt(ctx context.Context, n node) (*session, error) {
-	publishing, err := dial(ctx, n, t.cfg.ConnectionName+" publisher")
+	s := &session{t: t, node: n, id: rand.Text(), dialling: semaphore.NewWeighted(1), declaring: semaphore.NewWeighted(1), gone: make(chan string, 1)}
+	s.ctx, s.fail = context.WithCancelCause(context.Background())
+	s.opening = s.newRestoration(true)
+	consuming := make(chan error, 1)
+	go func() { // beside the other, since a login takes several round trips
+		var err error
+		if len(s.opening.groups) > 0 {
+			_, err = s.consumingLink(ctx)
+		}
+		consuming <- err
+	}()
+	err := s.openPublishing(ctx)
+	if err == nil {
+		err = <-consuming
+	}
 	if err != nil {
+		s.end(s.ctx, err)
 		return nil, err
 	}
-	s := &session{
-		t: t, node: n, id: rand.Text(), publishing: publishing,
-		dialling: semaphore.NewWeighted(1), declaring: semaphore.NewWeighted(1), declared: map[string]struct{}{}, restored: map[*consumer]bool{},
-	}
-	s.ctx, s.fail = context.WithCancelCause(context.Background())
-	s.blocks = publishing.conn.NotifyBlocked(make(chan amqp091.Blocking, 16))
-	s.events = &laneSlot{link: publishing, returned: func(r amqp091.Return) { t.hub.Unrouted(r.Type) }}
-	s.copies, s.replies = &laneSlot{link: publishing}, &laneSlot{link: publishing}
-	if err := s.restore(ctx); err != nil {
-		s.end(s.ctx, err)
-		return nil, fmt.Errorf("set up %s: %w", n, err)
-	}
+	s.upkeep.Go(func() {
+		s.opening.run()
+		if t.cfg.Topology != LeaveAlone {
+			s.upkeep.Go(s.keepBound)
+			s.patrol()
+		}
+	})
 	return s, nil
 }
 
-// restore declares the exchanges and each consumer's queues, in case the broker came back empty.
-func (s *session) restore(ctx context.Context) error {
-	within := func(step func(context.Context) error) error {
-		ctx, cancel := context.WithTimeout(ctx, declareTimeout)
-		defer cancel()
-		return step(ctx)
+func (s *session) openPublishing(ctx context.Context) error {
+	l, err := dial(ctx, s.node, s.t.cfg.ConnectionName+" publisher")
+	if err != nil {
+		return err
 	}
-	for _, e := range s.t.cfg.fixedExchanges() {
-		err := within(func(ctx context.Context) error { return s.t.cfg.build(ctx, s.publishing, e.declare) })
-		switch {
-		case err == nil:
-		case s.t.reached.Load() && errors.Is(err, transport.ErrPermanent):
-			s.t.hub.Problem(err) // its events are held, and others go on
-		default:
-			return err
-		}
-	}
-	for _, c := range s.t.consumers.All() {
-		err := within(func(ctx context.Context) error { return c.redeclare(ctx, s) })
-		s.restored[c] = err == nil
-		// Waiting cures no refusal. The consumer reports it, and other events go on.
-		if errors.Is(err, transport.ErrUnavailable) {
-			return err
-		}
+	s.publishing = l
+	s.blocks = l.conn.NotifyBlocked(make(chan amqp091.Blocking, 16))
+	s.events = &laneSlot{link: l, returned: func(r amqp091.Return) { s.t.hub.Unrouted(r.Type) }}
+	s.copies, s.replies = &laneSlot{link: l}, &laneSlot{link: l}
+	if err := s.declareExchanges(ctx, l); err != nil {
+		return fmt.Errorf("set up %s: %w", s.node, err)
 	}
 	return nil
 }
@@ -159,8 +155,8 @@ func (s *session) setBlocked(b amqp091.Blocking) {
 // end closes both connections, politely for as long as patience lasts.
 func (s *session) end(patience context.Context, cause error) {
 	s.fail(cause)
-	_ = s.dialling.Acquire(context.Background(), 1) // a dial under way ends with s.ctx
-	defer s.dialling.Release(1)
+	_ = s.dialling.Acquire(context.Background(), 1) // a dial under way ends with s.ctx, and no other begins
+	s.dialling.Release(1)
 	var closing sync.WaitGroup
 	if l := s.consuming.Load(); l != nil {
 		closing.Go(func() { l.close(patience) })
@@ -168,8 +164,11 @@ func (s *session) end(patience context.Context, cause error) {
 	if s.blocked.Load() != nil {
 		s.publishing.cut() // the broker is not reading it
 	}
-	s.publishing.close(patience)
+	if s.publishing != nil {
+		s.publishing.close(patience)
+	}
 	closing.Wait()
+	s.upkeep.Wait()
 }
 
 func (s *session) consumingLink(ctx context.Context) (*link, error) {

@@ -1,0 +1,208 @@
+package amqp
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/holdfast/holdfast/internal/pace"
+)
+
+// Deleting an exchange takes every process's bindings with it, and tells nobody. So whoever finds one missing
+// leaves it missing until all others have had a round to see that, and holds its events back until they have
+// had time to bind again.
+const (
+	patrolInterval = time.Second
+	noticeTime     = patrolInterval * 3 / 2
+	rebindTime     = patrolInterval
+)
+
+// A round checks this many objects at most, and the next goes on with the others. A queue costs the broker far
+// more than an exchange, whose name it only looks up.
+const (
+	exchangesPerRound = 512
+	queuesPerRound    = 64
+)
+
+// What could not be put back is looked for in one round of this many, since the broker logs each miss.
+const roundsPerSearch = 4
+
+// patrol finds the exchanges and queues that somebody has deleted, reports them, and puts them back. A deleted
+// queue that is being consumed needs no patrol: the broker cancels its consumer.
+type patrol struct {
+	s       *session
+	pipe    pipeline
+	round   int
+	missing map[object]bool // reported, and not back yet
+}
+
+func (s *session) patrol() {
+	p := &patrol{s: s, pipe: pipeline{session: s}, missing: map[object]bool{}}
+	defer p.pipe.close()
+	rounds := time.NewTicker(patrolInterval)
+	defer rounds.Stop()
+	for {
+		select {
+		case <-rounds.C:
+			p.walk()
+		case name := <-s.gone:
+			if o := (object{exchangeObject, name}); !p.missing[o] && !p.exists(o) {
+				p.mend(o, true)
+			}
+		case <-s.ctx.Done():
+			return
+		}
+	}
+}
+
+// exchangeIsGone has the patrol put back an exchange that a publish did not find.
+func (s *session) exchangeIsGone(name string) {
+	select {
+	case s.gone <- name:
+	default: // the publish is tried again
+	}
+}
+
+func (p *patrol) walk() {
+	p.round++
+	watched := p.watched()
+	maps.DeleteFunc(p.missing, func(o object, _ bool) bool { _, wanted := watched[o]; return !wanted })
+	if p.round%roundsPerSearch == 0 && p.anyIsBack() {
+		p.s.newRestoration(false).run()
+	}
+	for kind, limit := range map[objectKind]int{exchangeObject: exchangesPerRound, queueObject: queuesPerRound} {
+		var names []string
+		for o := range watched {
+			if o.kind == kind && !p.missing[o] {
+				names = append(names, o.name)
+			}
+		}
+		if gone, found := p.findMissing(kind, p.share(names, limit)); found {
+			p.mend(gone, watched[gone])
+			return
+		}
+	}
+}
+
+// watched returns the objects to look after, and for each whether it is ours to declare.
+func (p *patrol) watched() map[object]bool {
+	watched := map[object]bool{}
+	add := func(steps []step) {
+		for _, s := range steps {
+			if s.kind != bindingObject && (!s.passive || !p.s.cannotCheck.Load()) {
+				watched[s.object] = !s.passive
+			}
+		}
+	}
+	add(p.s.t.exchanges)
+	add(p.s.t.routes.all())
+	for _, c := range p.s.t.consumers.All() {
+		if steps := c.watched.Load(); steps != nil {
+			add(*steps)
+		}
+	}
+	return watched
+}
+
+// share returns this round's names. They begin with another each time, since a failed check hides those after it.
+func (p *patrol) share(names []string, limit int) []string {
+	if len(names) == 0 {
+		return nil
+	}
+	slices.Sort(names)
+	first := p.round % len(names)
+	if len(names) > limit {
+		first = p.round * limit % len(names)
+	}
+	return slices.Concat(names[first:], names[:first])[:min(limit, len(names))]
+}
+
+// findMissing takes the name from the broker's answer, since another process may put it back before a second look.
+func (p *patrol) findMissing(kind objectKind, names []string) (object, bool) {
+	checks := make([]step, len(names))
+	for i, name := range names {
+		checks[i] = object{kind, name}.check()
+	}
+	if err := p.check(checks...); isMissing(err) {
+		reply, _ := errors.AsType[*amqp091.Error](err)
+		for _, name := range names {
+			// The broker cuts a long answer short.
+			answer := fmt.Sprintf("NOT_FOUND - no %s '%s' in vhost", kind, name)
+			if strings.HasPrefix(reply.Reason, answer) || strings.HasPrefix(answer, strings.TrimSuffix(reply.Reason, "...")) {
+				return object{kind, name}, true
+			}
+		}
+	}
+	return object{}, false
+}
+
+func (p *patrol) check(checks ...step) error {
+	if len(checks) == 0 {
+		return nil
+	}
+	if l := p.s.declaringLink(); l != p.pipe.link {
+		p.pipe.close()
+		p.pipe.link = l
+	}
+	ctx, cancel := p.pipe.link.patiently(p.s.ctx)
+	defer cancel()
+	return p.pipe.send(ctx, checks)
+}
+
+func (p *patrol) exists(o object) bool { return p.check(o.check()) == nil }
+
+func (p *patrol) anyIsBack() bool {
+	before := len(p.missing)
+	maps.DeleteFunc(p.missing, func(o object, _ bool) bool { return p.exists(o) })
+	return len(p.missing) < before
+}
+
+// mend reports a missing object, and if it is ours, puts it back with all else that may have gone.
+func (p *patrol) mend(gone object, ours bool) {
+	s := p.s
+	if !ours {
+		s.t.hub.Problem(fmt.Errorf("%s was deleted, and is not Holdfast's to declare; events for it are held or lost until it is back", gone))
+		p.missing[gone] = true
+		return
+	}
+	s.t.hub.Problem(fmt.Errorf("%s was deleted, and is being declared again; events may have been lost or delayed meanwhile", gone))
+	dealer := s.t.dealsBy(gone)
+	if gone.kind == exchangeObject && !dealer {
+		held := s.gates.add(func(topic string) bool { return s.t.cfg.exchangeFor(topic).Name == gone.name })
+		defer s.upkeep.Go(func() {
+			pace.Sleep(s.ctx, rebindTime)
+			held.settle(nil)
+		})
+		p.letOthersNotice(gone)
+	}
+	s.forgetDeclared()
+	_ = s.declareExchanges(s.ctx, s.declaringLink()) // it fails only with the link, and the next round tries again
+	s.newRestoration(dealer).run()
+	if isMissing(p.check(gone.check())) {
+		p.missing[gone] = true
+	}
+}
+
+// letOthersNotice ends early if another process has put o back: from then on, events pass it.
+func (p *patrol) letOthersNotice(o object) {
+	for end := time.Now().Add(noticeTime); pace.Sleep(p.s.ctx, min(noticeTime/6, time.Until(end))); {
+		if !time.Now().Before(end) || p.exists(o) {
+			return
+		}
+	}
+}
+
+// dealsBy reports whether o is an exchange that an ordered group has to itself. Any member restores all of its bindings.
+func (t *Transport) dealsBy(o object) bool {
+	for _, c := range t.consumers.All() {
+		if g := c.group; g.partitioned() && (o.name == g.dealer() || o.name == g.unkeyed()) {
+			return true
+		}
+	}
+	return false
+}
