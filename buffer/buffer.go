@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -37,6 +38,7 @@ type Buffer struct {
 	closer     shutdown.Once
 	stopSender context.CancelFunc
 	senderDone chan struct{}
+	inFlight   atomic.Pointer[flight]
 
 	mu       sync.Mutex
 	queue    queue

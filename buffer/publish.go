@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/progress"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -77,6 +78,9 @@ func (b *Buffer) enqueue(ctx context.Context, msgs ...*transport.Message) error 
 	}
 	for i, m := range msgs {
 		c.entries[i] = entry{msg: m, key: m.Key, size: m.Size(), call: c, index: i}
+	}
+	if c.confirmedOnly {
+		progress.Follow(ctx, b.headway(c))
 	}
 	if !pace.Offer(b.turn) {
 		select {

@@ -48,7 +48,7 @@ func (b *Buffer) send(ctx context.Context) {
 	for ctx.Err() == nil {
 		next, resume := b.take()
 		if len(next.entries) > 0 {
-			b.settle(next, b.attempt(ctx, next.msgs))
+			b.settle(next, b.attempt(ctx, next))
 			b.gather(next.expected)
 			continue
 		}
@@ -115,16 +115,18 @@ func (b *Buffer) take() (next batch, resume time.Time) {
 	return next, resume
 }
 
-func (b *Buffer) attempt(ctx context.Context, msgs []*transport.Message) (err error) {
+func (b *Buffer) attempt(ctx context.Context, next batch) (err error) {
 	ctx, cancel := progress.WithTimeout(ctx, b.cfg.SendTimeout)
 	defer cancel()
+	b.inFlight.Store(&flight{first: next.entries[0].seq, meter: progress.Of(ctx)})
+	defer b.inFlight.Store(nil)
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("%w: %v", errPanicked, p)
 			b.reports.warn("holdfast: the publisher panicked", "panic", fmt.Sprint(p), "stack", string(debug.Stack()))
 		}
 	}()
-	return b.next.Publish(ctx, msgs...)
+	return b.next.Publish(ctx, next.msgs...)
 }
 
 // settle gives each event of a batch its outcome, and learns from them whether the broker is away.

@@ -1,17 +1,17 @@
 package eventbus
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/progress"
 	"github.com/holdfast/holdfast/transport"
 )
 
-// copyPatience is how long a delivery waits for the broker to store its retry or dead-letter copy.
-// It is then released, well inside brokers' ack timeouts, and its handler runs again.
+// copyPatience is how long a delivery waits for the broker to store its retry or dead-letter copy, unless the
+// copy is still on its way over a thin link. It is then released, well inside brokers' ack timeouts, and its handler runs again.
 const copyPatience = time.Minute
 
 // settle ends d. Whatever has to wait does so on a goroutine of its own, where it holds a prefetch
@@ -47,10 +47,11 @@ func (c *Consumer) finish(d *transport.Delivery, action transport.Action) {
 func (c *Consumer) storeCopy(d *transport.Delivery, o transport.Settlement) bool {
 	ctx, cancel := whileClaimed(c.work, d)
 	defer cancel()
-	ctx, cancel = context.WithTimeout(ctx, copyPatience)
-	defer cancel()
+	giveUp := time.Now().Add(copyPatience)
 	for pauses := pace.Backoff(); ; {
-		err := d.Settle(ctx, o)
+		attempt, end := progress.WithTimeout(ctx, time.Until(giveUp))
+		err := d.Settle(attempt, o)
+		end()
 		if err == nil {
 			c.bus.monitor.count(o)
 			return true
@@ -60,7 +61,7 @@ func (c *Consumer) storeCopy(d *transport.Delivery, o transport.Settlement) bool
 			c.bus.cfg.Logger.Error("holdfast: event dead-lettered", c.describe(d, "cause", o.Cause)...)
 			continue
 		}
-		if !pace.Sleep(c.intake, pauses.NextBackOff()) || ctx.Err() != nil {
+		if !pace.Sleep(c.intake, pauses.NextBackOff()) || ctx.Err() != nil || !time.Now().Before(giveUp) {
 			c.bus.cfg.Logger.Warn("holdfast: retry or dead-letter copy was not stored; the event will be handled again", c.describe(d, "error", err)...)
 			return false
 		}

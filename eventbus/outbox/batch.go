@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/internal/event"
+	"github.com/holdfast/holdfast/internal/progress"
 	"github.com/holdfast/holdfast/internal/record"
 	"github.com/holdfast/holdfast/internal/sqlstore"
 	"github.com/holdfast/holdfast/middleware"
@@ -28,7 +29,7 @@ type row struct {
 // read returns the oldest rows that are due and have no failed row of their key before them. It keeps no
 // cursor, because a row may commit after one with a higher seq.
 func (r *Relay) read(ctx context.Context) ([]row, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := progress.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	result, err := r.box.db.QueryContext(ctx, r.box.schema.SQL(`
 		SELECT seq, event_id, topic, event_key, attempts, record FROM {table} o
@@ -46,6 +47,7 @@ func (r *Relay) read(ctx context.Context) ([]row, error) {
 			return nil, err
 		}
 		rows, size = append(rows, w), size+len(w.record)
+		progress.Note(ctx)
 	}
 	return rows, result.Err()
 }
@@ -105,7 +107,7 @@ func (r *Relay) publish(ctx context.Context, msgs []*transport.Message) (outcome
 			outcomes = transport.Outcomes(fmt.Errorf("the publisher panicked: %v", v), len(msgs))
 		}
 	}()
-	ctx, cancel := context.WithTimeout(buffer.Confirmed(ctx), r.cfg.SendTimeout)
+	ctx, cancel := progress.WithTimeout(buffer.Confirmed(ctx), r.cfg.SendTimeout)
 	defer cancel()
 	return transport.Outcomes(r.to.Publish(ctx, msgs...), len(msgs))
 }

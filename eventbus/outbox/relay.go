@@ -31,7 +31,8 @@ type RelayConfig struct {
 	// Poll is how often an idle relay looks for rows. Unset is 100 ms.
 	Poll time.Duration
 
-	// SendTimeout is how long a row may go unconfirmed before that counts as a failure. Unset is 10 seconds.
+	// SendTimeout is how long unconfirmed rows may make no progress before that counts as a failure. Unset is
+	// 10 seconds.
 	SendTimeout time.Duration
 
 	// RetryDelay is the wait after a row's first failure. It doubles with each one, up to 32 times as long.

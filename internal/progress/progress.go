@@ -37,6 +37,7 @@ func Note(ctx context.Context) {
 	for w := of(ctx); w != nil; w = w.outer {
 		w.mu.Lock()
 		w.elastic, w.deadline = true, time.Now().Add(w.limit)
+		w.notes++
 		w.mu.Unlock()
 	}
 }
@@ -48,6 +49,19 @@ func Follow(ctx context.Context, m Meter) {
 		w.mu.Lock()
 		w.elastic, w.meter, w.hasReading = true, m, false
 		w.mu.Unlock()
+	}
+}
+
+// Of returns a meter of the progress that is reported under ctx, which must come from [WithTimeout].
+func Of(ctx context.Context) Meter {
+	w := of(ctx)
+	return func() uint64 {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if w.meter == nil {
+			return w.notes
+		}
+		return w.notes + w.meter()
 	}
 }
 
@@ -80,6 +94,7 @@ type watchdog struct {
 	timer      *time.Timer
 	deadline   time.Time
 	elastic    bool // the worker reports progress
+	notes      uint64
 	meter      Meter
 	reading    uint64
 	hasReading bool // a meter is first read at the next check, so that a quick call costs no reading
