@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/field"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 )
@@ -27,6 +28,8 @@ type broker struct {
 	sessionTimeout  time.Duration      // kfake only
 }
 
+func profile(t *testing.T) field.Profile { return field.Named(t, *profileFlag) }
+
 func onRabbitMQ(t *testing.T, c rabbittest.Cluster) *broker {
 	b := &broker{name: "RabbitMQ " + c[0].Version(), namespace: kafkatest.Namespace(), cluster: c}
 	for _, n := range c {
@@ -36,6 +39,9 @@ func onRabbitMQ(t *testing.T, c rabbittest.Cluster) *broker {
 	b.stopAll = func() func() {
 		c.Crash()
 		return func() { c.Restart(t) }
+	}
+	if profile(t).Hosted {
+		b.namespace = c[0].Host(t) + b.namespace
 	}
 	return b
 }

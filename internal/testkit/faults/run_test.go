@@ -56,6 +56,7 @@ func (r *run) members() []*member { return slices.Concat(r.publishers(), r.relay
 func play(t *testing.T, db *database, b *broker, kinds []fault, s settings) verdict {
 	t.Helper()
 	r := &run{settings: s, t: t, random: rand.New(rand.NewPCG(s.seed, 0)), broker: b, db: db}
+	profile(t).Apply(b.links...)
 	r.startMembers()
 
 	began := time.Now()
@@ -242,7 +243,7 @@ func (r *run) summarize(v verdict, struck map[string]int, took time.Duration) {
 	line("applied twice", len(v.repeated))
 	line("applied though never committed", len(v.unwanted))
 	line("accepted from a stale leader", len(v.stale))
-	title := r.broker.name
+	title := r.broker.name + ", " + profile(r.t).Name
 	if r.noConfirms {
 		title += " with confirms off, where events must be lost"
 	}

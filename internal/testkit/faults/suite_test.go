@@ -4,6 +4,7 @@ package faults
 
 import (
 	"flag"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -13,12 +14,13 @@ import (
 
 // The defaults are the short run. scripts/faults gives those of the full one.
 var (
-	seedFlag   = flag.Uint64("faults.seed", 1, "picks the order of the faults, their targets and the events' keys")
-	eventsFlag = flag.Int("faults.events", 500, "the least number of accepted events")
-	faultsFlag = flag.Int("faults.count", 0, "the number of faults; 0 is each kind once")
-	rateFlag   = flag.Int("faults.rate", 80, "events offered a second, from 40")
-	kindsFlag  = flag.String("faults.kinds", "", "only these kinds of fault, comma-separated")
-	kfakeFlag  = flag.Bool("faults.kfake", false, "use kfake in place of Apache Kafka, with the common faults only")
+	seedFlag    = flag.Uint64("faults.seed", 1, "picks the order of the faults, their targets and the events' keys")
+	eventsFlag  = flag.Int("faults.events", 500, "the least number of accepted events")
+	faultsFlag  = flag.Int("faults.count", 0, "the number of faults; 0 is each kind once")
+	rateFlag    = flag.Int("faults.rate", 80, "events offered a second, from 40")
+	kindsFlag   = flag.String("faults.kinds", "", "only these kinds of fault, comma-separated")
+	profileFlag = flag.String("faults.profile", os.Getenv("HOLDFAST_TEST_PROFILE"), "the field conditions: far, thin or hosted")
+	kfakeFlag   = flag.Bool("faults.kfake", false, "use kfake in place of Apache Kafka, with the common faults only")
 )
 
 // This test is not parallel, and comes before RabbitMQ's: two cores cannot carry both clusters at once.
