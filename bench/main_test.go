@@ -21,10 +21,15 @@ var (
 	chart  = flag.String("chart", "", "write the comparison as an SVG chart to this `file`")
 )
 
+// roles are what this binary does in place of the benchmarks, by the environment variable that asks for it.
+var roles = map[string]func(){serveVariable: func() { serveNATS(os.Args[1]) }}
+
 func TestMain(m *testing.M) {
-	if os.Getenv(serveVariable) != "" {
-		serveNATS(os.Args[1])
-		return
+	for variable, play := range roles {
+		if os.Getenv(variable) != "" {
+			play()
+			return
+		}
 	}
 	os.Exit(rabbittest.Main(m))
 }

@@ -36,7 +36,7 @@ func startNATS(b *testing.B) string {
 
 // serveNATS prints its address, and runs until its input ends.
 func serveNATS(dir string) {
-	s, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: dir, NoSigs: true})
+	s, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: dir, MaxPayload: largestBody, NoSigs: true})
 	if err != nil {
 		log.Fatal(err)
 	}
