@@ -132,3 +132,15 @@ func TestTheBrokersLimitOnSizeDeletesNoDeadLetter(t *testing.T) {
 	r.fake.Cluster().ApplyRetention()
 	check.Equal(t, "dead letters", r.status().Dead, 2)
 }
+
+func TestABrokerThatCompactsByDefaultCompactsNoEvents(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.BrokerConfigs(map[string]string{"log.cleanup.policy": "compact"})}})
+	r.idleGroup("n")
+	for topic, want := range map[string]string{"n": "delete", r.own(deadTopic): "delete", r.own(replayTopic): "delete", r.own("groups"): "compact"} {
+		got := ask[*kmsg.DescribeConfigsResponse](r, &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{{
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic, ConfigNames: []string{"cleanup.policy"},
+		}}}).Resources[0].Configs[0]
+		check.Equal(t, "the policy of "+topic, *got.Value, want)
+		check.Equal(t, "its source", got.Source, kmsg.ConfigSourceDynamicTopicConfig)
+	}
+}

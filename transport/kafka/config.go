@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"cmp"
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -14,6 +13,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 
 	"github.com/holdfast/holdfast/internal/endpoint"
+	"github.com/holdfast/holdfast/transport"
 )
 
 // Config says where Kafka is and how to use it. Only URLs is required. It prints and logs without its
@@ -30,13 +30,16 @@ type Config struct {
 	// TLS is for kafkas:// URLs. With a client certificate it is mutual TLS.
 	TLS *tls.Config
 
-	// SASL is the way to log in with the URLs' user and password. Unset is [Plain], or [OAuthBearer] if
-	// Token is set. With OAuthBearer and no Token, the password is the token.
+	// SASL is the way to log in. Unset is [Plain]. With [OAuthBearer] the password is the token.
 	SASL Mechanism
 
-	// Token supplies a token for [OAuthBearer], and a fresh one before that ends. It is called by one
-	// goroutine at a time, and should return when ctx ends. Its errors are logged, so keep secrets out.
-	Token func(ctx context.Context) (Token, error)
+	// Credentials supplies a password or token that may change, in place of one in the URLs. It is asked
+	// for each connection, unless its last answer has an expiry and is not yet due for renewal.
+	Credentials transport.CredentialsFunc
+
+	// OAuthExtensions go to the broker beside an [OAuthBearer] token. Some hosted clusters want their own
+	// name there.
+	OAuthExtensions map[string]string
 
 	// Compression is applied to each batch that is sent. Unset is none. Any kind can be read.
 	Compression Compression

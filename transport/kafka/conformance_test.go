@@ -8,6 +8,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/field"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/kafka"
@@ -33,6 +34,7 @@ func server(t *testing.T) (kafkatest.Links, transporttest.Fault) {
 func TestConformance(t *testing.T) {
 	transporttest.Run(t, func(t *testing.T) transporttest.Broker {
 		links, restart := server(t)
+		field.Chosen(t).Apply(links...)
 		cfg := kafka.Config{URLs: links.URLs(), Namespace: kafkatest.Namespace()}
 		open := func() *kafka.Transport {
 			tr, err := kafka.New(cfg)

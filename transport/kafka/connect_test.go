@@ -20,7 +20,7 @@ import (
 
 func TestABadSettingIsRefusedByNameAndWithoutThePassword(t *testing.T) {
 	urls := func(all ...string) []string { return all }
-	noToken := func(context.Context) (kafka.Token, error) { return kafka.Token{}, nil }
+	none := func(context.Context) (transport.Credentials, error) { return transport.Credentials{}, nil }
 	for want, cfg := range map[string]kafka.Config{
 		"URLs has 0":                 {URLs: []string{}},
 		"must start with kafka://":   {URLs: urls("amqp://u:hunter2@127.0.0.1")},
@@ -28,9 +28,12 @@ func TestABadSettingIsRefusedByNameAndWithoutThePassword(t *testing.T) {
 		"URLs[1]: the scheme, user":  {URLs: urls("kafka://u:hunter2@127.0.0.1:1", "kafka://127.0.0.1:2")},
 		"both a user and a password": {URLs: urls("kafka://127.0.0.1"), SASL: kafka.ScramSHA256},
 		"SCRAM forbids":              {URLs: urls("kafka://u:hunter2%07@127.0.0.1"), SASL: kafka.ScramSHA256},
-		"a Token is for":             {URLs: urls("kafka://127.0.0.1"), SASL: kafka.Plain, Token: noToken},
-		"both a Token and a login":   {Token: noToken},
-		"OAUTHBEARER needs Token":    {URLs: urls("kafka://127.0.0.1"), SASL: kafka.OAuthBearer},
+		"PLAIN forbids":              {URLs: urls("kafka://u:hunter2%00@127.0.0.1")},
+		"OAuthExtensions are for":    {OAuthExtensions: map[string]string{"cluster": "a"}},
+		`OAuthExtensions["auth"]`:    {SASL: kafka.OAuthBearer, OAuthExtensions: map[string]string{"auth": "a"}},
+		`OAuthExtensions["a"]`:       {SASL: kafka.OAuthBearer, OAuthExtensions: map[string]string{"a": "b\x01auth=c"}},
+		"both Credentials and a":     {Credentials: none},
+		"needs Credentials":          {URLs: urls("kafka://127.0.0.1"), SASL: kafka.OAuthBearer},
 		"OAUTHBEARER forbids":        {URLs: urls("kafka://:hunter2%01@127.0.0.1"), SASL: kafka.OAuthBearer},
 		"use kafkas://":              {TLS: &tls.Config{}},
 		`SASL is "GSSAPI"`:           {SASL: "GSSAPI"},

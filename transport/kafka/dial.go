@@ -15,7 +15,6 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/apiversions"
-	"github.com/segmentio/kafka-go/sasl"
 
 	"github.com/holdfast/holdfast/internal/endpoint"
 )
@@ -24,8 +23,8 @@ import (
 // pool routes by stale metadata, hides why a login failed, and has one request at a time on a connection.
 type dialer struct {
 	seeds    []string
-	tls      *tls.Config    // nil for none
-	login    sasl.Mechanism // nil for none
+	tls      *tls.Config // nil for none
+	login    *account    // nil for none
 	clientID string
 	timeout  time.Duration
 }
@@ -51,7 +50,7 @@ func newDialer(c Config) (dialer, error) {
 	if first.Scheme == "kafkas" {
 		d.tls = cmp.Or(c.TLS.Clone(), &tls.Config{})
 	}
-	d.login, err = newLogin(c, first.User)
+	d.login, err = newAccount(c, first.User)
 	return d, err
 }
 

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/holdfast/holdfast/buffer"
@@ -137,11 +138,12 @@ func TestEventsAreHeldThroughAnUntrustedCertificate(t *testing.T) {
 func TestEventsAreHeldWhileNoTokenCanBeHad(t *testing.T) {
 	r, _ := hosted(t)
 	var up atomic.Bool
-	r.cfg.Token = func(context.Context) (kafka.Token, error) {
+	r.cfg.SASL, r.cfg.OAuthExtensions = kafka.OAuthBearer, map[string]string{"cluster": "a-1"}
+	r.cfg.Credentials = func(context.Context) (transport.Credentials, error) {
 		if !up.Load() {
-			return kafka.Token{}, errors.New("the issuer is down")
+			return transport.Credentials{}, errors.New("the issuer is down")
 		}
-		return kafka.Token{Value: "Bearer " + hourToken(kafkatest.User) + "\n", Extensions: map[string]string{"cluster": "a-1"}}, nil
+		return transport.Credentials{Secret: "Bearer " + hourToken(kafkatest.User) + "\n"}, nil
 	}
 	r.heldUntil(func() { up.Store(true) }, "the issuer is down")
 }
@@ -201,11 +203,11 @@ func TestSubscribeNamesEachRightThatIsMissing(t *testing.T) {
 func TestTokensAndLoginsAreRenewedWithNoFault(t *testing.T) {
 	r, s := hosted(t)
 	var tokens atomic.Int32
-	r.cfg.URLs, r.cfg.TLS = []string{"kafka://" + s.SASLAddr()}, nil
-	r.cfg.Token = func(context.Context) (kafka.Token, error) {
+	r.cfg.URLs, r.cfg.TLS, r.cfg.SASL = []string{"kafka://" + s.SASLAddr()}, nil, kafka.OAuthBearer
+	r.cfg.Credentials = func(context.Context) (transport.Credentials, error) {
 		tokens.Add(1)
 		expires := time.Now().Add(2 * kafkatest.MaxLogin)
-		return kafka.Token{Value: kafkatest.Token(kafkatest.User, expires), Expires: expires}, nil
+		return transport.Credentials{Secret: kafkatest.Token(kafkatest.User, expires), Expires: expires}, nil
 	}
 	tr := r.open()
 	c := r.join(tr, "g", "n")
@@ -219,4 +221,74 @@ func TestTokensAndLoginsAreRenewedWithNoFault(t *testing.T) {
 	})
 	r.ack(held)
 	check.List(t, "problems", r.problems.All())
+}
+
+// The broker ends each login after a few seconds, and then wants the password of that moment.
+func TestEachMechanismTakesTheCredentialsOfTheMoment(t *testing.T) {
+	t.Parallel()
+	for _, mechanism := range []kafka.Mechanism{kafka.Plain, kafka.ScramSHA256, kafka.ScramSHA512, kafka.OAuthBearer} {
+		t.Run(string(mechanism), func(t *testing.T) {
+			r, s := hosted(t)
+			right, cause := kafkatest.Password, "wrong user name or password"
+			if mechanism == kafka.OAuthBearer {
+				right, cause = hourToken(kafkatest.User), "wrong or expired token"
+			}
+			var secret atomic.Value
+			secret.Store(right)
+			r.cfg.URLs, r.cfg.TLS, r.cfg.SASL = []string{"kafka://" + kafkatest.User + "@" + s.SASLAddr()}, nil, mechanism
+			r.cfg.Credentials = func(context.Context) (transport.Credentials, error) {
+				return transport.Credentials{Secret: secret.Load().(string)}, nil
+			}
+			tr := r.open()
+			r.send(tr, "n", "a")
+			secret.Store("hunter2")
+			r.awaitProblem(cause)
+			secret.Store(right)
+			r.eventually("publishing works", func() bool { return tr.Publish(r.ctx, stamped("b")...) == nil })
+			r.wantStored(r.topic("n"), "a", "b")
+		})
+	}
+}
+
+func TestAPasswordThatChangedDuringACutIsNamedAndReplaced(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.EnableSASL(), kfake.Superuser("SCRAM-SHA-256", "app", "right")}})
+	var password atomic.Value
+	password.Store("right")
+	r.cfg.SASL, r.cfg.Credentials = kafka.ScramSHA256, func(context.Context) (transport.Credentials, error) {
+		return transport.Credentials{User: "app", Secret: password.Load().(string)}, nil
+	}
+	bus, closeBus, err := eventbus.Provide(r.open(), eventbus.Config{Logger: new(check.Log).Logger()})
+	check.OK(t, err)
+	defer closeBus()
+	check.OK(t, bus.Publish(r.ctx, events("n", "k", "a")...))
+	reasons := func() string { return strings.Join(bus.Health().Reasons, "\n") }
+
+	restore := r.Cut()
+	r.eventually("the cut is noticed", func() bool { return reasons() != "" })
+	password.Store("stale")
+	restore()
+	r.eventually("the health names the login", func() bool { return strings.Contains(reasons(), "wrong user name or password") })
+	check.OK(t, bus.Publish(r.ctx, events("n", "k", "b")...))
+	password.Store("right")
+	check.OK(t, bus.Flush(r.ctx))
+}
+
+func TestAClientCertificateIsReplacedWithNoRestart(t *testing.T) {
+	r, s := hosted(t)
+	strangers, err := testcert.New(t.TempDir(), kafkatest.User)
+	check.OK(t, err)
+	trusted := &s.Certs.MutualConfig().Certificates[0]
+	var own atomic.Pointer[tls.Certificate]
+	own.Store(trusted)
+	r.cfg.URLs = []string{"kafkas://" + s.MutualAddr()}
+	r.cfg.TLS.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return own.Load(), nil }
+	r.create(r.topic("n"), 1)
+	tr := r.open()
+	check.OK(t, tr.Connect(r.ctx))
+
+	own.Store(&strangers.MutualConfig().Certificates[0]) // the first publish needs another connection
+	check.Names(t, tr.Publish(r.ctx, stamped("refused")...), "certificate")
+	own.Store(trusted)
+	r.send(tr, "n", "a")
+	r.wantStored(r.topic("n"), "a")
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/field"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/kafka"
@@ -23,6 +25,7 @@ type rig struct {
 	fake *kafkatest.Fake // only for a scripted test
 	ctx  context.Context // only a failing test sees it end
 	cfg  kafka.Config
+	wire *faultnet.Wire // nil on loopback
 
 	sent     check.Record[kafkatest.Request] // by the transports
 	problems check.Record[string]
@@ -31,7 +34,7 @@ type rig struct {
 // newRig is for a parallel test on Apache Kafka or, if there is none, on kfake.
 func newRig(t *testing.T) *rig {
 	t.Parallel()
-	return rigOn(t, kafkatest.Any(t), kafkatest.Namespace())
+	return rigOn(t, kafkatest.Any(t), kafkatest.Namespace()).under(field.Chosen(t))
 }
 
 // onKafka is for a parallel test that kfake cannot serve.
@@ -63,6 +66,12 @@ func rigOn(t *testing.T, links kafkatest.Links, namespace string) *rig {
 			t.Logf("the observer heard:\n%s", strings.Join(r.problems.All(), "\n"))
 		}
 	})
+	return r
+}
+
+// under gives the rig's new connections a profile's link.
+func (r *rig) under(p field.Profile) *rig {
+	r.wire = p.Apply(r.Links...)
 	return r
 }
 

@@ -51,10 +51,11 @@ func (spec topicSpec) configs() (all []createtopics.RequestConfig) {
 	if spec.retention != 0 {
 		set("retention.ms", strconv.FormatInt(max(spec.retention.Milliseconds(), -1), 10))
 		set("retention.bytes", "-1") // or the broker's log.retention.bytes would cut that short
-		set("cleanup.policy", "delete")
 	}
 	if spec.compact {
 		set("cleanup.policy", "compact")
+	} else { // or a broker that compacts by default would keep one event of each key
+		set("cleanup.policy", "delete")
 	}
 	return all
 }
