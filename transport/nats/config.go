@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/endpoint"
+	"github.com/holdfast/holdfast/transport"
 )
 
 // Config says where NATS is and how to use it. Only URLs is required. It prints and logs without its
@@ -16,6 +18,8 @@ import (
 type Config struct {
 	// URLs are tried in order at each connect: nats://user:password@host:port, nats://token@host:port,
 	// or tls:// for TLS. They must lead to the same server or cluster, or to a standby for it.
+	// Parameters can stand for settings: ?domain=, inbox_prefix=, handshake_first=true, credentials_file=
+	// and nkey_file=. One that any URL has holds for all.
 	URLs []string
 
 	// Namespace begins each stream's name and each subject, which keeps two systems in one account
@@ -25,12 +29,32 @@ type Config struct {
 	// TLS is for tls:// URLs. With a client certificate it is mutual TLS.
 	TLS *tls.Config
 
+	// HandshakeFirst begins with the TLS handshake, for a server that has handshake_first.
+	HandshakeFirst bool
+
+	// Credentials is asked for the login at each connect. With a user, from it or from the URL, the secret is
+	// a password. Otherwise it is what its form shows: the text of a .creds file, a user's JWT, an NKey seed,
+	// or else a token.
+	Credentials transport.CredentialsFunc
+
 	// CredentialsFile is the path of a .creds file, with a user's JWT and seed. It is read at each
 	// connect.
 	CredentialsFile string
 
+	// NKeyFile is the path of a user's NKey seed. It is read at each connect. Beside Credentials, it signs for
+	// the JWT that they supply.
+	NKeyFile string
+
 	// Token logs in to a server that asks for one.
 	Token string
+
+	// Domain is the JetStream domain that keeps the streams, as when the URLs lead to a leaf node. Unset is the
+	// server's own.
+	Domain string
+
+	// InboxPrefix begins every subject that the transport subscribes to, for an account that may not subscribe
+	// to all of _INBOX. The members of a group need the same one. Unset is "_INBOX".
+	InboxPrefix string
 
 	// Replicas is how many servers keep each stream, up to 5. Unset is 1 for a new stream, and accepts
 	// an existing one as it is.
@@ -38,7 +62,7 @@ type Config struct {
 
 	// MaxStreamEvents and MaxStreamBytes limit the events that some group has yet to acknowledge.
 	// Beyond them, Publish fails with [transport.ErrQuota]. Unset is no limit for a new stream, and
-	// accepts an existing one as it is.
+	// accepts an existing one as it is. If the account requires a byte limit, unset is a share of its storage.
 	MaxStreamEvents, MaxStreamBytes int64
 
 	// MaxDeadLetterBytes limits the dead letters of all groups together, in the same way.
@@ -51,8 +75,8 @@ type Config struct {
 	// ConnectTimeout bounds the attempt on each URL. Unset is 5 seconds.
 	ConnectTimeout time.Duration
 
-	// Heartbeat is the time between pings. A silent link is noticed within three of them. Unset is
-	// 2.5 seconds.
+	// Heartbeat is the time between pings. A silent link is noticed within three of them, and one that
+	// moves bytes is alive. Unset is 2.5 seconds.
 	Heartbeat time.Duration
 
 	// AckTimeout is how long the deliveries of a lost member wait before they come again, and the term
@@ -64,15 +88,17 @@ type Config struct {
 // String describes c without its secrets.
 func (c Config) String() string {
 	type plain Config // has no String method
-	hasTLS := c.TLS != nil
-	c.URLs, c.TLS = endpoint.Redact(c.URLs), nil
+	hasTLS, hasCredentials := c.TLS != nil, c.Credentials != nil
+	c.URLs, c.TLS, c.Credentials = endpoint.Redact(c.URLs), nil, nil
 	if c.Token != "" {
 		c.Token = "(set)"
 	}
-	if isCredentials(c.CredentialsFile) {
-		c.CredentialsFile = "(not a path)"
+	for _, path := range []*string{&c.CredentialsFile, &c.NKeyFile} {
+		if isSecret(*path) {
+			*path = "(not a path)"
+		}
 	}
-	return fmt.Sprintf("%+v (own TLS settings: %t)", plain(c), hasTLS)
+	return fmt.Sprintf("%+v (own TLS settings: %t, Credentials: %t)", plain(c), hasTLS, hasCredentials)
 }
 
 // GoString is String, for the %#v verb.
@@ -83,7 +109,13 @@ func (c Config) LogValue() slog.Value { return slog.StringValue(c.String()) }
 
 // resolve checks c, and returns it with its defaults and the nodes that it names.
 func (c Config) resolve() (Config, []node, error) {
-	nodes, urlErr := endpoint.ParseAll(c.URLs, []string{"nats", "tls"}, c.node)
+	var nodes []node
+	schemes := []string{"nats", "tls"}
+	_, urlErr := endpoint.ParseAll(c.URLs, schemes, c.adopt)
+	if urlErr == nil {
+		nodes, urlErr = endpoint.ParseAll(c.URLs, schemes, c.node)
+	}
+	c.InboxPrefix = cmp.Or(c.InboxPrefix, defaultInbox)
 	namespace, namespaceErr := endpoint.Namespace(c.Namespace)
 	errs := []error{urlErr, namespaceErr}
 	refuse := func(bad bool, format string, values ...any) {
@@ -91,9 +123,17 @@ func (c Config) resolve() (Config, []node, error) {
 			errs = append(errs, fmt.Errorf(format, values...))
 		}
 	}
-	refuse(namespace == "_INBOX", "the Namespace %q is reserved by NATS", namespace)
+	refuse(namespace == defaultInbox, "the Namespace %q is reserved by NATS", namespace)
 	refuse(c.Token != "" && c.CredentialsFile != "", "both Token and CredentialsFile are set; keep one")
-	refuse(isCredentials(c.CredentialsFile), "CredentialsFile must be the path of the file, not its contents")
+	refuse(c.Token+c.CredentialsFile != "" && c.NKeyFile != "", "NKeyFile is set beside Token or CredentialsFile; keep one")
+	refuse(c.Token+c.CredentialsFile != "" && c.Credentials != nil, "Credentials is set beside Token or CredentialsFile; keep one")
+	refuse(isSecret(c.CredentialsFile), "CredentialsFile must be the path of the file, not its contents")
+	refuse(isSecret(c.NKeyFile), "NKeyFile must be the path of the file, not its contents")
+	refuse(c.Domain != "" && (!isPlainSubject(c.Domain) || strings.Contains(c.Domain, ".") || len(c.Domain) > maxAddress),
+		"the Domain %.80q must be one word of a subject, with no wildcard", c.Domain)
+	first, _, _ := strings.Cut(c.InboxPrefix, ".")
+	refuse(!isPlainSubject(c.InboxPrefix) || len(c.InboxPrefix) > maxAddress/2 || first == namespace || strings.HasPrefix(first, "$"),
+		"the InboxPrefix %.80q must be a subject of up to %d bytes with no wildcard or ~, that begins with neither $ nor the Namespace", c.InboxPrefix, maxAddress/2)
 	refuse(c.Replicas < 0 || c.Replicas > 5, "Replicas is %d; it must be from 1 to 5", c.Replicas)
 	refuse(c.MaxStreamEvents < 0, "MaxStreamEvents is %d; it cannot be negative", c.MaxStreamEvents)
 	refuse(c.MaxStreamBytes < 0, "MaxStreamBytes is %d; it cannot be negative", c.MaxStreamBytes)

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/mailbox"
@@ -25,6 +28,10 @@ type consumer struct {
 	name   string   // of the group, escaped
 	groups []*group // one, or one for each partition
 	box    *mailbox.Box[*delivery]
+
+	maxBytes int
+	bytes    budget // what its feeds hold, and what their pulls may bring
+
 	ctx    context.Context // ends at Close
 	stop   context.CancelFunc
 	done   chan struct{}
@@ -58,6 +65,7 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 		}
 	}
 	c := &consumer{t: t, name: name, groups: newGroups(name, sub, partitions), box: mailbox.New[*delivery](), done: make(chan struct{})}
+	c.maxBytes = max(cmp.Or(sub.PrefetchBytes, transport.DefaultPrefetchBytes), 2*len(c.groups)) // so that each pull may ask for a byte
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.latest.Store(s)
 	if err := t.consumers.Add(c); err != nil {
@@ -73,14 +81,16 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 	return c, nil
 }
 
-// declare takes the partitions in order, so that the first settles how many there are.
+// declare begins with the first partition, which settles how many there are.
 func (c *consumer) declare(ctx context.Context, s *session) error {
-	for _, g := range c.groups {
-		if _, err := g.declare(ctx, s); err != nil {
-			return err
-		}
+	if _, err := c.groups[0].declare(ctx, s); err != nil {
+		return err
 	}
-	return nil
+	var others errgroup.Group
+	for _, g := range c.groups[1:] {
+		others.Go(func() error { _, err := g.declare(ctx, s); return err })
+	}
+	return others.Wait()
 }
 
 func (c *consumer) run() {
@@ -101,11 +111,11 @@ func (c *consumer) run() {
 		})
 		return
 	}
-	m := newMembers(c.t.names.membersSubject(c.name), len(c.groups))
+	m := newMembers(c.t.inbox.members(c.name), len(c.groups))
 	for _, g := range c.groups {
 		jobs.Go(func() { c.repeat(g, newPartition(c, g, m).serve) })
 	}
-	c.repeat(first, func(s *session) error { return m.attend(c.ctx, s) })
+	c.repeat(first, func(s *session) error { return m.attend(c.ctx, s.aside()) })
 }
 
 // repeat runs work on the present session, and again whenever it ends, until Close.

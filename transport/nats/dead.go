@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -17,7 +16,7 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// pageLetters and pullBytes bound the dead letters that a sweep holds.
+// pageLetters and maxPullBytes bound the dead letters that a sweep holds.
 const pageLetters = 1024
 
 // letter is a message of the dead-letter stream.
@@ -50,16 +49,20 @@ func (d deadLetters) page(ctx context.Context, from uint64) ([]*letter, error) {
 	if err != nil {
 		return nil, err
 	}
-	page, err := d.consume(ctx, first.Sequence)
-	if err == nil && len(page) == 0 {
-		page = []*letter{(*letter)(first)}
+	page, room := []*letter{(*letter)(first)}, min(d.s.down.size(), maxPullBytes)-len(first.Data)
+	if room < len(first.Data) || room == 0 { // the next is unlikely to fit
+		return page, nil
 	}
-	return page, err
+	rest, err := d.consume(ctx, first.Sequence+1, room)
+	if errors.Is(classOf(err), transport.ErrQuota) { // there is no consumer to spare
+		return page, nil
+	}
+	return append(page, rest...), err
 }
 
 // consume reads through a consumer that lasts for one page, so that nothing can time out while the page
 // is being decided.
-func (d deadLetters) consume(ctx context.Context, from uint64) ([]*letter, error) {
+func (d deadLetters) consume(ctx context.Context, from uint64, maxBytes int) ([]*letter, error) {
 	name := "@" + rand.Text()
 	c, err := ask(ctx, d.s, "CONSUMER.CREATE."+d.name, func(ctx context.Context) (jetstream.Consumer, error) {
 		return d.stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
@@ -76,29 +79,30 @@ func (d deadLetters) consume(ctx context.Context, from uint64) ([]*letter, error
 		})
 	}()
 	if pending := c.CachedInfo().NumPending; pending > 0 {
-		return d.pull(ctx, name, batchFor(c.CachedInfo(), int(min(pending, pageLetters))))
+		return d.pull(ctx, name, batchFor(c.CachedInfo(), int(min(pending, pageLetters-1))), maxBytes)
 	}
 	return nil, nil
 }
 
 // pull returns an unbroken run of up to n dead letters. The client's Fetch cannot bound both their number
 // and their size.
-func (d deadLetters) pull(ctx context.Context, consumer string, n int) (page []*letter, err error) {
-	s, subject := d.s, jetstream.DefaultAPIPrefix+"CONSUMER.MSG.NEXT."+d.name+"."+consumer
+func (d deadLetters) pull(ctx context.Context, consumer string, n, maxBytes int) (page []*letter, err error) {
+	s, subject := d.s, d.s.api+"CONSUMER.MSG.NEXT."+d.name+"."+consumer
 	ctx, cancel := s.within(ctx)
 	defer cancel(nil)
 	defer s.waiting.take(s.waiting.add(waiter{subject: subject, finish: func(_ uint64, err error) { cancel(err) }}))
-	inbox, came := privateInbox()+"page", make(chan *natsgo.Msg, n+1)
+	inbox, came := s.t.inbox.private()+"page", make(chan *natsgo.Msg, n+1)
 	sub, err := s.conn.ChanSubscribe(inbox, came)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = sub.Unsubscribe() }() // it fails only if it has ended already
-	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, n, max(pullBytes, s.conn.MaxPayload()+maxHeaderBlock))
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"no_wait":true}`, n, maxBytes)
 	if err := s.conn.PublishRequest(subject, inbox, request); err != nil {
 		return nil, err
 	}
-	for len(page) < n {
+	defer s.whenOverdue(func() { cancel(errNoAnswer) })()
+	for len(page) < n && maxBytes > 0 {
 		select {
 		case raw := <-came:
 			meta, err := raw.Metadata()
@@ -106,8 +110,7 @@ func (d deadLetters) pull(ctx context.Context, consumer string, n int) (page []*
 				return page, nil //nolint:nilerr // a status or a gap ends the run, and the next page goes on from there
 			}
 			page = append(page, &letter{Subject: raw.Subject, Sequence: meta.Sequence.Stream, Header: raw.Header, Data: raw.Data, Time: meta.Timestamp})
-		case <-time.After(answerTimeout):
-			return nil, errNoAnswer
+			maxBytes -= raw.Size()
 		case <-ctx.Done():
 			return nil, reason(ctx)
 		}
@@ -119,7 +122,7 @@ func (d deadLetters) pull(ctx context.Context, consumer string, n int) (page []*
 // DeleteMsg cannot tell from a failure.
 func (d deadLetters) remove(ctx context.Context, sequence uint64) error {
 	reply, err := ask(ctx, d.s, deleteMessage+d.name, func(ctx context.Context) (*natsgo.Msg, error) {
-		return d.s.conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+deleteMessage+d.name, deleteRequest(sequence))
+		return d.s.conn.RequestWithContext(ctx, d.s.api+deleteMessage+d.name, deleteRequest(sequence))
 	})
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	natsgo "github.com/nats-io/nats.go"
@@ -25,6 +26,7 @@ const (
 	codeDeleteFailed  jetstream.ErrorCode = 10057
 	codeNotClustered  jetstream.ErrorCode = 10074
 	codeStoreFailed   jetstream.ErrorCode = 10077
+	codeNeedsMaxBytes jetstream.ErrorCode = 10113
 )
 
 var (
@@ -43,10 +45,17 @@ func classify(err error) error {
 	return err
 }
 
+func hasCode(err error, codes ...jetstream.ErrorCode) bool {
+	api, answered := errors.AsType[*jetstream.APIError](err)
+	return answered && slices.Contains(codes, api.ErrorCode)
+}
+
+// isFull reports whether the account or the server has no storage left.
+func isFull(err error) bool { return hasCode(err, codeAccountFull, codeServerFull) }
+
 // isOutdated reports whether a replace failed because another came first.
 func isOutdated(err error) bool {
-	api, answered := errors.AsType[*jetstream.APIError](err)
-	return answered && (api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || api.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant)
+	return hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant)
 }
 
 func classOf(err error) error {

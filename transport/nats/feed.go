@@ -19,9 +19,14 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// checkInterval is how often a member looks at its consumer. One that has no pull waiting would not
-// hear that it was deleted.
-const checkInterval = 5 * time.Second
+const (
+	// checkInterval is how often the streams are looked at, and a consumer that holds deliveries. One that has no
+	// pull waiting would not hear that it was deleted.
+	checkInterval = 3 * time.Second
+
+	// An idle member hears of that by its pull, and looks only for edits.
+	idleCheckInterval = 15 * time.Second
+)
 
 var (
 	ack        = []byte("+ACK")
@@ -57,6 +62,10 @@ type feed struct {
 	mu   sync.Mutex           // also orders what is sent about one delivery
 	held map[uint64]*delivery // by stream sequence; at most Prefetch
 	pull pull
+	next outlook
+
+	memory, window int  // what it has of its consumer's budget, and of its session's
+	over           bool // it has given that back
 
 	heard    uint64 // deliveries since the rewind
 	yielding bool   // the partition is about to move
@@ -69,7 +78,7 @@ func openFeed(ctx, life context.Context, c *consumer, g *group, s *session) (*fe
 		return nil, err
 	}
 	f := &feed{
-		c: c, group: g, s: s, created: info.Created, patterns: patternsOf(info), inbox: privateInbox(),
+		c: c, group: g, s: s, created: info.Created, patterns: patternsOf(info), inbox: s.t.inbox.private(),
 		arrived: mailbox.New[*delivery](), wake: make(chan struct{}, 1), doubt: make(chan struct{}, 1),
 		held: map[uint64]*delivery{}, replays: s.t.names.replaySubject(g.name),
 	}
@@ -93,6 +102,9 @@ func (f *feed) run() error {
 	defer cancel()
 	defer context.AfterFunc(f.c.ctx, cancel)()
 	defer f.s.waiting.take(f.s.waiting.add(waiter{subject: f.pullSubject(), finish: func(_ uint64, err error) { f.fail(err) }}))
+	f.s.feeds.Add(1)
+	defer f.s.feeds.Add(-1)
+	defer f.settleUp()
 	var jobs sync.WaitGroup
 	for _, job := range []func(context.Context){f.keepPulling, f.keepAdmitting, f.keepExtending, f.keepChecking} {
 		jobs.Go(func() { job(ctx) })
@@ -135,6 +147,7 @@ func (f *feed) answer(d *delivery, word []byte) error {
 		return event.Unavailable(err)
 	}
 	delete(f.held, d.meta.Sequence.Stream)
+	f.charge(-d.raw.Size(), 0)
 	if room := f.room(); f.pull.awaited == 0 && (room == 1 || room >= f.worthAPull()) { // otherwise a timer is set
 		pace.Signal(f.wake)
 	}
@@ -153,17 +166,31 @@ func (f *feed) keepExtending(ctx context.Context) {
 }
 
 func (f *feed) keepChecking(ctx context.Context) {
-	for pace.Sleep(ctx, pullPause) {
+	for checked := time.Now(); pace.Sleep(ctx, pullPause); {
 		select {
 		case <-f.doubt:
 		case <-time.After(checkInterval):
+			if f.isIdle() && !f.group.seen.Load().Paused && time.Since(checked) < idleCheckInterval {
+				continue
+			}
 		case <-ctx.Done():
 			return
 		}
-		if _, err := f.check(ctx); err != nil && ctx.Err() == nil {
+		checked = time.Now()
+		info, err := f.check(ctx)
+		if err == nil && info.Paused {
+			err = fmt.Errorf("its pause_until is %v from now", info.PauseRemaining.Round(time.Second))
+		}
+		if err != nil && ctx.Err() == nil {
 			f.c.report(f.s, f.group, err)
 		}
 	}
+}
+
+func (f *feed) isIdle() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return len(f.held) == 0 && time.Since(f.pull.sent) < checkInterval
 }
 
 // check reads the consumer, and ends the feed if it is not the one that the feed began with.
@@ -176,6 +203,10 @@ func (f *feed) check(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	case !info.Created.Equal(f.created):
 		err = event.Unavailable(errors.New("it was deleted and made again"))
 		f.fail(err)
+	case !f.group.upToDate(f.s.t, info) || f.group.check(info.Config) != nil: // somebody has edited it
+		if _, err = f.group.declare(ctx, f.s); errors.Is(err, errOtherSettings) {
+			f.fail(err)
+		}
 	default:
 		f.group.seen.Store(info)
 		f.ackWait.Store(int64(info.Config.AckWait))

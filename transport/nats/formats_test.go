@@ -77,7 +77,7 @@ func TestNamesAndSlotsAreThoseOfVersion1(t *testing.T) {
 		"consumer metadata":     []string{patternsKey, partitionsKey},
 		"a group's subjects": []string{
 			n.deadSubject(consumer), n.replaySubject(consumer), n.lockSubject(consumer), n.leaseSubject(consumer),
-			n.retryPrefix(consumer), n.membersSubject(consumer), n.rollSubject(consumer),
+			n.retryPrefix(consumer), inboxes{defaultInbox, "shop"}.members(consumer), inboxes{defaultInbox, "shop"}.roll(consumer),
 		},
 		"filters":               n.filters(slotsOf(0, 1), []string{"order.*", "post.#"}),
 		"a partition's filters": n.filters(slotsOf(0, 8), []string{"order.*"}),

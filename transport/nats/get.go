@@ -25,7 +25,7 @@ func (s *session) get(ctx context.Context, stream string, query messageQuery) (*
 	}
 	words := "STREAM.MSG.GET." + stream
 	reply, err := ask(ctx, s, words, func(ctx context.Context) (*natsgo.Msg, error) {
-		return s.conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+words, request)
+		return s.conn.RequestWithContext(ctx, s.api+words, request)
 	})
 	if err != nil {
 		return nil, err
@@ -51,9 +51,7 @@ func (s *session) get(ctx context.Context, stream string, query messageQuery) (*
 	m := answer.Message
 	stored := &jetstream.RawStreamMsg{Subject: m.Subject, Sequence: m.Sequence, Data: m.Data, Time: m.Time}
 	if len(m.Header) > 0 {
-		if stored.Header, err = natsgo.DecodeHeadersMsg(m.Header); err != nil {
-			return nil, err
-		}
+		stored.Header, _ = natsgo.DecodeHeadersMsg(m.Header) // like a consumer, it gets no headers if they are malformed
 	}
 	return stored, nil
 }

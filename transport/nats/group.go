@@ -34,8 +34,8 @@ type group struct {
 	sub  transport.Subscription
 	seen atomic.Pointer[jetstream.ConsumerInfo] // the latest; nil until it has been declared
 
-	partition, partitions int       // both 0 unless it is ordered
-	progress              *progress // nil unless it is ordered
+	partition, partitions int     // both 0 unless it is ordered
+	progress              *ledger // nil unless it is ordered
 }
 
 func newGroups(name string, sub transport.Subscription, partitions int) []*group {
@@ -43,7 +43,7 @@ func newGroups(name string, sub transport.Subscription, partitions int) []*group
 	for p := range groups {
 		groups[p] = &group{name: partitionName(name, p), sub: sub, partition: p, partitions: partitions}
 		if sub.Ordered {
-			groups[p].progress = &progress{open: map[uint64]struct{}{}}
+			groups[p].progress = &ledger{open: map[uint64]struct{}{}}
 		}
 	}
 	return groups
@@ -72,17 +72,25 @@ func (g *group) ask(
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		pace.Signal(s.doubt)
 	}
+	if errors.Is(err, jetstream.ErrNotPullConsumer) {
+		return nil, findings{"deliver_subject is set, and a group is a pull consumer"}.refuse("it")
+	}
 	if err != nil {
 		return nil, err
 	}
 	return c.CachedInfo(), nil
 }
 
-// declare creates the consumer, or adds the subscription's patterns to it.
+// declare creates the consumer, or adds the subscription's patterns to it and corrects its settings.
 func (g *group) declare(ctx context.Context, s *session) (*jetstream.ConsumerInfo, error) {
 	info, err := g.find(ctx, s)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) || err == nil && !g.upToDate(s.t, info) {
-		info, err = g.change(ctx, s)
+		found := info
+		info, err = g.change(ctx, s, func(*jetstream.ConsumerConfig) {})
+		if found != nil && g.seen.Load() != nil && errors.Is(err, errOtherSettings) && g.check(found.Config) == nil {
+			s.t.hub.Problem(fmt.Errorf("consumer %q cannot be corrected: %w", g.name, err))
+			return found, nil // stopping would only hasten its expiry
+		}
 	}
 	if err == nil {
 		err = g.check(info.Config)
@@ -95,47 +103,48 @@ func (g *group) declare(ctx context.Context, s *session) (*jetstream.ConsumerInf
 }
 
 func (g *group) upToDate(t *Transport, info *jetstream.ConsumerInfo) bool {
-	has := patternsOf(info)
-	lacks := slices.ContainsFunc(g.sub.Topics, func(p string) bool { return !slices.Contains(has, p) })
-	lacks = lacks || !g.sub.Ephemeral && !takesReplays(t.names, info)
-	// The latest member to join sets the timeout, and the others follow it.
-	return !lacks && (g.seen.Load() != nil || info.Config.AckWait == t.cfg.AckTimeout)
+	has, seen, config := patternsOf(info), g.seen.Load(), info.Config
+	switch {
+	case g.override(&config) != nil:
+		return false
+	case seen == nil && config.AckWait != t.cfg.AckTimeout: // the latest member to join sets it, and the others follow
+		return false
+	case seen != nil && slices.Equal(has, patternsOf(seen)) && slices.Equal(config.FilterSubjects, seen.Config.FilterSubjects):
+		return true
+	}
+	return !slices.ContainsFunc(g.sub.Topics, func(p string) bool { return !slices.Contains(has, p) }) &&
+		(g.sub.Ephemeral || takesReplays(t.names, info)) &&
+		covers(config.FilterSubjects, t.names.filters(slotsOf(g.partition, g.partitions), has))
+}
+
+// covers reports whether filters match all that wanted do.
+func covers(filters, wanted []string) bool {
+	filters = slices.Sorted(slices.Values(filters))
+	return !slices.ContainsFunc(wanted, func(narrow string) bool {
+		_, listed := slices.BinarySearch(filters, narrow)
+		return !listed && !slices.ContainsFunc(filters, func(wide string) bool { return contains(wide, narrow) })
+	})
 }
 
 func takesReplays(n names, info *jetstream.ConsumerInfo) bool {
 	return slices.Contains(info.Config.FilterSubjects, n.replaySubject(info.Name))
 }
 
-// check refuses the settings under which the server would drop events, hasten retries or split a key.
-func (g *group) check(c jetstream.ConsumerConfig) error {
-	switch partitions, _ := strconv.Atoi(c.Metadata[partitionsKey]); {
-	case (partitions > 0) != g.sub.Ordered:
-		return fmt.Errorf("it %w: Ordered is %t, not %t; start a new group", errOtherSettings, partitions > 0, g.sub.Ordered)
-	case partitions != g.partitions:
-		return fmt.Errorf("it %w: Partitions is %d, not %d; start a new group", errOtherSettings, partitions, g.partitions)
-	case c.AckPolicy != jetstream.AckExplicitPolicy:
-		return fmt.Errorf("it %w: ack_policy is %v, not explicit", errOtherSettings, c.AckPolicy)
-	case c.MaxDeliver > 0, len(c.BackOff) > 0, c.HeadersOnly:
-		return fmt.Errorf("it %w: max_deliver, backoff and headers_only must be unset", errOtherSettings)
-	}
-	return nil
-}
-
-func (g *group) change(ctx context.Context, s *session) (*jetstream.ConsumerInfo, error) {
+// change makes or updates the consumer, with edit as the last word on its settings.
+func (g *group) change(ctx context.Context, s *session, edit func(*jetstream.ConsumerConfig)) (*jetstream.ConsumerInfo, error) {
 	config := jetstream.ConsumerConfig{
-		Name: g.name, DeliverPolicy: jetstream.DeliverNewPolicy, AckPolicy: jetstream.AckExplicitPolicy,
-		MaxAckPending: -1, // waiting retries count against it; each member bounds what it holds
-		MaxWaiting:    1 << 16,
+		Name: g.name, DeliverPolicy: jetstream.DeliverNewPolicy, AckPolicy: jetstream.AckExplicitPolicy, MaxWaiting: 1 << 16,
 	}
 	if g.sub.Ephemeral {
 		config.InactiveThreshold = ephemeralLifetime
 	} else {
 		config.Durable = g.name
-		unlock, err := g.lock(ctx, s)
-		if err != nil {
+		switch unlock, err := g.lock(ctx, s); {
+		case err == nil:
+			defer unlock()
+		case !isFull(err): // a full server must let in the members that would empty it; each puts back a pattern that it loses
 			return nil, err
 		}
-		defer unlock()
 	}
 	before, err := g.find(ctx, s)
 	missing := errors.Is(err, jetstream.ErrConsumerNotFound)
@@ -150,8 +159,17 @@ func (g *group) change(ctx context.Context, s *session) (*jetstream.ConsumerInfo
 			return nil, err
 		}
 	}
+	// A running group that is missing is made again all the same, or its events would be discarded from now on.
+	if !g.sub.Ephemeral && (!missing || before == nil) {
+		if err := s.checkInheritance(ctx); err != nil {
+			return nil, err
+		}
+	}
+	overridden := g.override(&config)
 	patterns := slices.Compact(slices.Sorted(slices.Values(slices.Concat(patternsOf(before), g.sub.Topics))))
-	config.AckWait = s.t.cfg.AckTimeout
+	if missing || g.seen.Load() == nil {
+		config.AckWait = s.t.cfg.AckTimeout
+	}
 	config.FilterSubject, config.FilterSubjects = "", s.t.names.filters(slotsOf(g.partition, g.partitions), patterns)
 	if isOld(s.conn.ConnectedServerVersion()) {
 		config.FilterSubjects = unmixed(config.FilterSubjects)
@@ -166,45 +184,28 @@ func (g *group) change(ctx context.Context, s *session) (*jetstream.ConsumerInfo
 		metadata[partitionsKey] = strconv.Itoa(g.partitions)
 	}
 	config.Metadata = metadata
+	edit(&config)
 	info, err := g.ask(ctx, s, "CREATE", func(ctx context.Context, stream string) (jetstream.Consumer, error) {
 		return s.js.CreateOrUpdateConsumer(ctx, stream, config)
 	})
 	if err == nil && missing && before != nil && !g.sub.Ephemeral {
 		s.t.hub.Problem(fmt.Errorf("consumer %q was gone and has been made again; its group missed the events between", g.name))
 	}
+	if err == nil && overridden != nil {
+		s.t.hub.Notice(fmt.Sprintf("consumer %q had %s, which could stall or delete its group; that has been lifted", g.name, strings.Join(overridden, ", ")))
+	}
 	return info, err
 }
 
-// lock keeps two members from changing the consumer at once: the server would keep the later one's
-// patterns only. A lock that stays the same for answerTimeout has lost its holder, and is taken over.
-func (g *group) lock(ctx context.Context, s *session) (unlock func(), err error) {
-	subject := s.t.names.lockSubject(g.name)
-	var holder uint64
-	var since time.Time
-	for {
-		var last uint64
-		if time.Since(since) > answerTimeout {
-			last = holder
-		}
-		sequence, err := s.replace(ctx, subject, last, nil)
-		if err == nil {
-			return func() { s.erase(sequence) }, nil
-		}
-		if !isOutdated(err) {
-			return nil, err
-		}
-		switch held, err := s.lookUp(ctx, subject); {
-		case err != nil:
-			return nil, err
-		case held == nil:
-			holder = 0
-		case held.Sequence != holder:
-			holder, since = held.Sequence, time.Now()
-		}
-		if !pace.Sleep(ctx, 20*time.Millisecond) {
-			return nil, ctx.Err()
-		}
+// checkInheritance fails if a consumer that is made or changed now would get an expiry from its stream.
+func (s *session) checkInheritance(ctx context.Context) error {
+	stream, err := s.findStream(ctx, s.t.names.events())
+	if err != nil {
+		return err
 	}
+	var f findings
+	f.inheritedExpiry(stream.CachedInfo().Config)
+	return f.refuse(fmt.Sprintf("stream %q", s.t.names.events()))
 }
 
 // remove deletes an ephemeral consumer and its retry records. Failing that, both expire.

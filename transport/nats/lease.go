@@ -3,6 +3,7 @@ package nats
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -29,11 +30,13 @@ type lease struct {
 	subject  string
 	member   string
 	term     time.Duration
-	progress *progress
+	progress *ledger
+	standIn  standIn
 
 	sequence uint64    // of the latest record that this member read or wrote
 	stored   time.Time // of the latest that it read: sequences start again if the server loses its data
 	since    time.Time // when it first read the latest record, or began to write it
+	lapsed   bool      // that record has run out, and this member has stood in for it
 }
 
 // take makes one attempt to get the lease.
@@ -50,20 +53,57 @@ func (l *lease) take(s *session) (bool, error) {
 			record = leaseRecord{Holder: "unknown", Term: l.term}
 		}
 		if stored.Sequence != l.sequence || !stored.Time.Equal(l.stored) {
-			l.sequence, l.stored, l.since = stored.Sequence, stored.Time, time.Now()
+			l.sequence, l.stored, l.since, l.lapsed = stored.Sequence, stored.Time, time.Now(), false
 		}
 	}
-	if record.Holder != l.member { // or else this member knows more than it wrote
+	if record.Holder != l.member && !l.lapsed { // or else this member knows more than it wrote
 		if record.Holder != "" && time.Since(l.since) < record.Term {
 			return false, nil
 		}
 		l.progress.load(record.Done)
 	}
-	err = l.write(s.ctx, s, l.member)
-	if isOutdated(err) {
+	l.standIn.token = 0 // the server may be deleting an earlier claim at this moment
+	if err = l.write(s.ctx, s, l.member); err == nil {
+		err = l.standIn.awaitOthers(s.ctx, s)
+	} else if isFull(err) {
+		if err = l.improvise(s); err != nil {
+			l.dropStandIn(s.ctx, s)
+		}
+	}
+	if isOutdated(err) || errors.Is(err, errHeldByAnother) {
 		return false, nil
 	}
 	return err == nil, err
+}
+
+// renew goes over to the stand-in when storage fills, and back when there is room.
+func (l *lease) renew(s *session) error {
+	err := l.write(s.ctx, s, l.member)
+	if isFull(err) {
+		return l.improvise(s)
+	}
+	if err == nil {
+		l.dropStandIn(s.ctx, s)
+	}
+	return err
+}
+
+// improvise holds the partition with no write. It raises the fence and then reads the record, while a member that
+// finds room writes the record and then looks for the fence. So at least one of the two sees the other.
+func (l *lease) improvise(s *session) error {
+	began := time.Now()
+	if err := l.standIn.hold(s.ctx, s); err != nil {
+		return err
+	}
+	stored, err := s.lookUp(s.ctx, l.subject)
+	if err != nil {
+		return err
+	}
+	if stored != nil && stored.Sequence != l.sequence {
+		return errHeldByAnother
+	}
+	l.since, l.lapsed = began, true
+	return nil
 }
 
 func (l *lease) write(ctx context.Context, s *session, holder string) error {
@@ -86,7 +126,7 @@ func (l *lease) keep(held context.Context, lose context.CancelCauseFunc, s *sess
 	lapse := time.AfterFunc(left(), func() { lose(errLapsed) })
 	defer lapse.Stop()
 	for pace.Sleep(held, min(l.term/5, checkpointInterval)) {
-		if err := l.write(s.ctx, s, l.member); err != nil {
+		if err := l.renew(s); err != nil {
 			lose(fmt.Errorf("%w: %w", errLapsed, err))
 			return
 		}
@@ -99,4 +139,11 @@ func (l *lease) release(s *session) {
 	ctx, cancel := context.WithTimeout(s.ctx, goodbyeTimeout)
 	defer cancel()
 	_ = l.write(ctx, s, "")
+	l.dropStandIn(ctx, s)
+}
+
+func (l *lease) dropStandIn(ctx context.Context, s *session) {
+	if l.standIn.token != 0 {
+		_ = l.standIn.drop(ctx, s) // failing this, the next renewal or holder does
+	}
 }

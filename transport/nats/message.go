@@ -97,7 +97,7 @@ func (t *Transport) check(m *transport.Message) error {
 		return fmt.Errorf("%w: the body is %d bytes; MaxBodyBytes is %d", transport.ErrPermanent, len(m.Body), t.cfg.MaxBodyBytes)
 	}
 	if m.ReplyTo != "" {
-		if err := checkAddress(m.ReplyTo); err != nil {
+		if err := t.inbox.checkAddress(m.ReplyTo); err != nil {
 			return err
 		}
 	}

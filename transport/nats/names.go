@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	natsgo "github.com/nats-io/nats.go"
-
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -36,18 +34,6 @@ func (n names) retryPrefix(consumer string) string  { return n.state() + ".retry
 
 // replaySubject is in the stream of events, where only one consumer's filters match it.
 func (n names) replaySubject(consumer string) string { return n.namespace + "~replay." + consumer }
-
-// membersSubject is among the inboxes, which every account that uses JetStream can subscribe to.
-func (n names) membersSubject(consumer string) string {
-	return natsgo.InboxPrefix + n.namespace + "~members." + consumer
-}
-
-func (n names) rollSubject(consumer string) string {
-	return natsgo.InboxPrefix + n.namespace + "~roll." + consumer
-}
-
-// privateInbox begins subjects that no reply address can name.
-func privateInbox() string { return natsgo.NewInbox() + "~." }
 
 // partitionName gives the first partition the group's own name, so that a member that asks for other
 // partitions, or none, meets it.

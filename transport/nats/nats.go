@@ -8,8 +8,10 @@ package nats
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/holdfast/holdfast/internal/delay"
+	"github.com/holdfast/holdfast/internal/login"
 	"github.com/holdfast/holdfast/internal/observe"
 	"github.com/holdfast/holdfast/internal/reconnect"
 	"github.com/holdfast/holdfast/internal/roster"
@@ -21,10 +23,14 @@ type Transport struct {
 	cfg   Config
 	nodes []node
 	names names
+	inbox inboxes
+	login *login.Source // nil without Config.Credentials
 	hub   observe.Hub
 	loop  *reconnect.Loop[*session]
 
 	wasUp bool // some session has been opened; only the loop's goroutine uses it
+
+	verdicts sync.Map // by stream, what was last reported of its settings
 
 	consumers roster.Roster[*consumer]
 
@@ -40,7 +46,10 @@ func New(cfg Config) (*Transport, error) {
 	if err != nil {
 		return nil, fmt.Errorf("nats: %w", err)
 	}
-	t := &Transport{cfg: cfg, nodes: nodes, names: names{cfg.Namespace}}
+	t := &Transport{cfg: cfg, nodes: nodes, names: names{cfg.Namespace}, inbox: inboxes{cfg.InboxPrefix, cfg.Namespace}}
+	if cfg.Credentials != nil {
+		t.login = login.New(cfg.Credentials)
+	}
 	t.life, t.stop = context.WithCancel(context.Background())
 	t.loop = reconnect.New(&t.hub, t.open)
 	return t, nil

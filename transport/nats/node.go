@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"strconv"
 	"strings"
 
 	natsgo "github.com/nats-io/nats.go"
@@ -17,62 +18,99 @@ import (
 
 // node is one checked URL.
 type node struct {
-	addr    string
-	tls     *tls.Config   // nil for a plain URL
-	login   natsgo.Option // nil for none
-	secrets string        // what login offers, in words
+	addr           string
+	tls            *tls.Config // nil for a plain URL
+	handshakeFirst bool
+	secrets        secrets
+}
+
+// adopt takes a URL's parameters into c. They are those of every URL.
+func (c *Config) adopt(u *url.URL) (*url.URL, error) {
+	settings := map[string]*string{
+		"domain": &c.Domain, "inbox_prefix": &c.InboxPrefix, "credentials_file": &c.CredentialsFile, "nkey_file": &c.NKeyFile,
+	}
+	for name, values := range u.Query() {
+		switch setting := settings[name]; {
+		case name == "handshake_first":
+			on, err := strconv.ParseBool(values[0])
+			if err != nil {
+				return nil, errors.New("handshake_first must be true or false")
+			}
+			c.HandshakeFirst = c.HandshakeFirst || on
+		case setting == nil: // it is not quoted, since it may be a part of a password
+			return nil, errors.New("the only parameters of a NATS URL are credentials_file, domain, handshake_first, inbox_prefix and nkey_file")
+		case len(values) > 1 || *setting != "" && *setting != values[0]:
+			return nil, fmt.Errorf("%s is given twice, or differs from another URL's or from the Config's", name)
+		default:
+			*setting = values[0]
+		}
+	}
+	return u, nil
 }
 
 func (c Config) node(u *url.URL) (node, error) {
 	password, hasPassword := u.User.Password()
 	switch {
-	case u.RawQuery != "" || strings.Trim(u.Path, "/") != "":
-		return node{}, errors.New("a NATS URL has no path or parameters")
+	case strings.Trim(u.Path, "/") != "":
+		return node{}, errors.New("a NATS URL has no path")
 	case c.TLS != nil && u.Scheme != "tls":
 		return node{}, errors.New("TLS is set, but the URL is not tls://")
-	case u.User != nil && (c.Token != "" || c.CredentialsFile != ""):
-		return node{}, errors.New("the URL has a login, and Token or CredentialsFile is set too; keep one")
+	case c.HandshakeFirst && u.Scheme != "tls":
+		return node{}, errors.New("HandshakeFirst is set, but the URL is not tls://")
+	case u.User != nil && c.Token+c.CredentialsFile+c.NKeyFile != "":
+		return node{}, errors.New("the URL has a login, and Token, CredentialsFile or NKeyFile is set too; keep one")
+	case hasPassword && c.Credentials != nil:
+		return node{}, errors.New("the URL has a password, and Credentials is set too; keep one")
 	}
-	n := node{addr: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "4222"))}
+	n := node{addr: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "4222")), handshakeFirst: c.HandshakeFirst, secrets: secrets{
+		user: u.User.Username(), password: password, hasPassword: hasPassword,
+		token: c.Token, credentialFile: c.CredentialsFile, nkeyFile: c.NKeyFile,
+	}}
 	if u.Scheme == "tls" {
 		n.tls = cmp.Or(c.TLS.Clone(), &tls.Config{MinVersion: tls.VersionTLS12})
 	}
-	switch token := cmp.Or(c.Token, u.User.Username()); {
-	case hasPassword:
-		n.login, n.secrets = natsgo.UserInfo(u.User.Username(), password), "user name or password"
-	case token != "":
-		n.login, n.secrets = natsgo.Token(token), "token"
-	case c.CredentialsFile != "":
-		n.login, n.secrets = natsgo.UserCredentials(c.CredentialsFile), "credentials file"
-	}
 	return n, nil
 }
-
-// isCredentials reports whether a path is the text of a credentials file, which errors would quote.
-func isCredentials(path string) bool { return strings.Contains(path, "-----BEGIN") }
 
 // String names the node without its secrets.
 func (n node) String() string { return n.addr }
 
 // dial connects and logs in. The client gets one socket and never reconnects, so it buffers nothing.
-func (n node) dial(ctx context.Context, cfg Config, handlers ...natsgo.Option) (*natsgo.Conn, *socket.Conn, error) {
+func (n node) dial(ctx context.Context, t *Transport, handlers ...natsgo.Option) (*natsgo.Conn, *socket.Conn, error) {
+	asking, cancel := context.WithTimeout(ctx, t.cfg.ConnectTimeout)
+	defer cancel()
+	id, err := n.secrets.identity(asking, t.login)
+	if err != nil {
+		return nil, nil, fmt.Errorf("connect to %s: %w", n, err)
+	}
+	conn, sock, err := n.connect(ctx, t.cfg, append(handlers, id.option))
+	if err != nil {
+		if id.grant != nil && isRefusal(err) {
+			t.login.Refused(id.grant)
+		}
+		return nil, nil, fmt.Errorf("connect to %s: %w", n, id.explain(err))
+	}
+	return conn, sock, nil
+}
+
+func (n node) connect(ctx context.Context, cfg Config, options []natsgo.Option) (*natsgo.Conn, *socket.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, cfg.ConnectTimeout)
 	defer cancel()
 	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", n.addr)
 	if err != nil {
-		return nil, nil, fmt.Errorf("connect to %s: %w", n, err)
+		return nil, nil, err
 	}
 	sock := socket.New(tcp)
-	options := append([]natsgo.Option{
+	options = append(options,
 		natsgo.Name(cfg.Namespace), natsgo.SetCustomDialer(dialled{sock}), natsgo.SkipHostLookup(), natsgo.Timeout(cfg.ConnectTimeout),
-		natsgo.NoReconnect(), natsgo.ReconnectBufSize(-1),
-		natsgo.PingInterval(cfg.Heartbeat), natsgo.MaxPingsOutstanding(2),
-	}, handlers...)
-	if n.login != nil {
-		options = append(options, n.login)
-	}
+		natsgo.NoReconnect(), natsgo.ReconnectBufSize(-1), natsgo.CustomInboxPrefix(cfg.InboxPrefix),
+		natsgo.PingInterval(0), // the client's pings take a busy link for a dead one; see keepAlive
+	)
 	if n.tls != nil {
 		options = append(options, natsgo.Secure(n.tls))
+	}
+	if n.handshakeFirst {
+		options = append(options, natsgo.TLSHandshakeFirst())
 	}
 	keep := context.AfterFunc(ctx, func() { _ = sock.Close() }) // the client takes no context
 	conn, err := natsgo.Connect("nats://"+n.addr, options...)
@@ -84,20 +122,12 @@ func (n node) dial(ctx context.Context, cfg Config, handlers ...natsgo.Option) (
 		if conn != nil {
 			conn.Close()
 		}
-		return nil, nil, fmt.Errorf("connect to %s: %w", n, n.explain(err))
+		if n.tls != nil && !n.handshakeFirst && sock.Received() == 0 {
+			err = fmt.Errorf("%w; if the server has handshake_first, set HandshakeFirst", err)
+		}
+		return nil, nil, err
 	}
 	return conn, sock, nil
-}
-
-// explain names what a refused login lacked. The server's words are the same for every cause.
-func (n node) explain(err error) error {
-	switch {
-	case !errors.Is(err, natsgo.ErrAuthorization):
-		return err
-	case n.login == nil:
-		return fmt.Errorf("the server needs a password, token or credentials file: %w", err)
-	}
-	return fmt.Errorf("wrong %s: %w", n.secrets, err)
 }
 
 // dialled hands the client a connection that is open already.

@@ -50,6 +50,7 @@ type partition struct {
 func newPartition(c *consumer, g *group, m *members) *partition {
 	return &partition{c: c, group: g, members: m, lease: lease{
 		subject: c.t.names.leaseSubject(g.name), member: m.self, term: c.t.cfg.AckTimeout, progress: g.progress,
+		standIn: standIn{group: g, term: c.t.cfg.AckTimeout},
 	}}
 }
 
@@ -61,7 +62,7 @@ func (p *partition) serve(s *session) error {
 		if !p.members.owns(p.group.partition) {
 			continue
 		}
-		taken, err := p.lease.take(s)
+		taken, err := p.lease.take(s.aside())
 		if taken {
 			err = p.hold(s)
 		}
@@ -76,8 +77,8 @@ func (p *partition) serve(s *session) error {
 func (p *partition) hold(s *session) error {
 	held, lose := context.WithCancelCause(s.ctx)
 	var jobs sync.WaitGroup
-	jobs.Go(func() { p.lease.keep(held, lose, s) })
-	defer p.lease.release(s)
+	jobs.Go(func() { p.lease.keep(held, lose, s.aside()) })
+	defer p.lease.release(s.aside())
 	defer jobs.Wait()
 	defer lose(errTakenBack)
 
@@ -93,6 +94,10 @@ func (p *partition) hold(s *session) error {
 	if f.holds() {
 		pace.Sleep(opening, cancelTime)
 	}
+	// Its acknowledgements are to arrive before the lease's release, which takes another connection.
+	goodbye, stop := context.WithTimeout(held, goodbyeTimeout)
+	defer stop()
+	_ = s.flush(goodbye) // the lease lists them too
 	return err
 }
 

@@ -42,7 +42,7 @@ func storedAt(sequence uint64, second int64) *natsgo.MsgMetadata {
 
 func TestAShortenedCheckpointCallsNoOpenEventFinished(t *testing.T) {
 	t.Parallel()
-	var before, after progress
+	var before, after ledger
 	before.load(checkpoint{})
 	for sequence := range uint64(2 * maxListed) {
 		before.begin(storedAt(sequence+1, 1))
@@ -58,7 +58,7 @@ func TestAShortenedCheckpointCallsNoOpenEventFinished(t *testing.T) {
 
 func TestASequenceThatTheServerUsesAgainIsANewEvent(t *testing.T) {
 	t.Parallel()
-	var p progress
+	var p ledger
 	p.load(checkpoint{Through: 9, Time: time.Unix(1, 0), Open: []uint64{5}})
 	check.Equal(t, "the old event 4 is open", p.begin(storedAt(4, 1)), false)
 	for sequence := uint64(5); sequence < 12; sequence++ {

@@ -5,17 +5,23 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"time"
 
 	natsgo "github.com/nats-io/nats.go"
 
 	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/progress"
 	"github.com/holdfast/holdfast/transport"
 )
 
-// maxUnconfirmed bounds the events of one call that are in flight.
-const maxUnconfirmed = 512
+const (
+	// maxUnconfirmed bounds the events of one call that are in flight.
+	maxUnconfirmed = 512
+
+	// A call looks at the link's window each time that it has this many bytes more to write.
+	windowStep     = 32 << 10
+	typicalHeaders = 256
+)
 
 // Publish implements [transport.Publisher]. Once the transport has connected, it never waits for a
 // reconnect: during an outage it fails at once.
@@ -84,6 +90,7 @@ type pipeline struct {
 	ready    []*outgoing
 	confirms chan confirm // has room for all that are in flight
 	inFlight int
+	written  int // bytes, since it looked at the window
 	scratch  encoder
 }
 
@@ -100,6 +107,7 @@ func (s *session) send(ctx context.Context, outs []outgoing) {
 		}
 		latest[out.key] = out
 	}
+	progress.Follow(ctx, s.moved) // other traffic cannot keep a lost call waiting, because run ends it
 	err := p.run(ctx)
 	if err == nil {
 		return
@@ -122,49 +130,64 @@ func (s *session) send(ctx context.Context, outs []outgoing) {
 	}
 }
 
-func (p *pipeline) run(ctx context.Context) error {
-	silence := time.NewTimer(answerTimeout)
-	defer silence.Stop()
-	for len(p.ready) > 0 || p.inFlight > 0 {
+func (p *pipeline) run(ctx context.Context) (err error) {
+	for err == nil && (len(p.ready) > 0 || p.inFlight > 0) {
 		if len(p.ready) > 0 && p.inFlight < maxUnconfirmed {
-			if !p.s.socket.AwaitRoom(ctx) {
-				return event.Interrupted(ctx)
-			}
-			if p.s.ctx.Err() != nil {
-				return context.Cause(p.s.ctx)
-			}
-			out := p.ready[0]
-			p.ready = p.ready[1:]
-			p.write(out)
-			continue
-		}
-		if len(p.confirms) > 0 {
-			p.inFlight--
-			p.finish(<-p.confirms)
-			continue
-		}
-		silence.Reset(answerTimeout)
-		select {
-		case c := <-p.confirms:
-			p.inFlight--
-			p.finish(c)
-		case <-silence.C:
-			pace.Signal(p.s.doubt)
-			return event.Unavailable(errNoAnswer)
-		case <-p.s.ctx.Done():
-			return context.Cause(p.s.ctx)
-		case <-ctx.Done():
-			return event.Interrupted(ctx)
+			err = p.writeNext(ctx)
+		} else {
+			err = p.awaitConfirm(ctx)
 		}
 	}
-	return nil
+	return err
 }
 
-func (p *pipeline) write(out *outgoing) {
+func (p *pipeline) writeNext(ctx context.Context) error {
+	out := p.ready[0]
 	msg := out.msg
 	if msg == nil {
 		msg = p.scratch.encode(p.s.t.names.subject(out.event), out.event)
 	}
+	if p.written += len(msg.Data) + typicalHeaders; p.written > windowStep {
+		done, ok := p.s.awaitWindow(ctx)
+		if !ok {
+			return event.Interrupted(ctx)
+		}
+		defer done()
+		p.written = 0
+	}
+	if !p.s.socket.AwaitRoom(ctx) {
+		return event.Interrupted(ctx)
+	}
+	if p.s.ctx.Err() != nil {
+		return context.Cause(p.s.ctx)
+	}
+	p.ready = p.ready[1:]
+	p.write(out, msg)
+	return nil
+}
+
+func (p *pipeline) awaitConfirm(ctx context.Context) error {
+	if len(p.confirms) > 0 {
+		p.finish(<-p.confirms)
+		return nil
+	}
+	overdue := make(chan struct{})
+	defer p.s.whenOverdue(func() { close(overdue) })()
+	select {
+	case c := <-p.confirms:
+		p.finish(c)
+		return nil
+	case <-overdue:
+		pace.Signal(p.s.doubt)
+		return event.Unavailable(errNoAnswer)
+	case <-p.s.ctx.Done():
+		return context.Cause(p.s.ctx)
+	case <-ctx.Done():
+		return event.Interrupted(ctx)
+	}
+}
+
+func (p *pipeline) write(out *outgoing, msg *natsgo.Msg) {
 	if out.err = fits(msg, int(p.s.conn.MaxPayload()), out.spare); out.err != nil {
 		p.advance(out)
 		return
@@ -183,6 +206,7 @@ func (p *pipeline) write(out *outgoing) {
 }
 
 func (p *pipeline) finish(c confirm) {
+	p.inFlight--
 	c.out.sequence, c.out.err = c.sequence, classify(c.err)
 	p.advance(c.out)
 }

@@ -15,33 +15,39 @@ import (
 )
 
 const (
-	pullLifetime = 2 * time.Second        // the server answers a pull by then, if only to say that it is over
-	pullGrace    = 2 * time.Second        // after which it counts as lost
+	// pullLifetime is when the server answers a pull, if only to say that it is over. It must be less than the
+	// first release's 2 s: see standIn.
+	pullLifetime = 1500 * time.Millisecond
 	pullPause    = 100 * time.Millisecond // after a pull that was refused
 
 	// pullLinger is how long a pull waits to be worth its cost: to have room for a quarter of the prefetch.
 	pullLinger = 5 * time.Millisecond
 
-	// A member's pulls ask for no more bytes than this, or one message each, because the server drops a
-	// connection that has 64 MiB waiting for it.
-	pullBytes = 4 << 20
-
 	statusHeader       = "Status"
 	statusExpired      = "408"
 	statusNoResponders = "503"
+	statusTooLarge     = "Message Size Exceeds MaxBytes"
 )
 
 // pull is the one request for messages that a feed has open. The client's own Consume asks for more as
 // messages are received rather than settled, so it cannot keep to Prefetch.
 type pull struct {
 	id       int
-	sent     time.Time
-	awaited  int       // messages that it may still bring
-	deadline time.Time // when it counts as lost, or when the next may follow one that was refused
+	batch    int
+	maxBytes int // 0 is no limit
+	lifetime time.Duration
+
+	awaited        int // messages that it may still bring; 0 once it is over
+	brought        int // bytes
+	memory, window int // what it still has of the budgets
+	stopWatching   func()
+
+	sent  time.Time
+	pause time.Time // until which none may follow it
 }
 
 func (f *feed) pullSubject() string {
-	return jetstream.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + f.s.t.names.events() + "." + f.group.name
+	return f.s.api + "CONSUMER.MSG.NEXT." + f.s.t.names.events() + "." + f.group.name
 }
 
 func (f *feed) keepPulling(ctx context.Context) {
@@ -58,30 +64,27 @@ func (f *feed) keepPulling(ctx context.Context) {
 	}
 }
 
-// pullIfDue asks for as many messages as there is room for, and returns when to look again.
+// pullIfDue asks for as much as there is room for, and returns when to look again.
 func (f *feed) pullIfDue() time.Duration {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.yielding {
+	if f.yielding || f.pull.awaited > 0 {
 		return pullLifetime
 	}
-	if wait := time.Until(f.pull.deadline); wait > 0 {
+	if wait := time.Until(f.pull.pause); wait > 0 {
 		return wait
-	}
-	if f.pull.awaited > 0 {
-		pace.Signal(f.doubt)
 	}
 	if wait := pullLinger - time.Since(f.pull.sent); wait > 0 && f.room() < f.worthAPull() {
 		return wait
 	}
-	f.pull = pull{id: f.pull.id + 1, awaited: batchFor(f.group.seen.Load(), f.room()), sent: f.pull.sent}
-	if f.pull.awaited > 0 {
-		f.pull.sent, f.pull.deadline = time.Now(), time.Now().Add(pullLifetime+pullGrace)
-		maxBytes := max(pullBytes/int64(len(f.c.groups)), f.s.conn.MaxPayload()+maxHeaderBlock)
-		request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, f.pull.awaited, maxBytes, pullLifetime)
-		_ = f.s.conn.PublishRequest(f.pullSubject(), f.inbox+strconv.Itoa(f.pull.id), request) // it fails only as the session ends
+	p := pull{id: f.pull.id + 1, batch: batchFor(f.group.seen.Load(), f.room()), sent: time.Now()}
+	if p.batch > 0 && f.size(&p) {
+		p.awaited, p.stopWatching = p.batch, f.s.whenOverdue(func() { f.pullLost(p.id) })
+		f.pull = p
+		request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, p.batch, p.maxBytes, p.lifetime)
+		_ = f.s.conn.PublishRequest(f.pullSubject(), f.inbox+strconv.Itoa(p.id), request) // it fails only as the session ends
 	}
-	return pullLifetime + pullGrace
+	return pullLifetime
 }
 
 // batchFor is as much of want as one pull may ask for. A server's max_request_batch becomes each consumer's own.
@@ -106,7 +109,7 @@ func (f *feed) hear(raw *natsgo.Msg) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.countDown(1)
+	defer f.count(raw.Size(), meta.NumPending > 0) // once it is held, so that its bytes are never free meanwhile
 	if f.group.sub.Ordered {
 		f.hearInOrder(raw, meta)
 		return
@@ -115,6 +118,7 @@ func (f *feed) hear(raw *natsgo.Msg) {
 		stale.end(errTakenBack)
 		f.arrived.Remove(func(d *delivery) bool { return d == stale })
 		f.c.box.Remove(func(d *delivery) bool { return d == stale })
+		f.charge(-stale.raw.Size(), 0)
 	} else if len(f.held) >= f.group.sub.Prefetch { // from a pull that was taken for lost
 		_ = f.s.conn.Publish(raw.Reply, nak)
 		return
@@ -133,10 +137,28 @@ func (f *feed) newDelivery(raw *natsgo.Msg, meta *natsgo.MsgMetadata) *delivery 
 	return d
 }
 
-// hold needs mu held.
+// hold moves d's bytes from the pull's account to its own. It needs mu held.
 func (f *feed) hold(d *delivery) {
+	reserved := min(d.raw.Size(), f.pull.memory)
+	f.pull.memory -= reserved
+	f.charge(d.raw.Size()-reserved, 0)
 	f.held[d.meta.Sequence.Stream] = d
 	f.arrived.Put(d)
+}
+
+// count notes a message, of a size as the server reckons it. It needs mu held.
+func (f *feed) count(size int, more bool) {
+	p := &f.pull
+	if f.next = (outlook{}); more {
+		f.next = outlook{backlog: true, size: size}
+	} else {
+		f.charge(0, -p.window)
+		p.window = 0
+	}
+	p.awaited, p.brought = p.awaited-1, p.brought+size
+	if p.awaited <= 0 || p.brought == p.maxBytes { // the server sends no status for an exact fit
+		f.endPull(time.Time{})
+	}
 }
 
 func (f *feed) pullEnded(status *natsgo.Msg) {
@@ -146,29 +168,48 @@ func (f *feed) pullEnded(status *natsgo.Msg) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if status.Subject != f.inbox+strconv.Itoa(f.pull.id) {
-		return
-	}
-	if code != statusExpired && why != "Batch Completed" && why != "Message Size Exceeds MaxBytes" {
-		f.pull.awaited, f.pull.deadline = 0, time.Now().Add(pullPause)
-		pace.Signal(f.doubt)
-		pace.Signal(f.wake)
+	p := &f.pull
+	if status.Subject != f.inbox+strconv.Itoa(p.id) {
 		return
 	}
 	// In a cluster the status overtakes messages that wait to be replicated, so those are still awaited.
 	unsent, err := strconv.Atoi(status.Header.Get("Nats-Pending-Messages"))
 	if err != nil {
-		unsent = f.pull.awaited
+		unsent = p.awaited
 	}
-	f.countDown(unsent)
-}
-
-// countDown needs mu held.
-func (f *feed) countDown(messages int) {
-	if f.pull.awaited -= messages; f.pull.awaited > 0 {
-		f.pull.deadline = time.Now().Add(pullLifetime + pullGrace) // it is slow, not lost
+	switch {
+	case why == statusTooLarge && unsent == p.batch:
+		f.next = outlook{size: 4 * max(p.maxBytes, minPullBytes/4)}
+	case why == statusTooLarge:
+		f.next.backlog = true
+	case code == statusExpired:
+		f.next = outlook{}
+	case why != "Batch Completed":
+		f.endPull(time.Now().Add(pullPause))
+		pace.Signal(f.doubt)
 		return
 	}
-	f.pull.awaited, f.pull.deadline = 0, time.Time{}
+	if p.awaited -= unsent; p.awaited <= 0 {
+		f.endPull(time.Time{})
+	}
+}
+
+func (f *feed) pullLost(id int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.pull.id == id && f.pull.awaited > 0 {
+		f.endPull(time.Time{})
+		pace.Signal(f.doubt)
+	}
+}
+
+// endPull lets the next pull go after pause. It needs mu held.
+func (f *feed) endPull(pause time.Time) {
+	p := &f.pull
+	if p.stopWatching != nil {
+		p.stopWatching()
+	}
+	f.charge(-p.memory, -p.window)
+	p.awaited, p.memory, p.window, p.stopWatching, p.pause = 0, 0, 0, nil, pause
 	pace.Signal(f.wake)
 }

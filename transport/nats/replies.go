@@ -3,8 +3,6 @@ package nats
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -14,21 +12,8 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-const maxAddress = 255
-
 // replies is the way back for requests, on core NATS: nothing is stored, so nothing is left behind.
 type replies struct{ t *Transport }
-
-// checkAddress admits inboxes only. An address comes from a message, and any other could have this
-// account write to a stream or call JetStream's API. Holdfast's own inboxes have a "~".
-func checkAddress(address string) error {
-	odd := func(r rune) bool { return r <= ' ' || r >= '~' || r == '*' || r == '>' }
-	if !strings.HasPrefix(address, natsgo.InboxPrefix) || len(address) > maxAddress ||
-		strings.ContainsFunc(address, odd) || slices.Contains(strings.Split(address, "."), "") {
-		return fmt.Errorf("%w: ReplyTo %.255q is not a NATS inbox: a subject under %s with no wildcard or ~", transport.ErrPermanent, address, natsgo.InboxPrefix)
-	}
-	return nil
-}
 
 func (r replies) Listen(ctx context.Context, receive func(*transport.Message)) (transport.ReplyBox, error) {
 	s, err := r.t.loop.Current(ctx)
@@ -36,7 +21,7 @@ func (r replies) Listen(ctx context.Context, receive func(*transport.Message)) (
 		return transport.ReplyBox{}, err
 	}
 	// The client's own bound applies: beyond 64 MiB of unread replies it drops them.
-	sub, err := s.conn.Subscribe(natsgo.NewInbox(), func(raw *natsgo.Msg) {
+	sub, err := s.conn.Subscribe(r.t.inbox.public(), func(raw *natsgo.Msg) {
 		receive(decode(&transport.Message{Topic: binding.Type(fields(raw.Header)), Body: raw.Data}, raw.Header))
 	})
 	if err != nil {
@@ -50,7 +35,7 @@ func (r replies) Listen(ctx context.Context, receive func(*transport.Message)) (
 }
 
 func (r replies) Reply(ctx context.Context, address string, m *transport.Message) error {
-	if err := errors.Join(checkAddress(address), r.t.Capabilities().Admit(m)); err != nil {
+	if err := errors.Join(r.t.inbox.checkAddress(address), r.t.Capabilities().Admit(m)); err != nil {
 		return err
 	}
 	s, err := r.t.loop.Current(ctx)

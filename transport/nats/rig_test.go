@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast/holdfast/internal/pace"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/field"
 	"github.com/holdfast/holdfast/internal/testkit/natstest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/nats"
@@ -30,16 +31,31 @@ type rig struct {
 	ctx      context.Context
 	server   *natstest.Server
 	proxy    *faultnet.Proxy
+	wire     *faultnet.Wire // nil on loopback
 	cfg      nats.Config
 	problems check.Record[string]
+	notices  check.Record[string]
+	outages  check.Record[error]
 }
 
+// newRig runs under the chosen profile. A test that configures its server gets only the profile's link.
 func newRig(t *testing.T, configure ...func(*server.Options)) *rig {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	t.Cleanup(cancel)
 	r := &rig{T: t, ctx: ctx, server: natstest.Start(t, configure...)}
 	r.proxy = faultnet.New(t, r.server.Addr())
 	r.cfg = nats.Config{URLs: []string{"nats://" + r.proxy.Addr()}}
+	profile := field.Chosen(t)
+	profile.Hosted = profile.Hosted && len(configure) == 0
+	return r.under(profile)
+}
+
+// under comes before the first connection.
+func (r *rig) under(p field.Profile) *rig {
+	r.wire = p.Apply(r.proxy)
+	if p.Hosted {
+		r.server.Reconfigure(natstest.Hosted)
+	}
 	return r
 }
 
@@ -48,7 +64,12 @@ func (r *rig) open() *nats.Transport {
 	t, cleanUp, err := nats.Provide(r.cfg)
 	check.OK(r, err)
 	r.Cleanup(cleanUp)
-	t.Observe(transport.Observer{Problem: func(err error) { r.problems.Add(err.Error()) }})
+	away := func(s transport.Status) {
+		if s.State == transport.Down {
+			r.outages.Add(s.Err)
+		}
+	}
+	t.Observe(transport.Observer{Problem: func(err error) { r.problems.Add(err.Error()) }, Notice: r.notices.Add, Status: away, StillAway: away})
 	return t
 }
 

@@ -20,9 +20,9 @@ const rollWait = 250 * time.Millisecond
 func (c *consumer) answerRoll(s *session) error {
 	ctx, cancel := s.within(c.ctx)
 	defer cancel(nil)
-	sub, err := s.conn.Subscribe(c.t.names.rollSubject(c.name), func(call *natsgo.Msg) {
+	sub, err := s.conn.Subscribe(c.t.inbox.roll(c.name), func(call *natsgo.Msg) {
 		// Any other subject could be a stream's, or the transport's own.
-		if address, ok := strings.CutSuffix(call.Reply, ".roll"); ok && checkAddress(address) == nil {
+		if address, ok := strings.CutSuffix(call.Reply, ".roll"); ok && c.t.inbox.checkAddress(address) == nil {
 			_ = call.Respond([]byte(present)) // it fails only as the session ends
 		}
 	})
@@ -35,7 +35,7 @@ func (c *consumer) answerRoll(s *session) error {
 }
 
 func (v *visit) callRoll(ctx context.Context) (int, error) {
-	s, subject, inbox := v.s, v.s.t.names.rollSubject(v.name), natsgo.NewInbox()+".roll"
+	s, subject, inbox := v.s, v.s.t.inbox.roll(v.name), v.s.t.inbox.public()+".roll"
 	ctx, cancel := s.within(ctx)
 	defer cancel(nil)
 	defer s.waiting.take(s.waiting.add(waiter{subject: subject, finish: func(_ uint64, err error) { cancel(err) }}))
@@ -58,11 +58,10 @@ func (v *visit) callRoll(ctx context.Context) (int, error) {
 	}
 	select {
 	case <-nobody:
-		return 0, nil
 	case <-ctx.Done():
 		return 0, reason(ctx)
 	case <-time.After(rollWait):
 	}
-	// Members that may not publish to an inbox still show by their pulls.
+	// Members that may not publish to an inbox, or have another prefix, still show by their pulls.
 	return cmp.Or(int(answers.Load()), v.partitions[0].NumWaiting), nil
 }

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/pace"
@@ -15,8 +18,8 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// answerTimeout bounds the wait for JetStream, which drops requests while it elects a leader.
-const answerTimeout = 5 * time.Second
+// maxDeclarations bounds the consumers that are being restored at once.
+const maxDeclarations = 64
 
 // session is one connection. On the loop's, the streams and consumers have been restored.
 type session struct {
@@ -28,10 +31,20 @@ type session struct {
 	conn    *natsgo.Conn
 	socket  *socket.Conn
 	js      jetstream.JetStream
+	api     string // begins the subject of each request to js
 	state   jetstream.Stream
 	inbox   string // begins the reply subject of each publish
 	waiting waiters
 	doubt   chan struct{} // asks Run whether the streams are still there
+
+	up, down window
+	turn     chan struct{} // holds a token while a publisher waits for up
+	pulled   budget        // what the pulls of backlogs have taken of down
+	sizing   sync.Mutex    // held while a feed looks at the budgets and takes from them
+	feeds    atomic.Int64
+
+	sideOnce sync.Once
+	side     *session
 }
 
 // open connects to the first node that works. Its errors have no class: whatever the cause, the loop
@@ -59,13 +72,18 @@ func (t *Transport) openAny(ctx context.Context, setUp func(*session, context.Co
 }
 
 func (t *Transport) openAt(ctx context.Context, n node, setUp func(*session, context.Context) error) (_ *session, err error) {
-	s := &session{t: t, node: n, inbox: privateInbox(), doubt: make(chan struct{}, 1)}
+	s := &session{t: t, node: n, inbox: t.inbox.private(), doubt: make(chan struct{}, 1), turn: make(chan struct{}, 1)}
+	if s.api = jetstream.DefaultAPIPrefix; t.cfg.Domain != "" {
+		s.api = "$JS." + t.cfg.Domain + ".API."
+	}
 	s.ctx, s.fail = context.WithCancelCause(context.Background())
-	s.conn, s.socket, err = n.dial(ctx, t.cfg, natsgo.ClosedHandler(s.lost), natsgo.ErrorHandler(s.complaint))
+	s.conn, s.socket, err = n.dial(ctx, t, natsgo.ClosedHandler(s.lost), natsgo.ErrorHandler(s.complaint))
 	if err != nil {
 		s.fail(err)
 		return nil, err
 	}
+	s.up.meter, s.down.meter = s.socket.Sent, s.socket.Received
+	go s.keepAlive()
 	if err := setUp(s, ctx); err != nil {
 		s.end(err)
 		return nil, fmt.Errorf("set up %s: %w", n, err)
@@ -75,7 +93,7 @@ func (t *Transport) openAt(ctx context.Context, n node, setUp func(*session, con
 
 // prepare readies the connection, and changes nothing on the server.
 func (s *session) prepare(context.Context) (err error) {
-	if s.js, err = jetstream.New(s.conn); err != nil {
+	if s.js, err = jetstream.NewWithAPIPrefix(s.conn, s.api, jetstream.WithDefaultTimeout(never)); err != nil {
 		return err
 	}
 	_, err = s.listen(s.inbox+"*", s.confirmed)
@@ -91,13 +109,25 @@ func (s *session) restore(ctx context.Context) error {
 	if err := s.declareStreams(ctx); err != nil {
 		return err
 	}
+	var declarations errgroup.Group
+	var failed atomic.Bool // those under way go on, so that none leaves its lock behind
+	declarations.SetLimit(maxDeclarations)
 	for _, c := range s.t.consumers.All() {
-		// Waiting cures no refusal. The consumer reports it, and other events go on.
-		if err := c.declare(ctx, s); err != nil && errors.Is(classOf(err), transport.ErrUnavailable) {
-			return err
+		for _, g := range c.groups {
+			if failed.Load() || g.seen.Load() == nil && g.partition > 0 { // Subscribe has yet to settle their number
+				break
+			}
+			declarations.Go(func() error {
+				// Waiting cures no refusal. The consumer reports it, and other events go on.
+				if _, err := g.declare(ctx, s); err != nil && errors.Is(classOf(err), transport.ErrUnavailable) {
+					failed.Store(true)
+					return err
+				}
+				return nil
+			})
 		}
 	}
-	return nil
+	return declarations.Wait()
 }
 
 // listen subscribes to replies. What was asked for bounds them, and the client must drop none.
@@ -109,22 +139,12 @@ func (s *session) listen(subject string, handle natsgo.MsgHandler) (*natsgo.Subs
 	return sub, sub.SetPendingLimits(-1, -1)
 }
 
-// flush returns once the server has read all that was written before.
-func (s *session) flush(ctx context.Context) error {
-	ctx, cancel := s.within(ctx)
-	defer cancel(nil)
-	ctx, stop := context.WithTimeout(ctx, answerTimeout)
-	defer stop()
-	err := s.conn.FlushWithContext(ctx)
-	if err != nil && ctx.Err() != nil {
-		err = reason(ctx)
-	}
-	return classify(err)
-}
-
 // Run implements reconnect.Session.
 func (s *session) Run(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { s.fail(transport.ErrClosed) })()
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	watching.Go(s.watchStreams)
 	for {
 		select {
 		case <-s.ctx.Done():
@@ -167,10 +187,9 @@ func (s *session) within(ctx context.Context) (context.Context, context.CancelCa
 func ask[T any](ctx context.Context, s *session, words string, request func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := s.within(ctx)
 	defer cancel(nil)
-	timer := time.AfterFunc(answerTimeout, func() { cancel(errNoAnswer) })
-	defer timer.Stop()
+	defer s.whenOverdue(func() { cancel(errNoAnswer) })()
 	defer s.waiting.take(s.waiting.add(waiter{
-		subject: jetstream.DefaultAPIPrefix + words, orBelow: true, finish: func(_ uint64, err error) { cancel(err) },
+		subject: s.api + words, orBelow: true, finish: func(_ uint64, err error) { cancel(err) },
 	}))
 	answer, err := request(ctx)
 	if err != nil && ctx.Err() != nil {

@@ -81,7 +81,7 @@ func (s *session) replace(ctx context.Context, subject string, last uint64, data
 
 // erase removes a message from the state stream without waiting. Failing that, it expires.
 func (s *session) erase(sequence uint64) {
-	subject := jetstream.DefaultAPIPrefix + deleteMessage + s.t.names.state()
+	subject := s.api + deleteMessage + s.t.names.state()
 	_ = s.conn.PublishRequest(subject, s.inbox+"0", deleteRequest(sequence))
 }
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	natsgo "github.com/nats-io/nats.go"
@@ -58,28 +58,27 @@ func (s *session) countSubjects(ctx context.Context, name, filter string) (map[s
 
 // declareStreams never updates a stream: a lower limit would discard events.
 func (s *session) declareStreams(ctx context.Context) error {
-	for _, want := range s.t.streams() {
-		stream, err := s.findStream(ctx, want.Name)
+	wanted := s.t.streams()
+	streams, errs := s.findAll(ctx, wanted)
+	for i, want := range wanted {
+		stream, err := streams[i], errs[i]
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			stream, err = ask(ctx, s, "STREAM.CREATE."+want.Name, func(ctx context.Context) (jetstream.Stream, error) {
-				return s.js.CreateStream(ctx, want)
-			})
-			if err == nil && s.t.wasUp {
-				s.t.hub.Problem(fmt.Errorf("stream %q was gone, with all that it held, and has been made again", want.Name))
-			}
+			stream, err = s.createStream(ctx, want)
+		}
+		if errors.Is(err, natsgo.ErrNoResponders) && s.t.cfg.Domain != "" {
+			return fmt.Errorf("JetStream is not enabled, or not ready, in the Domain %q: %w", s.t.cfg.Domain, err)
 		}
 		if errors.Is(err, natsgo.ErrNoResponders) {
-			return fmt.Errorf("JetStream is not enabled, or not ready: %w", err)
+			return fmt.Errorf("JetStream is not enabled, or not ready, or needs a Domain: %w", err)
 		}
 		if err != nil {
 			return fmt.Errorf("stream %q: %w", want.Name, err)
 		}
-		if err := compareStreams(stream.CachedInfo().Config, want); err != nil {
-			if !s.t.wasUp {
-				return err
-			}
-			s.t.hub.Problem(err) // an operator changed it, which must not stop a running service
+		got := stream.CachedInfo().Config
+		if err := s.t.names.checkStream(got, want); err != nil && !s.t.wasUp {
+			return err
 		}
+		s.review(got, want)
 		if want.Name == s.t.names.state() {
 			s.state = stream
 		}
@@ -87,26 +86,65 @@ func (s *session) declareStreams(ctx context.Context) error {
 	return nil
 }
 
-func compareStreams(got, want jetstream.StreamConfig) error {
-	var differences []string
-	differs := func(bad bool, setting string, got, want any) {
-		if bad {
-			differences = append(differences, fmt.Sprintf("%s is %v, not %v", setting, got, want))
+// findAll looks the streams up in one round trip.
+func (s *session) findAll(ctx context.Context, wanted []jetstream.StreamConfig) ([]jetstream.Stream, []error) {
+	streams, errs := make([]jetstream.Stream, len(wanted)), make([]error, len(wanted))
+	var finding sync.WaitGroup
+	for i, want := range wanted {
+		finding.Go(func() { streams[i], errs[i] = s.findStream(ctx, want.Name) })
+	}
+	finding.Wait()
+	return streams, errs
+}
+
+func (s *session) createStream(ctx context.Context, want jetstream.StreamConfig) (jetstream.Stream, error) {
+	create := func(ctx context.Context) (jetstream.Stream, error) { return s.js.CreateStream(ctx, want) }
+	stream, err := ask(ctx, s, "STREAM.CREATE."+want.Name, create)
+	if hasCode(err, codeNeedsMaxBytes) {
+		if want.MaxBytes, err = s.shareOf(ctx, want); err != nil {
+			return nil, err
+		}
+		if stream, err = ask(ctx, s, "STREAM.CREATE."+want.Name, create); err == nil {
+			s.t.hub.Notice(fmt.Sprintf("the account has max_bytes_required, so stream %q has a max_bytes of %d", want.Name, want.MaxBytes))
 		}
 	}
-	if i := slices.IndexFunc(want.Subjects, func(s string) bool { return !slices.Contains(got.Subjects, s) }); i >= 0 {
-		differences = append(differences, "its subjects lack "+want.Subjects[i])
+	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) { // another process has just made it, with another share
+		return s.findStream(ctx, want.Name)
 	}
-	differs(got.Retention != want.Retention, "retention", got.Retention, want.Retention)
-	differs(got.Discard != want.Discard, "discard", got.Discard, want.Discard)
-	differs(want.Replicas != 0 && got.Replicas != want.Replicas, "num_replicas", got.Replicas, want.Replicas)
-	differs(want.MaxMsgs != 0 && got.MaxMsgs != want.MaxMsgs, "max_msgs", got.MaxMsgs, want.MaxMsgs)
-	differs(want.MaxBytes != 0 && got.MaxBytes != want.MaxBytes, "max_bytes", got.MaxBytes, want.MaxBytes)
-	differs(max(got.MaxMsgsPerSubject, 0) != want.MaxMsgsPerSubject, "max_msgs_per_subject", got.MaxMsgsPerSubject, want.MaxMsgsPerSubject)
-	if differences == nil {
-		return nil
+	if err == nil && s.t.wasUp {
+		s.t.hub.Problem(fmt.Errorf("stream %q was gone, with all that it held, and has been made again", want.Name))
 	}
-	return fmt.Errorf("stream %q %w: %s", want.Name, errOtherSettings, strings.Join(differences, "; "))
+	return stream, err
+}
+
+// review reports what is wrong with a stream, once for each change. An operator's edit must not stop a running
+// service.
+func (s *session) review(got, want jetstream.StreamConfig) {
+	err, losses := s.t.names.checkStream(got, want), s.t.names.losses(got)
+	verdict := fmt.Sprint(err, losses)
+	if before, _ := s.t.verdicts.Swap(want.Name, verdict); before == verdict {
+		return
+	}
+	if err != nil {
+		s.t.hub.Problem(err)
+	}
+	if losses != nil {
+		s.t.hub.Notice(fmt.Sprintf("stream %q can lose messages: %s", want.Name, strings.Join(losses, "; ")))
+	}
+}
+
+// watchStreams notices a stream that was deleted or edited, even if nothing uses it for now.
+func (s *session) watchStreams() {
+	for wanted := s.t.streams(); pace.Sleep(s.ctx, checkInterval); {
+		streams, errs := s.findAll(s.ctx, wanted)
+		for i, want := range wanted {
+			if errs[i] == nil {
+				s.review(streams[i].CachedInfo().Config, want)
+			} else if errors.Is(errs[i], jetstream.ErrStreamNotFound) {
+				pace.Signal(s.doubt)
+			}
+		}
+	}
 }
 
 // findStreams fails if a stream is gone, or has no leader for longer than an election takes. The next

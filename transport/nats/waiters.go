@@ -74,8 +74,11 @@ func (s *session) complaint(_ *natsgo.Conn, _ *natsgo.Subscription, err error) {
 	}
 	quoted, _ = strconv.QuotedPrefix(quoted)
 	subject, _ := strconv.Unquote(quoted)
+	if words, ok := strings.CutPrefix(subject, jetstream.DefaultAPIPrefix); ok {
+		subject = s.api + words // a server in the domain drops its name before it checks
+	}
 	s.waiting.deny(subject, err)
-	if strings.HasPrefix(subject, "$JS.ACK.") || strings.HasPrefix(subject, jetstream.DefaultAPIPrefix+deleteMessage) {
+	if strings.HasPrefix(subject, "$JS.ACK.") || strings.HasPrefix(subject, s.api+deleteMessage) {
 		s.t.hub.Problem(classify(err)) // nobody waits for these
 	}
 }

@@ -88,7 +88,7 @@ func (s *Server) Wipe() {
 type Cluster []*Server
 
 // StartCluster starts a cluster, and returns once it can place a stream on all three servers.
-func StartCluster(tb testing.TB) Cluster {
+func StartCluster(tb testing.TB, configure ...func(*server.Options)) Cluster {
 	tb.Helper()
 	ports := []int{freePort(tb), freePort(tb), freePort(tb)}
 	var routes []*url.URL
@@ -100,6 +100,9 @@ func StartCluster(tb testing.TB) Cluster {
 		c = append(c, Start(tb, func(o *server.Options) {
 			o.ServerName, o.Routes = "n"+strconv.Itoa(i), routes
 			o.Cluster = server.ClusterOpts{Name: "test", Host: "127.0.0.1", Port: port}
+			for _, change := range configure {
+				change(o)
+			}
 		}))
 	}
 	c.await("a leader with all its peers", func(s *server.Server) bool { return len(s.JetStreamClusterPeers()) == len(c) })

@@ -20,16 +20,16 @@ type checkpoint struct {
 	Open    []uint64  `json:"open,omitempty"`
 }
 
-// progress is a partition's running checkpoint. A rewound consumer forgets the acknowledgements above its
+// ledger is a partition's running checkpoint. A rewound consumer forgets the acknowledgements above its
 // oldest open event, and sends those events again if the stream still holds them for another group.
-type progress struct {
+type ledger struct {
 	mu      sync.Mutex
 	through uint64
 	time    time.Time
 	open    map[uint64]struct{} // those that are held or postponed, or were when the partition moved
 }
 
-func (p *progress) load(c checkpoint) {
+func (p *ledger) load(c checkpoint) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.through, p.time, p.open = c.Through, c.Time, make(map[uint64]struct{}, len(c.Open))
@@ -38,7 +38,7 @@ func (p *progress) load(c checkpoint) {
 	}
 }
 
-func (p *progress) save() checkpoint {
+func (p *ledger) save() checkpoint {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c := checkpoint{Through: p.through, Time: p.time, Open: slices.Sorted(maps.Keys(p.open))}
@@ -49,7 +49,7 @@ func (p *progress) save() checkpoint {
 }
 
 // begin notes a delivery, and reports whether its event is still to be handled. None may be left out.
-func (p *progress) begin(meta *natsgo.MsgMetadata) bool {
+func (p *ledger) begin(meta *natsgo.MsgMetadata) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	sequence := meta.Sequence.Stream
@@ -66,14 +66,14 @@ func (p *progress) begin(meta *natsgo.MsgMetadata) bool {
 	return true
 }
 
-func (p *progress) finish(sequence uint64) {
+func (p *ledger) finish(sequence uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.open, sequence)
 }
 
 // finishBelow forgets what an earlier holder acknowledged after its last checkpoint.
-func (p *progress) finishBelow(floor uint64) {
+func (p *ledger) finishBelow(floor uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	maps.DeleteFunc(p.open, func(sequence uint64, _ struct{}) bool { return sequence < floor })
