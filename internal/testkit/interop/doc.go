@@ -1,3 +1,3 @@
-// Package interop tests Holdfast on Apache Kafka beside other programs: Apache's Java client, and the last
-// release of Holdfast. The tests use only the public API. Run them with scripts/test.
+// Package interop tests Holdfast on Apache Kafka beside Apache's Java client. The tests use only the public
+// API. Run them with scripts/test.
 package interop

@@ -1,56 +1,83 @@
-// Package release builds a program against the last release of Holdfast, for tests of an upgrade.
+// Package release gives tests of an upgrade the last release of Holdfast, from the repository's history.
 //
-// The release comes from the repository's history. Without that, as in a shallow clone, a test is skipped.
+// A shallow clone or a source archive has no history, and there a test is skipped. In any other clone a
+// missing release is skipped too, or fails if HOLDFAST_TEST_NO_SKIP is 1.
 package release
 
 import (
 	"archive/zip"
 	"bytes"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
 )
 
 // Commit is the last release.
-const Commit = "c6ab06a"
+const Commit = "c6ab06af05dfec863f434f1deba3e1d668810abc"
 
-// Build compiles the main package in dir against the release and the release's own dependencies. It
-// returns the executable, which is removed when the test ends.
-func Build(tb testing.TB, dir string) string {
+var errNoHistory = errors.New("this copy has no history")
+
+var (
+	moduleRoot = sync.OnceValues(func() (string, error) {
+		goMod, err := run(".", "go", "env", "GOMOD")
+		return filepath.Dir(string(bytes.TrimSpace(goMod))), err
+	})
+	source = sync.OnceValues(func() (fs.FS, error) {
+		root, err := moduleRoot()
+		if err != nil {
+			return nil, err
+		}
+		return archive(root, Commit)
+	})
+)
+
+// Source returns the files of the release.
+func Source(tb testing.TB) fs.FS {
 	tb.Helper()
-	archive, err := gitArchive()
-	if err != nil {
-		tb.Skipf("needs git, and a clone that has the commit %s: %v", Commit, err)
-	}
-	files, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
-	check.OK(tb, err)
-	module := tb.TempDir()
-	program := filepath.Join(module, "testdata", filepath.Base(dir))
-	check.OK(tb, os.CopyFS(module, files))
-	check.OK(tb, os.CopyFS(program, os.DirFS(dir)))
-	return BuildInPlace(tb, program)
+	files, err := source()
+	skipOrFail(tb, err)
+	return files
 }
 
-// BuildInPlace is [Build] against the module that dir is in: for a test's testdata, the current code.
-func BuildInPlace(tb testing.TB, dir string) string {
+// Root returns the directory of the current code's module.
+func Root(tb testing.TB) string {
 	tb.Helper()
-	executable := filepath.Join(tb.TempDir(), filepath.Base(dir))
-	// With -trimpath the build cache serves a copy of the release in any directory.
-	_, err := run(dir, "go", "build", "-trimpath", "-buildvcs=false", "-o", executable, ".")
+	root, err := moduleRoot()
 	check.OK(tb, err)
-	return executable
+	return root
 }
 
-func gitArchive() ([]byte, error) {
-	top, err := run(".", "git", "rev-parse", "--show-toplevel") // elsewhere, git archives only that directory
-	if err != nil {
-		return nil, err
+func skipOrFail(tb testing.TB, err error) {
+	tb.Helper()
+	switch {
+	case err == nil:
+	case errors.Is(err, errNoHistory) || os.Getenv("HOLDFAST_TEST_NO_SKIP") != "1":
+		tb.Skipf("needs the release, commit %.7s: %v", Commit, err)
+	default:
+		tb.Fatalf("needs the release, commit %.7s, which this clone should have: %v", Commit, err)
 	}
-	return run(string(bytes.TrimSpace(top)), "git", "archive", "--format=zip", "-0", Commit)
+}
+
+// archive returns the files of a commit of the clone at root.
+func archive(root, commit string) (fs.FS, error) {
+	if _, err := os.Stat(filepath.Join(root, ".git")); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w: it is not a git clone", errNoHistory)
+	}
+	zipped, err := run(root, "git", "archive", "--format=zip", "-0", commit)
+	if err == nil {
+		return zip.NewReader(bytes.NewReader(zipped), int64(len(zipped)))
+	}
+	if shallow, _ := run(root, "git", "rev-parse", "--is-shallow-repository"); string(shallow) == "true\n" {
+		return nil, fmt.Errorf("%w: run git fetch --unshallow", errNoHistory)
+	}
+	return nil, err
 }
 
 func run(dir, name string, args ...string) ([]byte, error) {
@@ -59,7 +86,15 @@ func run(dir, name string, args ...string) ([]byte, error) {
 	cmd.Dir, cmd.Stderr, cmd.Env = dir, &complaints, append(os.Environ(), "GOWORK=off")
 	out, err := cmd.Output()
 	if err != nil {
-		return nil, fmt.Errorf("%v: %w\n%s", cmd, err, &complaints)
+		return nil, fmt.Errorf("%v: %w\n%s%s", cmd, err, out, &complaints)
 	}
 	return out, nil
+}
+
+// Go runs the go command in dir. If that fails, so does the test, with its output.
+func Go(tb testing.TB, dir string, args ...string) string {
+	tb.Helper()
+	out, err := run(dir, "go", args...)
+	check.OK(tb, err)
+	return string(out)
 }

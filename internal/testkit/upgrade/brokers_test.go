@@ -1,0 +1,71 @@
+package upgrade
+
+import (
+	"testing"
+
+	natsgo "github.com/nats-io/nats.go"
+
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
+	"github.com/holdfast/holdfast/internal/testkit/natstest"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
+)
+
+// broker is a kind of broker with a transport's settings, and what the release can do there.
+type broker struct {
+	name     string
+	url      func(t *testing.T) string // an administrator's
+	settings string                    // see replica.Broker
+
+	delays, priorities, requests bool
+
+	// standbys says that a member of an ordered group may get no partition.
+	standbys bool
+}
+
+var (
+	rabbitMQ = broker{name: "RabbitMQ", url: rabbitURL, delays: true, priorities: true, requests: true, standbys: true}
+	nats     = broker{name: "NATS", url: natsURL, requests: true}
+	kafka    = broker{name: "Kafka", url: kafkaURL}
+
+	brokers = []broker{rabbitMQ, nats, kafka}
+
+	// variants have settings that give the broker's objects other names or arguments.
+	variants = []broker{
+		rabbitMQ.with("classic", `{"QueueType": "classic", "Queues": {"mail": {"MaxPriority": 5, "MaxLength": 9999, "DeadLetterOverflow": true}}}`),
+		rabbitMQ.with("limits", `{"Queues": {"mail": {"MaxLength": 9999, "MaxBytes": 9999999, "TTL": 3600000000000}}}`),
+		nats.with("limits", `{"MaxStreamEvents": 9999, "MaxStreamBytes": 9999999, "MaxDeadLetterBytes": 9999999}`),
+		kafka.with("family", `{"Families": [{"Pattern": "order.*", "Topic": "NAMESPACE-orders"}], "Compression": "zstd"}`),
+	}
+)
+
+func (b broker) with(name, settings string) broker {
+	b.name, b.settings = b.name+"_"+name, settings
+	return b
+}
+
+func rabbitURL(t *testing.T) string { return rabbittest.Shared(t).URL() }
+
+func kafkaURL(t *testing.T) string { return kafkatest.Shared(t).URLs()[0] }
+
+func natsURL(t *testing.T) string { return natstest.Start(t).URL() }
+
+// The release takes a stream as it finds it, so it would not notice other rules until it lost events by them.
+func TestTheCurrentCodeKeepsTheRulesOfTheNATSStream(t *testing.T) {
+	t.Parallel()
+	for _, versions := range bothOrders {
+		d := deploy(t, nats)
+		conn, err := natsgo.Connect(d.config.Broker.URL)
+		check.OK(t, err)
+		t.Cleanup(conn.Close)
+		js, err := conn.JetStream(natsgo.MaxWait(patience))
+		check.OK(t, err)
+		for _, v := range versions {
+			d.start(v).join(groups...)
+			stream, err := js.StreamInfo(d.config.Broker.Namespace)
+			check.OK(t, err)
+			check.Equal(t, "the retention after "+string(v), stream.Config.Retention, natsgo.InterestPolicy)
+			check.Equal(t, "the discard policy after "+string(v), stream.Config.Discard, natsgo.DiscardNew)
+		}
+	}
+}
