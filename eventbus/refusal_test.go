@@ -56,6 +56,7 @@ func TestSubscribeRefusesABadSettingByName(t *testing.T) {
 			"Timeout is -1s":           {Topics: one, Timeout: -time.Second},
 			"DeliveryLimit is -1":      {Topics: one, DeliveryLimit: -1},
 			"needs a durable group":    {Topics: one, DeliveryLimit: 1, Ephemeral: true},
+			"PrefetchBytes would":      {Topics: one, DeliveryLimit: 1, PrefetchBytes: 1 << 20},
 			"unset with DeliveryLimit": {Topics: one, DeliveryLimit: 1, Prefetch: 2},
 			"Delays[0] is 0s":          {Topics: one, Retry: delays(0)},
 			"Middleware has a nil":     {Topics: one, Middleware: []middleware.Handle{nil}},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -38,7 +39,7 @@ type Subscription struct {
 	Prefetch int
 
 	// PrefetchBytes bounds the same deliveries by their size, over all partitions together. An event that
-	// is larger is still handled. Unset is 32 MiB.
+	// is larger is still handled. Unset is 32 MiB. With a DeliveryLimit no delivery waits, so leave it unset.
 	PrefetchBytes int
 
 	// Retry overrides the fields of [Config.Retry] that it sets.
@@ -78,7 +79,8 @@ func (b *Bus) complete(s Subscription) (Subscription, error) {
 	s.Topics = slices.Clone(s.Topics)
 	s.Concurrency = cmp.Or(s.Concurrency, 1)
 	if s.DeliveryLimit > 0 {
-		s.Prefetch = s.Concurrency
+		// A delivery that waited for room would have another's crash counted against it.
+		s.Prefetch, s.PrefetchBytes = s.Concurrency, math.MaxInt32
 	}
 	s.Prefetch = cmp.Or(s.Prefetch, max(defaultPrefetch, 2*s.Concurrency))
 	s.Retry.Retries = cmp.Or(s.Retry.Retries, b.cfg.Retry.Retries)
@@ -119,6 +121,8 @@ func (s Subscription) validate(can transport.Capabilities) error {
 		return errors.New("a DeliveryLimit would count crashes against the waiting events of an Ordered subscription")
 	case s.DeliveryLimit > 0 && s.Prefetch > workers:
 		return fmt.Errorf("a Prefetch of %d would count crashes against waiting events; leave it unset with DeliveryLimit", s.Prefetch)
+	case s.DeliveryLimit > 0 && s.PrefetchBytes != 0:
+		return errors.New("PrefetchBytes would count crashes against waiting events; leave it unset with DeliveryLimit, where Concurrency bounds the memory")
 	case slices.ContainsFunc(s.Middleware, isNilLink):
 		return errors.New("the Middleware has a nil link")
 	}

@@ -25,8 +25,9 @@ type Subscription struct {
 	// ordered. It is at least 1.
 	Prefetch int
 
-	// PrefetchBytes bounds what the consumer holds unsettled, over all of its partitions: it takes no more
-	// while their bodies and headers come to this. One delivery may be larger. Unset is [DefaultPrefetchBytes].
+	// PrefetchBytes bounds what the consumer holds in memory, over all of its partitions: it hands out no more
+	// while their bodies and headers come to this. One delivery may be larger. What a broker sends all the same
+	// must wait outside memory. Unset is [DefaultPrefetchBytes].
 	PrefetchBytes int
 
 	// Ephemeral asks for a private group that leaves nothing behind. It may miss what is published

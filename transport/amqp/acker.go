@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -18,9 +19,14 @@ type acker struct {
 	batch int
 
 	mu        sync.Mutex
-	unsettled []uint64 // ascending
+	unsettled []arrival // by ascending tag
 	unsent    []uint64
 	timer     *time.Timer
+}
+
+type arrival struct {
+	tag  uint64
+	time time.Time
 }
 
 func newAcker(ch *amqp091.Channel, prefetch int) *acker {
@@ -30,10 +36,20 @@ func newAcker(ch *amqp091.Channel, prefetch int) *acker {
 	return a
 }
 
-func (a *acker) delivered(tag uint64) {
+func (a *acker) delivered(tag uint64, now time.Time) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.unsettled = append(a.unsettled, tag)
+	a.unsettled = append(a.unsettled, arrival{tag, now})
+}
+
+// longestHeld is how long ago the oldest unsettled delivery arrived, or 0.
+func (a *acker) longestHeld() time.Duration {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.unsettled) == 0 {
+		return 0
+	}
+	return time.Since(a.unsettled[0].time)
 }
 
 func (a *acker) ack(tag uint64) {
@@ -64,7 +80,8 @@ func (a *acker) flush() {
 }
 
 func (a *acker) settled(tag uint64) {
-	if i, _ := slices.BinarySearch(a.unsettled, tag); i == 0 {
+	i, _ := slices.BinarySearchFunc(a.unsettled, tag, func(a arrival, tag uint64) int { return cmp.Compare(a.tag, tag) })
+	if i == 0 {
 		a.unsettled = a.unsettled[1:]
 	} else {
 		a.unsettled = slices.Delete(a.unsettled, i, i+1)
@@ -77,7 +94,7 @@ func (a *acker) send() {
 	slices.Sort(a.unsent)
 	covered := len(a.unsent)
 	if len(a.unsettled) > 0 {
-		covered, _ = slices.BinarySearch(a.unsent, a.unsettled[0])
+		covered, _ = slices.BinarySearch(a.unsent, a.unsettled[0].tag)
 	}
 	if covered > 0 {
 		_ = a.ch.Ack(a.unsent[covered-1], covered > 1)

@@ -7,15 +7,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rabbitmq/amqp091-go"
-
 	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/transport"
 )
 
 type delivery struct {
+	parcel
 	feed    *feed
-	raw     amqp091.Delivery
 	topic   string
 	arrived time.Time
 	settled atomic.Bool
@@ -45,6 +43,8 @@ func (d *delivery) settle(ctx context.Context, o transport.Settlement) error {
 	err := d.apply(ctx, o)
 	if err != nil && o.Action != transport.Release {
 		d.settled.Store(false)
+	} else {
+		d.feed.account.free(d.size)
 	}
 	return err
 }

@@ -1,13 +1,19 @@
 package amqp
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/holdfast/holdfast/internal/event"
+	"github.com/holdfast/holdfast/internal/mailbox"
+	"github.com/holdfast/holdfast/internal/spill"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -21,6 +27,12 @@ type feed struct {
 	closes     chan *amqp091.Error
 	deliveries <-chan amqp091.Delivery
 	acks       *acker
+	account    account
+
+	parked  *mailbox.Box[*delivery] // those that wait for room in the budget
+	behind  atomic.Int32            // how many were parked, and are not in the consumer's box yet
+	spilled spill.Store
+	warned  time.Time // of a failure to spill
 
 	claim  context.Context // of all its deliveries
 	revoke context.CancelCauseFunc
@@ -37,58 +49,106 @@ func openFeed(ctx context.Context, c *consumer, s *session, partition int) (*fee
 		if err := ch.Qos(c.group.Prefetch, 0, false); err != nil {
 			return err
 		}
-		f.deliveries, err = ch.Consume(f.queue, "", false, false, false, false, c.group.consumeArgs(partition))
+		f.deliveries, err = ch.Consume(f.queue, "", false, false, false, false, f.consumeArgs(partition))
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	f.acks = newAcker(f.ch, c.group.Prefetch)
+	f.account = account{budget: &c.budget, limit: cmp.Or(c.group.PrefetchBytes, transport.DefaultPrefetchBytes)}
+	f.parked = mailbox.New[*delivery]()
 	f.claim, f.revoke = context.WithCancelCause(s.ctx)
 	return f, nil
 }
 
+// consumeArgs gives an ordered group a timeout of its own, which from RabbitMQ 4.3 overrides the operator's. It is
+// well past holdLimit, because the broker's clock also runs while a delivery is on its way.
+func (f *feed) consumeArgs(partition int) amqp091.Table {
+	g := f.consumer.group
+	args := g.consumeArgs(partition)
+	if g.partitioned() {
+		args["x-consumer-timeout"] = 2 * g.cfg.AckTimeout.Milliseconds()
+	}
+	return args
+}
+
 // pump moves deliveries to the consumer's box until the feed ends, and returns why it did.
 func (f *feed) pump() error {
-	cause := f.receive()
-	f.revoke(cause)
-	f.consumer.box.Remove(func(d *delivery) bool { return d.feed == f })
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	unparked := make(chan struct{})
+	go func() { defer close(unparked); f.unpark() }()
+	f.revoke(f.receive())
+	tasks.Go(func() { discard(f.deliveries) })
+
+	<-unparked
+	f.withdraw(func(*delivery) bool { return true })
+	f.account.close()
 	f.acks.flush()
 	// Closing returns the unsettled deliveries in order. Cancelling the consumer first would not.
 	_ = f.ch.Close()
-	return cause
+	return context.Cause(f.claim)
+}
+
+// discard reads until the channel is closed. The client would keep all that is not read.
+func discard(deliveries <-chan amqp091.Delivery) {
+	for open := true; open; {
+		_, open = <-deliveries
+	}
 }
 
 func (f *feed) receive() error {
-	patience := f.consumer.t.cfg.AckTimeout / 4
-	sweeps := time.NewTicker(patience)
-	defer sweeps.Stop()
-	if f.consumer.group.Ordered {
-		sweeps.Stop() // a release could reorder, where the broker's own timeout returns everything in order
-	}
+	defer context.AfterFunc(f.consumer.ctx, func() { f.revoke(transport.ErrClosed) })()
+	check := time.NewTimer(0)
+	defer check.Stop()
 	for {
 		select {
 		case raw, open := <-f.deliveries:
 			if !open {
 				return f.whyEnded()
 			}
-			f.acks.delivered(raw.DeliveryTag)
-			f.consumer.box.Put(&delivery{feed: f, raw: raw, arrived: time.Now()})
-		case now := <-sweeps.C:
-			// At its consumer_timeout the broker closes the channel, under the running handlers too.
-			// Once the oldest is overdue all go, or the younger ones would pass it.
-			overdue := false
-			for _, d := range f.consumer.box.Remove(func(d *delivery) bool {
-				overdue = overdue || now.Sub(d.arrived) >= patience
-				return overdue
-			}) {
-				_ = f.acks.reject(d.raw.DeliveryTag, true) // if the channel is gone, so is the delivery
+			d := &delivery{parcel: newParcel(raw), feed: f, arrived: time.Now()}
+			f.acks.delivered(raw.DeliveryTag, d.arrived)
+			f.admit(d)
+		case <-check.C:
+			next, err := f.forestallTimeout()
+			if err != nil {
+				return err
 			}
-		case <-f.consumer.ctx.Done():
-			return transport.ErrClosed
+			check.Reset(next)
+		case <-f.claim.Done():
+			return context.Cause(f.claim)
 		}
 	}
 }
+
+// forestallTimeout gives deliveries back before the broker's consumer_timeout takes them, and says when to call again.
+func (f *feed) forestallTimeout() (next time.Duration, err error) {
+	timeout := f.consumer.t.cfg.AckTimeout
+	if f.consumer.group.Ordered {
+		// A release could reorder, and so does RabbitMQ 4.3's timeout: it returns only what is overdue, and wakes
+		// another member. Ending the feed returns everything in order.
+		limit := holdLimit(timeout)
+		if next = limit - f.acks.longestHeld(); next <= 0 {
+			err = event.Unavailable(fmt.Errorf("an ordered delivery was unsettled for %v, so its partition starts again before the AckTimeout of %v", limit, timeout))
+		}
+		return next, err
+	}
+	// The broker's timeout would end the feed, under the running handlers too. Once the oldest that waits is
+	// overdue all go, or the younger ones would pass it.
+	patience, overdue := timeout/4, false
+	for _, d := range f.withdraw(func(d *delivery) bool {
+		overdue = overdue || time.Since(d.arrived) >= patience
+		return overdue
+	}) {
+		_ = f.acks.reject(d.raw.DeliveryTag, true) // if the channel is gone, so is the delivery
+	}
+	return patience, nil
+}
+
+// holdLimit is the longest that an ordered feed keeps a delivery, running or waiting.
+func holdLimit(ackTimeout time.Duration) time.Duration { return ackTimeout - ackTimeout/10 }
 
 func (f *feed) whyEnded() error {
 	if f.ch.IsClosed() {

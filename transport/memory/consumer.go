@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -13,18 +14,20 @@ import (
 
 // consumer is one member of a group.
 type consumer struct {
-	client   *Transport
-	group    *group
-	prefetch int
-	box      *mailbox.Box[*transport.Delivery]
+	client *Transport
+	group  *group
+	limit  usage // of held
+	box    *mailbox.Box[*transport.Delivery]
 
 	held   map[*transport.Delivery]*item
+	bytes  int             // of held
 	claim  context.Context // of everything in held
 	revoke context.CancelCauseFunc
 }
 
-func newConsumer(t *Transport, g *group, prefetch int) *consumer {
-	c := &consumer{client: t, group: g, prefetch: prefetch, box: mailbox.New[*transport.Delivery](), held: map[*transport.Delivery]*item{}}
+func newConsumer(t *Transport, g *group, s transport.Subscription) *consumer {
+	limit := usage{events: s.Prefetch, bytes: cmp.Or(s.PrefetchBytes, transport.DefaultPrefetchBytes)}
+	c := &consumer{client: t, group: g, limit: limit, box: mailbox.New[*transport.Delivery](), held: map[*transport.Delivery]*item{}}
 	c.claim, c.revoke = context.WithCancelCause(context.Background())
 	g.members = append(g.members, c)
 	g.dispatch()
@@ -32,12 +35,13 @@ func newConsumer(t *Transport, g *group, prefetch int) *consumer {
 }
 
 func (c *consumer) offer(it *item) bool {
-	if len(c.held) >= c.prefetch {
+	if len(c.held) >= c.limit.events || c.bytes >= c.limit.bytes {
 		return false
 	}
 	d := &transport.Delivery{Message: it.msg, Retries: it.retries, Returns: it.returns, PostponedAt: it.postponedAt, DeadAt: it.deadAt, Claim: c.claim}
 	d.Settle = func(_ context.Context, o transport.Settlement) error { return c.settle(d, o) }
 	c.held[d] = it
+	c.bytes += it.size
 	c.box.Put(d)
 	return true
 }
@@ -76,6 +80,7 @@ func (c *consumer) settle(d *transport.Delivery, o transport.Settlement) error {
 		return fmt.Errorf("%w: action %d", transport.ErrUnsupported, o.Action)
 	}
 	delete(c.held, d)
+	c.bytes -= it.size
 	g.letGo(it)
 	g.dispatch()
 	return nil
@@ -91,6 +96,7 @@ func (c *consumer) takeBack(cause error) {
 		c.group.letGo(it)
 	}
 	clear(c.held)
+	c.bytes = 0
 }
 
 func (c *consumer) Close(context.Context) error {

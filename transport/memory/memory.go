@@ -162,7 +162,7 @@ func (t *Transport) Subscribe(ctx context.Context, s transport.Subscription) (tr
 	if err != nil {
 		return nil, err
 	}
-	c := newConsumer(t, g, s.Prefetch)
+	c := newConsumer(t, g, s)
 	t.consumers[c] = struct{}{}
 	return c, nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -124,4 +125,33 @@ func TestANegativeBoundIsRefusedByName(t *testing.T) {
 		_, _, err := memory.Provide(cfg)
 		check.Names(t, err, want)
 	}
+}
+
+func TestPrefetchBytesBoundsWhatAMemberHolds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		broker := newBroker(t, memory.Config{})
+		c, err := broker.Subscribe(t.Context(), transport.Subscription{Group: "g", Topics: []string{"t"}, Prefetch: 10, PrefetchBytes: 200})
+		check.OK(t, err)
+		for i, size := range []int{100, 100, 1000, 1} {
+			check.OK(t, broker.Publish(t.Context(), &transport.Message{ID: fmt.Sprint(i), Topic: "t", Body: make([]byte, size)}))
+		}
+		full := func() {
+			t.Helper()
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			_, err := c.Receive(ctx)
+			check.Is(t, err, context.DeadlineExceeded)
+		}
+		receive(t, c, "0")
+		d := receive(t, c, "1")
+		for _, next := range []string{"2", "3"} {
+			full()
+			check.OK(t, d.Settle(t.Context(), transport.Settlement{Action: transport.Ack}))
+			d = receive(t, c, next)
+		}
+		broker.SetDown(true) // which takes all back, and frees their room
+		broker.SetDown(false)
+		receive(t, c, "0")
+		receive(t, c, "3")
+	})
 }
