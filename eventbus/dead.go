@@ -59,6 +59,8 @@ func (g Group) Status(ctx context.Context) (GroupStatus, error) {
 
 // Dead yields the dead letters that f picks, oldest first, and leaves them in place. An error ends it. They
 // are as published, secrets included: see [Config.Redact].
+//
+// On RabbitMQ the calls that read a group's dead letters take turns, so replay or remove after the loop, not in it.
 func (g Group) Dead(ctx context.Context, f DeadFilter) iter.Seq2[Dead, error] {
 	return func(yield func(Dead, error) bool) {
 		wanted := true

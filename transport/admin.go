@@ -18,7 +18,10 @@ type Admin interface {
 	// Sweep goes through the dead letters that a group had when it began, oldest first. Those that it keeps
 	// stay as they are, however often it runs. One that is replayed leaves the dead letters only after the
 	// broker has confirmed its copy, so a sweep that is cut short loses nothing, though the next may replay
-	// some again. Two sweeps of one group at once lose nothing either, but each may miss what the other holds.
+	// some again. Two sweeps of one group at once lose nothing either. Where one would hide dead letters from the
+	// other they take turns, so Decide must not start a sweep of its own group.
+	//
+	// Its memory is bounded in bytes, however many dead letters there are.
 	Sweep(ctx context.Context, s Sweep) error
 }
 

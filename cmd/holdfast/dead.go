@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,10 +57,12 @@ func (a *app) eachDead(ctx context.Context, g remoteGroup, s deadSelection, visi
 	for _, id := range s.IDs {
 		unseen[id] = true
 	}
-	err := a.work(ctx, "reading the dead letters", func(ctx context.Context, p *progress) error {
+	err := a.work(ctx, "reading the dead letters", func(stopped context.Context, p *progress) error {
+		ctx, cancel := withGrace(stopped) // in which RabbitMQ's dead letters go back in order
+		defer cancel()
 		s.Progress = func(read, picked int) { p.report("read %d dead letters, and picked %d", read, picked) }
 		for d, err := range g.Dead(ctx, s.DeadFilter) {
-			if err == nil {
+			if err = cmp.Or(stopped.Err(), err); err == nil {
 				err = p.print(func() error { return visit(d) })
 			}
 			if err != nil {

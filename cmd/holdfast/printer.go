@@ -16,8 +16,11 @@ import (
 // errReaderLeft ends a listing whose pipe was closed, as by head. It is no failure.
 var errReaderLeft = errors.New("standard output was closed")
 
-// alignedRows is how many rows of a table are kept in memory, and so line up with each other.
-const alignedRows = 1000
+// This many rows of a table, or this many bytes of them, are kept in memory, and so line up with each other.
+const (
+	alignedRows  = 1000
+	alignedBytes = 1 << 20
+)
 
 // field is a column of a table, or a line of a description.
 type field struct{ name, value string }
@@ -27,6 +30,7 @@ type printer struct {
 	out     *bufio.Writer
 	table   *tabwriter.Writer
 	written int // rows or descriptions
+	kept    int // bytes of rows
 }
 
 func newPrinter(w io.Writer) *printer {
@@ -43,8 +47,10 @@ func (p *printer) row(fields []field) error {
 	if p.written == 0 {
 		fmt.Fprintln(p.table, strings.Join(names, "\t"))
 	}
-	fmt.Fprintln(p.table, strings.Join(values, "\t"))
-	if p.written++; p.written%alignedRows == 0 {
+	n, _ := fmt.Fprintln(p.table, strings.Join(values, "\t"))
+	p.kept += n
+	if p.written++; p.written%alignedRows == 0 || p.kept >= alignedBytes {
+		p.kept = 0
 		return p.flush()
 	}
 	return nil

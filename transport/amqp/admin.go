@@ -15,59 +15,81 @@ var errNoQueue = errors.New("there is no such queue")
 
 type admin struct{ t *Transport }
 
-// visit is an operator's look at one group. It declares nothing.
+// visit is an operator's look at one group. It makes none of the group's objects.
 type visit struct {
 	*group
 	session *session
 	link    *link
-	dead    int // how many dead letters were ready as it began
+	looking *amqp091.Channel // idle, or nil
 }
 
+// visit connects. The caller then gives it a link.
 func (a admin) visit(ctx context.Context, name string) (*visit, error) {
 	g := &group{Subscription: transport.Subscription{Group: name}, cfg: &a.t.cfg, settings: a.t.cfg.Queues[name]}
 	if err := g.validate(); err != nil {
 		return nil, err
 	}
 	s, err := a.t.loop.Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	v := &visit{group: g, session: s}
-	if v.link, err = s.consumingLink(ctx); err != nil {
-		return nil, err
-	}
-	q, err := v.look(ctx, g.deadQueue())
-	if errors.Is(err, errNoQueue) {
-		return nil, event.NoGroup(name)
-	}
-	v.dead = q.Messages
-	return v, err
+	return &visit{group: g, session: s}, err
 }
 
 // look counts a queue's consumers, and its messages that no consumer holds.
-func (v *visit) look(ctx context.Context, queue string) (amqp091.Queue, error) {
-	found := make(chan amqp091.Queue, 1) // the call may outlive ctx
-	err := v.link.declare(ctx, func(ch *amqp091.Channel) error {
-		q, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
-		found <- q
-		return err
-	})
-	switch {
-	case isMissing(err):
-		return amqp091.Queue{}, fmt.Errorf("%w: %w: %q", transport.ErrPermanent, errNoQueue, queue)
-	case err != nil:
-		return amqp091.Queue{}, err
+func (v *visit) look(ctx context.Context, queue string) (q amqp091.Queue, err error) {
+	ch := v.looking
+	if v.looking = nil; ch == nil {
+		if ch, err = v.link.channel(ctx, func(*amqp091.Channel) error { return nil }); err != nil {
+			return q, err
+		}
 	}
-	return <-found, nil
+	found := make(chan amqp091.Queue, 1) // the call may outlive ctx
+	err = await(ctx, func() error {
+		q, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+		if found <- q; err != nil {
+			return classify(err)
+		}
+		return nil
+	})
+	if err == nil {
+		v.looking = ch
+		return <-found, nil
+	}
+	go func() { <-found; _ = ch.Close() }()
+	if isMissing(err) {
+		err = fmt.Errorf("%w: %w: %q", transport.ErrPermanent, errNoQueue, queue)
+	}
+	return q, err
+}
+
+func (v *visit) lookAtDead(ctx context.Context) (amqp091.Queue, error) {
+	q, err := v.look(ctx, v.deadQueue())
+	if errors.Is(err, errNoQueue) {
+		err = event.NoGroup(v.Group)
+	}
+	return q, err
+}
+
+// leave is for a visit whose link goes on without it.
+func (v *visit) leave() {
+	if ch := v.looking; ch != nil {
+		go func() { _ = ch.Close() }()
+	}
 }
 
 func (a admin) Inspect(ctx context.Context, name string) (transport.GroupStatus, error) {
 	defer a.t.loop.Hold()()
 	v, err := a.visit(ctx, name)
+	if err == nil {
+		v.link, err = v.session.consumingLink(ctx)
+	}
 	if err != nil {
 		return transport.GroupStatus{}, err
 	}
-	status := transport.GroupStatus{Dead: int64(v.dead)}
+	defer v.leave()
+	dead, err := v.lookAtDead(ctx)
+	if err != nil {
+		return transport.GroupStatus{}, err
+	}
+	status := transport.GroupStatus{Dead: int64(dead.Messages)}
 	for partition := range slots {
 		q, err := v.look(ctx, v.queue(v.session, partition))
 		switch missing := errors.Is(err, errNoQueue); {

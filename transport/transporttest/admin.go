@@ -119,7 +119,7 @@ func anUnknownGroupIsNamed(r *rig) {
 func listingLeavesDeadLetters(r *rig) {
 	admin := r.admin()
 	c := r.bury(5)
-	for range 50 {
+	for range 22 { // more than the delivery limit that any broker has by default
 		r.wantDead(admin, 0, 1, 2, 3, 4)
 		shown := 0
 		r.must("Sweep", admin.Sweep(r.ctx(), transport.Sweep{Group: "g", Decide: func(transport.Dead) (transport.Fate, bool) {
