@@ -55,6 +55,9 @@ func New(cfg Config) (*Transport, error) {
 			b.independently(func() { e.declare(b) })
 		}
 	})
+	for i := range t.nodes {
+		t.nodes[i].problem = t.hub.Problem
+	}
 	t.goodbye, t.hangUp = context.WithCancel(context.Background())
 	t.loop = reconnect.New(&t.hub, t.open)
 	t.loop.IdleTimeout = cfg.IdleTimeout

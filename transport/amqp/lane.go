@@ -10,7 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/pace"
-	"github.com/holdfast/holdfast/internal/socket"
+	"github.com/holdfast/holdfast/internal/progress"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -37,14 +37,23 @@ type laneSlot struct {
 	lane *lane
 }
 
-func (s *laneSlot) get(ctx context.Context) (*lane, error) {
+// open returns the slot's lane, which may still be opening. That takes two round trips, which a caller who
+// knows of the need can spend on other things.
+func (s *laneSlot) open() *lane {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.lane == nil || s.lane.broken() {
-		s.lane = &lane{socket: s.link.socket, ready: make(chan struct{}), ended: make(chan struct{}), barrier: make(chan struct{})}
-		go s.lane.run(s.link.conn, s.returned)
+		s.lane = &lane{link: s.link, ready: make(chan struct{}), ended: make(chan struct{}), barrier: make(chan struct{})}
+		go s.lane.run(s.returned)
 	}
-	l := s.lane
-	s.mu.Unlock()
+	return s.lane
+}
+
+func (s *laneSlot) get(ctx context.Context) (*lane, error) {
+	l := s.open()
+	if !pace.Closed(l.ready) {
+		progress.Follow(ctx, s.link.socket.SoFar()) // it opens behind what other lanes have written
+	}
 	if !pace.Wait(ctx, l.ready) {
 		return nil, event.Interrupted(ctx)
 	}
@@ -77,7 +86,7 @@ func (s *laneSlot) discard() {
 
 // lane is a channel in confirm mode.
 type lane struct {
-	socket  *socket.Conn
+	link    *link
 	ready   chan struct{} // closed once ch is set, or cause says why it never will be
 	ch      *amqp091.Channel
 	ended   chan struct{} // closed once cause is set
@@ -88,11 +97,11 @@ type lane struct {
 
 func (l *lane) broken() bool { return pace.Closed(l.ready) && (l.ch == nil || l.ch.IsClosed()) }
 
-func (l *lane) run(conn *amqp091.Connection, returned func(amqp091.Return)) {
+func (l *lane) run(returned func(amqp091.Return)) {
 	defer close(l.ended)
-	ch, err := conn.Channel()
+	ch, err := l.link.conn.Channel()
 	if err == nil {
-		err = ch.Confirm(false)
+		err = ch.Confirm(false) // with nowait the client still waits, for an answer that never comes
 	}
 	if err != nil {
 		l.cause = err
@@ -108,7 +117,7 @@ func (l *lane) run(conn *amqp091.Connection, returned func(amqp091.Return)) {
 		select {
 		case r, open := <-returns:
 			if !open {
-				l.cause = closeCause(<-closes)
+				l.cause = l.link.explain(closeCause(<-closes))
 				return
 			}
 			if !l.watches.note(r) && returned != nil {
@@ -120,13 +129,17 @@ func (l *lane) run(conn *amqp091.Connection, returned func(amqp091.Return)) {
 }
 
 // send writes all of outs, and only then waits for their confirms. It sets one outcome for each in errs.
+//
+// Its own bytes on their way and its own confirms are progress for ctx. Other traffic is not, once that is done.
 func (l *lane) send(ctx context.Context, outs []outgoing, errs []error) {
 	watched := l.watches.add(outs)
 	defer l.watches.remove(watched)
 	confirms := make([]*amqp091.DeferredConfirmation, 0, len(outs))
 	headers := amqp091.Table{}
+	socket, size := l.link.socket, 0
+	progress.Follow(ctx, socket.Sent)
 	for _, out := range outs {
-		if !l.socket.AwaitRoom(ctx) {
+		if !socket.AwaitRoom(ctx) {
 			break
 		}
 		if out.event != nil {
@@ -136,13 +149,15 @@ func (l *lane) send(ctx context.Context, outs []outgoing, errs []error) {
 		if err != nil {
 			break
 		}
-		confirms = append(confirms, confirm)
+		confirms, size = append(confirms, confirm), size+len(out.Body)
 	}
+	// A message that reaches no queue comes back whole, ahead of its confirm.
+	progress.Follow(ctx, progress.Sum(socket.SoFar(), l.link.frames.nextBulk(size)))
 	for i := range outs {
 		switch {
 		case i >= len(confirms):
 			errs[i] = event.NotSent(l.whyStopped(ctx))
-		case !pace.Wait(ctx, confirms[i].Done()):
+		case !awaitConfirm(ctx, confirms[i]):
 			errs[i] = event.MayArrive(event.Interrupted(ctx))
 		case confirms[i].Acked():
 			errs[i] = nil
@@ -169,6 +184,17 @@ func (l *lane) send(ctx context.Context, outs []outgoing, errs []error) {
 			errs[i] = event.MayArrive(event.Interrupted(ctx))
 		}
 	}
+}
+
+func awaitConfirm(ctx context.Context, confirm *amqp091.DeferredConfirmation) bool {
+	if pace.Closed(confirm.Done()) {
+		return true
+	}
+	came := pace.Wait(ctx, confirm.Done())
+	if came {
+		progress.Note(ctx)
+	}
+	return came
 }
 
 func (l *lane) whyStopped(ctx context.Context) error {

@@ -1,11 +1,15 @@
 package amqp
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -16,50 +20,122 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// goodbyeTimeout bounds the wait for the broker to answer a close.
-const goodbyeTimeout = 2 * time.Second
+const (
+	// goodbyeTimeout bounds the wait for the broker to answer a close.
+	goodbyeTimeout = 2 * time.Second
+
+	// reportPause is how often a link reports a problem that lasts. Health shows each for twice as long.
+	reportPause = 30 * time.Second
+
+	// maxLoginSecret is about what fits in the frame that a broker allows by default before a login.
+	maxLoginSecret = 3500
+)
 
 // link is one AMQP connection. The client's own Recovery stays off: after a reconnect it confuses old
 // delivery tags with new ones.
+//
+// Its bytes pass through the client, frames, TLS if the URL asks for it, wary and the socket, in that order.
 type link struct {
-	conn   *amqp091.Connection
-	socket *socket.Conn
-	lost   chan *amqp091.Error
+	node    node // with the credentials that it logged in with
+	conn    *amqp091.Connection
+	frames  *frames
+	socket  *socket.Conn
+	lost    chan *amqp091.Error // gets the cause, which is nil after a clean close, and is then closed
+	dropped atomic.Pointer[amqp091.Error]
 }
 
 func dial(ctx context.Context, n node, name string) (*link, error) {
-	ctx, cancel := context.WithTimeout(ctx, n.timeout)
-	defer cancel()
-	l := &link{}
-	inTime := func() bool { return true }
-	properties := amqp091.NewConnectionProperties()
-	properties.SetClientConnectionName(name)
-	conn, err := amqp091.DialConfig(n.url, amqp091.Config{
-		SASL: n.logins(properties), Properties: properties, Heartbeat: n.heartbeat, TLSClientConfig: n.tls.Clone(),
-		Dial: func(network, addr string) (net.Conn, error) {
-			raw, err := new(net.Dialer).DialContext(ctx, network, addr)
-			if err != nil {
-				return nil, err
-			}
-			l.socket = socket.New(raw)
-			inTime = context.AfterFunc(ctx, l.cut)
-			return l.socket, nil
-		},
-	})
-	switch {
-	case !inTime():
-		err = fmt.Errorf("no answer within %v", n.timeout)
-	case errors.Is(err, amqp091.ErrCredentials), errors.Is(err, amqp091.ErrVhost):
-		// The client's guess at a broken handshake. A real refusal comes in the broker's own words.
-		err = errors.New("the connection was lost while logging in")
-	case refusedWith(err, amqp091.AccessRefused):
-		err = fmt.Errorf("wrong user name or password: %w", err)
+	n, err := n.withCredentials(ctx)
+	l := &link{node: n, lost: make(chan *amqp091.Error, 1)}
+	if err == nil {
+		err = l.connect(ctx, name)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", n, err)
 	}
-	l.conn, l.lost = conn, conn.NotifyClose(make(chan *amqp091.Error, 1))
+	go l.keep(l.conn.NotifyClose(make(chan *amqp091.Error, 1)))
 	return l, nil
+}
+
+func (l *link) connect(ctx context.Context, name string) error {
+	n := l.node
+	secure, err := n.tlsConfig()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, n.timeout)
+	defer cancel()
+	raw, err := new(net.Dialer).DialContext(ctx, "tcp", n.address())
+	if err != nil {
+		return err
+	}
+	l.socket = socket.New(raw)
+	inTime := context.AfterFunc(ctx, l.cut)
+	if err = l.handshake(ctx, secure, name); !inTime() || ctx.Err() != nil {
+		err = fmt.Errorf("no answer within %v", n.timeout)
+	}
+	if err == nil {
+		return nil
+	}
+	l.cut()
+	// These are the client's guesses at a broken handshake. A real refusal comes in the broker's own words.
+	broken := errors.Is(err, amqp091.ErrCredentials) || errors.Is(err, amqp091.ErrVhost)
+	switch {
+	case broken && len(n.uri.Password) > maxLoginSecret:
+		return fmt.Errorf("the connection was lost while logging in; a secret of %d bytes may be over the broker's initial_frame_max", len(n.uri.Password))
+	case broken:
+		return errors.New("the connection was lost while logging in")
+	case refusedWith(err, amqp091.AccessRefused):
+		n.refused()
+		return fmt.Errorf("wrong user name or password, or a token that is not valid: %w", err)
+	case refusedWith(err, amqp091.NotAllowed): // the vhost, which a token's scopes may not cover
+		n.refused()
+	}
+	return err
+}
+
+func (l *link) handshake(ctx context.Context, secure *tls.Config, name string) (err error) {
+	watched := &wary{Conn: l.socket}
+	var stream net.Conn = watched
+	if secure != nil {
+		client := tls.Client(stream, secure)
+		if err := client.HandshakeContext(ctx); err != nil {
+			return err
+		}
+		stream = client
+	}
+	n, properties := l.node, amqp091.NewConnectionProperties()
+	properties.SetClientConnectionName(name)
+	l.frames = newFrames(stream, n.problem)
+	l.conn, err = amqp091.Open(l.frames, amqp091.Config{
+		SASL: n.logins(properties), Properties: properties, Vhost: n.uri.Vhost, Locale: "en_US",
+		Heartbeat: n.heartbeat, ChannelMax: n.uri.ChannelMax, FrameSize: maxReadFrame,
+	})
+	if err != nil {
+		return err
+	}
+	l.conn.Config.FrameSize = l.frames.frameMax // from here on the client uses it only for what it writes
+	watched.allow(l.conn.Config.Heartbeat * 3 / 2)
+	return nil
+}
+
+// keep renews the login for as long as the connection lasts, and then says why it ended.
+func (l *link) keep(closed <-chan *amqp091.Error) {
+	ctx, stop := context.WithCancel(context.Background())
+	var renewing sync.WaitGroup
+	renewing.Go(func() { l.renew(ctx) })
+	cause := <-closed
+	stop()
+	renewing.Wait()
+	l.lost <- cmp.Or(l.dropped.Load(), cause)
+	close(l.lost)
+}
+
+// drop gives up a connection whose login no longer works.
+func (l *link) drop(cause *amqp091.Error) {
+	l.node.refused()
+	l.dropped.CompareAndSwap(nil, cause)
+	l.cut()
 }
 
 // cut closes the socket, which frees every call that waits on the connection.
@@ -83,7 +159,10 @@ func (l *link) channel(ctx context.Context, setUp func(*amqp091.Channel) error) 
 	go func() {
 		defer close(done)
 		if ch, err = l.conn.Channel(); err == nil {
-			err = setUp(ch)
+			closes := ch.NotifyClose(make(chan *amqp091.Error, 1))
+			if err = l.explain(setUp(ch)); err == nil {
+				go func() { _ = l.explain(closeCause(<-closes)) }() // a later call may be the one that finds the login lapsed
+			}
 		}
 	}()
 	finished := pace.Wait(ctx, done)
@@ -126,10 +205,11 @@ func classify(err error) error {
 	return event.Unavailable(err)
 }
 
-// refusedWith reports whether the broker itself answered with the given code.
+// refusedWith reports whether the broker itself answered with the given code. An expired token is no answer to
+// what was asked.
 func refusedWith(err error, code int) bool {
 	reply, ok := errors.AsType[*amqp091.Error](err)
-	return ok && reply.Server && reply.Code == code
+	return ok && reply.Server && reply.Code == code && !tokenExpired(err)
 }
 
 // isMissing tells a queue or exchange that does not exist from a queue that is out of service, as while its

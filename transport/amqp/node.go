@@ -20,13 +20,14 @@ import (
 
 // node is one checked URL.
 type node struct {
-	url       string // holds the password
-	uri       amqp091.URI
+	uri       amqp091.URI // holds the password
 	tls       *tls.Config
 	timeout   time.Duration
 	heartbeat time.Duration
 
 	credentials *login.Source // nil if the URL has them
+	grant       *login.Grant  // what they gave for one connection
+	problem     func(error)
 }
 
 var (
@@ -48,10 +49,20 @@ func (c Config) node(u *url.URL) (node, error) {
 	case uri.ConnectionTimeout < 0:
 		return node{}, errors.New("connection_timeout cannot be negative")
 	}
+	if c.Credentials != nil {
+		switch password, _ := u.User.Password(); {
+		case password != "":
+			return node{}, errors.New("a password is in the URL and Credentials is set; keep one")
+		case slices.ContainsFunc(uri.AuthMechanism, func(m string) bool { return strings.EqualFold(m, "external") }):
+			return node{}, errors.New("auth_mechanism=external logs in by certificate, and Credentials is set; keep one")
+		}
+		uri.Username, uri.Password = u.User.Username(), "" // not the client's default of guest
+	}
+	seconds, _ := strconv.Atoi(u.Query().Get("heartbeat")) // ParseURI has checked it, but keeps it to itself
 	return node{
-		url: u.String(), uri: uri, tls: c.TLS.Clone(),
+		uri: uri, tls: c.TLS.Clone(),
 		timeout:   cmp.Or(c.ConnectTimeout, time.Duration(uri.ConnectionTimeout)*time.Millisecond, 5*time.Second),
-		heartbeat: cmp.Or(c.Heartbeat, 6*time.Second),
+		heartbeat: cmp.Or(c.Heartbeat, time.Duration(seconds)*time.Second, 6*time.Second),
 	}, nil
 }
 
@@ -85,8 +96,13 @@ func (c Config) checkParameters(query url.Values, secure bool) error {
 
 // String names the node without its password.
 func (n node) String() string {
-	return fmt.Sprintf("%s (vhost %q, user %q)", net.JoinHostPort(n.uri.Host, strconv.Itoa(n.uri.Port)), n.uri.Vhost, n.uri.Username)
+	if n.uri.Username == "" {
+		return fmt.Sprintf("%s (vhost %q)", n.address(), n.uri.Vhost)
+	}
+	return fmt.Sprintf("%s (vhost %q, user %q)", n.address(), n.uri.Vhost, n.uri.Username)
 }
+
+func (n node) address() string { return net.JoinHostPort(n.uri.Host, strconv.Itoa(n.uri.Port)) }
 
 // logins returns the ways to log in that the URL allows.
 func (n node) logins(properties amqp091.Table) []amqp091.Authentication {

@@ -1,6 +1,7 @@
 package testcert
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -23,7 +24,7 @@ func issue(ca *tls.Certificate, template *x509.Certificate, certFile, keyFile st
 		ca = &tls.Certificate{Leaf: template, PrivateKey: key}
 	}
 	template.NotBefore = time.Now().Add(-time.Hour)
-	template.NotAfter = time.Now().AddDate(0, 0, 7)
+	template.NotAfter = cmp.Or(template.NotAfter, time.Now().AddDate(0, 0, 7))
 	certDER, err := x509.CreateCertificate(rand.Reader, template, ca.Leaf, key.Public(), ca.PrivateKey)
 	if err != nil {
 		return tls.Certificate{}, err

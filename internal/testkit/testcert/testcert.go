@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"time"
 )
 
 // Set is a CA, a server certificate for 127.0.0.1 and localhost, and a client
@@ -17,7 +18,7 @@ type Set struct {
 	ServerCertFile, ServerKeyFile string
 	ClientCertFile, ClientKeyFile string
 
-	ca             *x509.Certificate
+	ca             tls.Certificate
 	roots          *x509.CertPool
 	server, client tls.Certificate
 }
@@ -43,7 +44,7 @@ func New(dir, clientName string) (*Set, error) {
 	if err != nil {
 		return nil, fmt.Errorf("testcert: CA: %w", err)
 	}
-	s.ca = ca.Leaf
+	s.ca = ca
 	s.roots.AddCert(ca.Leaf)
 
 	s.server, err = issue(&ca, &x509.Certificate{
@@ -57,19 +58,32 @@ func New(dir, clientName string) (*Set, error) {
 		return nil, fmt.Errorf("testcert: server: %w", err)
 	}
 
-	s.client, err = issue(&ca, &x509.Certificate{
-		Subject:     pkix.Name{CommonName: clientName},
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}, s.ClientCertFile, s.ClientKeyFile)
+	s.client, err = issue(&ca, clientTemplate(clientName), s.ClientCertFile, s.ClientKeyFile)
 	if err != nil {
 		return nil, fmt.Errorf("testcert: client: %w", err)
 	}
 	return s, nil
 }
 
+// IssueClient writes one more client certificate and its key. It expires after life, which may be as low as
+// minus an hour.
+func (s *Set) IssueClient(name string, life time.Duration, certFile, keyFile string) error {
+	template := clientTemplate(name)
+	template.NotAfter = time.Now().Add(life)
+	_, err := issue(&s.ca, template, certFile, keyFile)
+	return err
+}
+
+func clientTemplate(name string) *x509.Certificate {
+	return &x509.Certificate{
+		Subject:     pkix.Name{CommonName: name},
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
+}
+
 // CA returns the CA's certificate.
-func (s *Set) CA() *x509.Certificate { return s.ca }
+func (s *Set) CA() *x509.Certificate { return s.ca.Leaf }
 
 // ServerConfig returns a new configuration for a server that verifies a
 // client's certificate if one is given.
