@@ -4,17 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"sync/atomic"
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/describegroups"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/transport"
 )
-
-const maxCounting = 8 // topics at once
 
 // admin is the [transport.Admin]. It creates no topic, and goes by what the group's members have stored.
 type admin struct{ t *Transport }
@@ -78,7 +74,7 @@ func (a admin) Inspect(ctx context.Context, group string) (transport.GroupStatus
 			status.Members, err = s.countMembers(ctx, coordinator, id)
 		}
 		if err == nil {
-			commits, err = s.committed(ctx, id, nil)
+			commits, err = s.committed(ctx, coordinator, id, nil)
 		}
 		return err
 	}); err != nil && !hasCode(err, kafkago.GroupIdNotFound) { // no member has got as far as joining
@@ -118,33 +114,37 @@ func (s *session) backlog(ctx context.Context, g storedGroup, commits map[partit
 	for p := range commits {
 		committed[p.topic] = true
 	}
-	var total atomic.Int64
-	topics, ctx := errgroup.WithContext(ctx)
-	topics.SetLimit(maxCounting)
+	var topics []string
 	for name, l := range layouts {
-		starts := g.starts(s.t.names, name)
-		if l.missing() || starts == nil && own[name] == 0 && !committed[name] {
-			continue
+		if !l.missing() && (g.starts(s.t.names, name) != nil || own[name] != 0 || committed[name]) {
+			topics = append(topics, name)
+			s.remember(name, l)
 		}
-		topics.Go(func() error {
-			s.doubtLayout(name)
-			first, last, err := s.span(ctx, name)
-			for i := range first {
-				p := partition{name, int32(i)}
-				from := earliest(starts, p)
-				if at, ok := commits[p]; ok {
-					from = at.offset
-				}
-				if from < first[i] || from > last[i] { // as a member would: see cursor.outOfRange
-					from = first[i]
-				}
-				total.Add(last[i] - from)
-			}
-			return err
-		})
 	}
-	err = topics.Wait()
-	return total.Load(), err
+	firsts, err := s.edgesOf(ctx, topics, oldest)
+	if err != nil {
+		return 0, err
+	}
+	lasts, err := s.edgesOf(ctx, topics, newest)
+	if err != nil {
+		return 0, err
+	}
+	var total int64
+	for name, offsets := range lasts {
+		starts := g.starts(s.t.names, name)
+		for i, last := range offsets {
+			p := partition{name, int32(i)}
+			first, from := firsts.offset(p), earliest(starts, p)
+			if at, ok := commits[p]; ok {
+				from = at.offset
+			}
+			if from < first || from > last { // as a member would: see cursor.outOfRange
+				from = first
+			}
+			total += last - from
+		}
+	}
+	return total, nil
 }
 
 // starts returns the ends of those bindings that read a Kafka topic. The operator may lack the services'

@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/fetch"
+
+	"github.com/holdfast/holdfast/transport"
 )
 
 // kafka-go encodes and decodes records. These are the places in a batch's header that it leaves alone.
@@ -29,7 +32,13 @@ const (
 	countAt       = 57
 	headerBytes   = 61
 
-	logAppendTime protocol.Attributes = 1 << 3
+	compressionBits protocol.Attributes = 7
+	logAppendTime   protocol.Attributes = 1 << 3
+)
+
+const (
+	unpackBytes      = 1 << 20  // decoded at a time, or one batch that is larger
+	maxInflatedBytes = 65 << 20 // of one batch: the largest MaxBodyBytes, and its headers
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -69,38 +78,62 @@ func firstBatch(data []byte) []byte {
 	return data[:size]
 }
 
-// fetched is some records of a partition, and where to read on. Several readers may share it.
+// fetched is some records of a partition, and where to read on.
 type fetched struct {
 	records []record
+	size    int
 	next    position
 }
 
-// unpack leaves out transaction markers, aborted records, and the start of a batch that lies before from.
-// A batch that cannot be read ends the result, or fails it if it is the first.
-func unpack(got *fetchPartition, from int64) (fetched, error) {
-	all, aborted := fetched{next: position{from, noEpoch}}, got.Aborted
-	for data := got.Batches; firstBatch(data) != nil; {
-		b := firstBatch(data)
-		data = data[len(b):]
+// batches is what a fetch gave for a partition, and is not yet decoded. Several readers may share its data.
+type batches struct {
+	data    []byte
+	aborted []fetch.ResponseTransaction
+}
+
+func (raw *batches) empty() bool { return firstBatch(raw.data) == nil }
+
+// compressed also reports any batch of the old formats, whose attributes are elsewhere.
+func (raw *batches) compressed() bool {
+	for rest := raw.data; firstBatch(rest) != nil; rest = rest[len(firstBatch(rest)):] {
+		if h, _ := readHeader(firstBatch(rest)); h.count < 0 || h.attributes.Compression() != 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// unpack takes batches until their records come to unpackBytes. It leaves out transaction markers, aborted
+// records, and the start of a batch that lies before from. A batch that cannot be read, or that decompresses to
+// more than maxInflated, ends the result, or fails it if it is the first.
+func (raw *batches) unpack(from, maxInflated int64) (fetched, error) {
+	all := fetched{next: position{from, noEpoch}}
+	for !raw.empty() && all.size < unpackBytes {
+		b := firstBatch(raw.data)
 		h, err := readHeader(b)
 		covers := func(t fetch.ResponseTransaction) bool { return t.ProducerID == h.producer && t.FirstOffset <= h.last }
 		var records []record
 		switch {
 		case err != nil:
 		case h.attributes.Control(): // it ends its producer's transaction
-			aborted = slices.DeleteFunc(aborted, covers)
+			raw.aborted = slices.DeleteFunc(raw.aborted, covers)
 		case h.count == 0: // compaction keeps the header of a producer's last batch
-		case !h.attributes.Transactional() || !slices.ContainsFunc(aborted, covers):
-			records, err = readBatch(b, h)
+		case !h.attributes.Transactional() || !slices.ContainsFunc(raw.aborted, covers):
+			records, err = readBatch(b, h, maxInflated)
 		}
 		if err != nil && all.next.offset == from {
 			return fetched{}, fmt.Errorf("the batch at offset %d is unreadable: %w", int64At(b, 0), err)
 		} else if err != nil {
 			break
 		}
-		if h.last >= from {
-			all.records = append(all.records, slices.DeleteFunc(records, func(r record) bool { return r.offset < from })...)
-			all.next = position{h.last + 1, h.leaderEpoch}
+		if raw.data = raw.data[len(b):]; h.last < from {
+			continue
+		}
+		all.next, all.records = position{h.last + 1, h.leaderEpoch}, slices.Grow(all.records, len(records))
+		for _, r := range records {
+			if r.offset >= from {
+				all.records, all.size = append(all.records, r), all.size+r.weight
+			}
 		}
 	}
 	if all.next.offset == from {
@@ -138,10 +171,39 @@ func readHeader(b []byte) (batchHeader, error) {
 	return h, nil
 }
 
-func readBatch(b []byte, h batchHeader) ([]record, error) {
+// inflate returns a compressed batch as one that is not, since kafka-go would decompress it with no limit.
+func inflate(b []byte, h batchHeader, limit int64) ([]byte, error) {
+	codec := h.attributes.Compression().Codec()
+	switch {
+	case codec == nil:
+		return nil, fmt.Errorf("it has the unknown compression %d", h.attributes.Compression())
+	case crc32.Checksum(b[attributesAt:], castagnoli) != uint32(int32At(b, checksumAt)):
+		return nil, errors.New("its checksum is wrong")
+	}
+	in := codec.NewReader(bytes.NewReader(b[headerBytes:]))
+	defer in.Close()
+	out := bytes.NewBuffer(append(make([]byte, 0, 4*len(b)), b[:headerBytes]...))
+	if _, err := io.CopyN(out, in, limit+1); err == nil {
+		return nil, fmt.Errorf("%w: it decompresses to more than %d bytes; a higher PrefetchBytes raises that limit", transport.ErrQuota, limit)
+	} else if !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	b = out.Bytes()
+	binary.BigEndian.PutUint32(b[lengthAt:], uint32(len(b)-leaderEpochAt))
+	binary.BigEndian.PutUint16(b[attributesAt:], uint16(h.attributes&^compressionBits))
+	binary.BigEndian.PutUint32(b[checksumAt:], crc32.Checksum(b[attributesAt:], castagnoli))
+	return b, nil
+}
+
+func readBatch(b []byte, h batchHeader, maxInflated int64) (_ []record, err error) {
+	if h.attributes.Compression() != 0 {
+		if b, err = inflate(b, h, min(maxInflated, math.MaxInt32-headerBytes)); err != nil {
+			return nil, err
+		}
+	}
 	var set protocol.RecordSet
-	sized := append(binary.BigEndian.AppendUint32(make([]byte, 0, 4+len(b)), uint32(len(b))), b...)
-	if _, err := set.ReadFrom(bytes.NewBuffer(sized)); err != nil {
+	sized := io.MultiReader(bytes.NewReader(binary.BigEndian.AppendUint32(nil, uint32(len(b)))), bytes.NewReader(b))
+	if _, err := set.ReadFrom(sized); err != nil {
 		return nil, err
 	}
 	records := make([]record, 0, min(max(h.count, 1), 1024))
@@ -153,7 +215,7 @@ func readBatch(b []byte, h batchHeader) ([]record, error) {
 		if err != nil {
 			return nil, err
 		}
-		if r.epoch = h.leaderEpoch; !h.appended.IsZero() {
+		if r.epoch, r.weight = h.leaderEpoch, r.size(); !h.appended.IsZero() {
 			r.time = h.appended
 		}
 		records = append(records, r)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -25,31 +26,56 @@ func (t *Transport) bindingsTopic() topicSpec {
 	return topicSpec{name: t.names.bindings(), partitions: 1, compact: true}
 }
 
-// bind returns a group's bindings, after adding any of patterns that is new, to begin at now. If now was
+// bind returns the group's bindings, after adding any of c's patterns that is new, to begin at now. If now was
 // taken before this call, two members that race both store a start that loses nothing.
-func (s *session) bind(ctx context.Context, group string, patterns []string, now ends) (bindings, error) {
-	topic := s.t.bindingsTopic()
-	if _, err := s.ensure(ctx, topic); err != nil {
-		return nil, aboutTopic(topic.name, err)
-	}
-	all := bindings{}
-	if err := s.scan(ctx, topic.name, func(r record) { all.note(s.t, group, r) }); err != nil {
+//
+// If the cluster has lost the group, it puts back every pattern that c knows of. Their starts are not put back,
+// since the events before them may be lost too.
+func (c *consumer) bind(ctx context.Context, s *session, now ends) (bindings, error) {
+	records, err := s.groupRecords(ctx, c.sub.Group)
+	if err != nil {
 		return nil, err
 	}
-	for _, pattern := range patterns {
+	all, patterns := bindings{}, c.sub.Topics
+	for _, r := range records {
+		all.note(s.t, c.sub.Group, r)
+	}
+	if was := c.bindings.Load(); was != nil && len(all) == 0 {
+		c.complain(s, aboutTopic(s.t.names.bindings(), errors.New("it has lost the group's records, which are being put back")))
+		if err := c.agree(ctx, s); err != nil {
+			return nil, err
+		}
+		patterns = slices.Collect(maps.Keys(*was))
+	}
+	var added []*outgoing
+	errs := make([]error, len(patterns))
+	for i, pattern := range patterns {
 		if _, bound := all[pattern]; bound {
 			continue
 		}
-		start := ends{}
-		maps.Copy(start, now)
-		maps.DeleteFunc(start, func(name string, _ []int64) bool { return !s.t.names.holds(name, pattern) })
-		value, _ := json.Marshal(start) // strings and numbers always encode
-		if err := s.store(ctx, topic, record{key: []byte(group + " " + pattern), value: value}); err != nil {
-			return nil, err
-		}
-		all[pattern] = start
+		all[pattern] = now.matching(s.t.names, pattern)
+		value, _ := json.Marshal(all[pattern]) // strings and numbers always encode
+		added = append(added, &outgoing{record: record{key: []byte(c.sub.Group + " " + pattern), value: value}, to: s.t.bindingsTopic(), outcome: &errs[i]})
 	}
-	return all, nil
+	s.send(ctx, added)
+	return all, cmp.Or(errs...)
+}
+
+// matching returns the ends of those topics that may hold a pattern's events.
+func (e ends) matching(n names, pattern string) ends {
+	some := ends{}
+	if isLiteral(pattern) {
+		if name, _ := n.topic(pattern); e[name] != nil {
+			some[name] = e[name]
+		}
+		return some
+	}
+	for name, offsets := range e {
+		if n.holds(name, pattern) {
+			some[name] = offsets
+		}
+	}
+	return some
 }
 
 // note applies a record of the topic of bindings, if it is one of group's.

@@ -37,6 +37,8 @@ type claim struct {
 	timers  map[*entry]*time.Timer // for entries that are not due
 	low     int                    // the length of queue at which to fetch, so that the next records come before it is empty
 	next    position               // to fetch from
+	bytes   int                    // of queue
+	counted int                    // those of them that the budget counts
 	offered bool                   // it is in c.ready
 }
 
@@ -56,7 +58,10 @@ func (l *lane) claim(p partition, from position) *claim {
 // fill fetches whenever the queue is low, until the claim ends.
 func (cl *claim) fill(from position) {
 	sorter, pauses, failures := cl.c.sorter(cl.topic), pace.Backoff(), 0
-	at := cursor{partition: cl.partition, position: from, checked: noEpoch}
+	at := cursor{partition: cl.partition, position: from, checked: noEpoch, budget: cl.c.budget}
+	if own := cl.c.own[cl.topic]; own != nil {
+		at.deletions, at.seen = &own.deletions, own.deletions.Load()
+	}
 	for {
 		s, err := cl.c.t.loop.Await(cl.ctx)
 		if err != nil {
@@ -74,6 +79,7 @@ func (cl *claim) fill(from position) {
 			entries, err = sorter.sort(cl.ctx, s, got.records)
 		}
 		if err != nil {
+			cl.c.budget.add(queued, -got.size)
 			if failures++; worthReporting(failures, err) && cl.ctx.Err() == nil {
 				cl.c.complain(s, fmt.Errorf("%v is not being consumed: %w", cl.partition, err))
 			}
@@ -82,7 +88,9 @@ func (cl *claim) fill(from position) {
 		}
 		at.position, failures = got.next, 0
 		pauses.Reset()
-		for fed := cl.add(entries, got.next); fed && cl.ctx.Err() == nil; fed = cl.add(nil, got.next) {
+		fed := cl.add(entries, got.next)
+		cl.c.budget.add(queued, -got.size) // the claim counts them now
+		for next := got.next; fed && cl.ctx.Err() == nil; fed = cl.add(nil, next) {
 			pace.Wait(cl.ctx, cl.hungry)
 		}
 	}
@@ -93,6 +101,9 @@ func (cl *claim) add(entries []*entry, next position) bool {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	cl.queue, cl.next = append(cl.queue, entries...), next
+	for _, e := range entries {
+		cl.bytes += e.weight
+	}
 	if len(entries) > 0 {
 		cl.low = len(entries) / 2
 	}
@@ -102,6 +113,7 @@ func (cl *claim) add(entries []*entry, next position) bool {
 
 // offer lets Receive find the claim once its first entry is due. It needs mu held.
 func (cl *claim) offer() {
+	defer cl.recount()
 	if cl.offered || len(cl.queue) == 0 || !cl.open() {
 		return
 	}
@@ -116,6 +128,15 @@ func (cl *claim) offer() {
 	} else if cl.timers[first] == nil {
 		cl.after(first, wait, cl.offer)
 	}
+}
+
+// recount has the budget count the queue for as long as Receive can take from it. It needs mu held.
+func (cl *claim) recount() {
+	was := cl.counted
+	if cl.counted = 0; cl.offered {
+		cl.counted = cl.bytes
+	}
+	cl.c.budget.add(queued, cl.counted-was)
 }
 
 // after runs then, with mu held, unless the claim ends first. It needs mu held.
@@ -135,16 +156,17 @@ func (cl *claim) take() *delivery {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	cl.offered = false
-	if !cl.open() {
+	defer cl.offer()
+	if !cl.open() || !cl.c.budget.admit(cl.queue[0].weight) {
 		return nil
 	}
 	cl.unsettled++
+	cl.bytes -= cl.queue[0].weight
 	d := &delivery{claim: cl, entry: cl.queue[0]}
 	cl.queue[0], cl.out[d] = nil, struct{}{}
 	if cl.queue = cl.queue[1:]; len(cl.queue) <= cl.low {
 		pace.Signal(cl.hungry)
 	}
-	cl.offer()
 	return d
 }
 
@@ -164,6 +186,7 @@ func (cl *claim) settle(d *delivery, then func()) error {
 	for _, other := range cl.claims { // the lane may have been full
 		other.offer()
 	}
+	cl.c.budget.add(unsettled, -d.weight)
 	if cl.draining && cl.unsettled == 0 {
 		pace.Signal(cl.c.changed)
 	}
@@ -173,7 +196,7 @@ func (cl *claim) settle(d *delivery, then func()) error {
 // requeue needs mu held.
 func (cl *claim) requeue(e *entry) {
 	i, _ := slices.BinarySearchFunc(cl.queue, e.offset, func(e *entry, offset int64) int { return cmp.Compare(e.offset, offset) })
-	cl.queue = slices.Insert(cl.queue, i, e)
+	cl.queue, cl.bytes = slices.Insert(cl.queue, i, e), cl.bytes+e.weight
 	cl.offer()
 }
 

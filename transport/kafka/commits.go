@@ -13,11 +13,7 @@ import (
 
 // committed returns a group's positions in those of the partitions that have one, or all that it has if
 // partitions is empty.
-func (s *session) committed(ctx context.Context, groupID string, partitions []partition) (map[partition]position, error) {
-	coordinator, err := s.coordinator(ctx, groupID)
-	if err != nil {
-		return nil, err
-	}
+func (s *session) committed(ctx context.Context, coordinator, groupID string, partitions []partition) (map[partition]position, error) {
 	request := &offsetfetch.Request{GroupID: groupID}
 	for _, t := range byTopic(partitions) {
 		request.Topics = append(request.Topics, offsetfetch.RequestTopic{Name: t.Topic, PartitionIndexes: t.Partitions})

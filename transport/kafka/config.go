@@ -73,7 +73,7 @@ type Config struct {
 	// another member. Unset is 30 seconds.
 	RebalanceTimeout time.Duration
 
-	// DiscoveryInterval is how often a subscription looks for new topics and partitions. Unset is
+	// DiscoveryInterval is how often to look for the subscriptions' new topics and partitions. Unset is
 	// 2 seconds.
 	DiscoveryInterval time.Duration
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 
 	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/socket"
 )
 
 const maxAnswerBytes = 256 << 20
@@ -26,7 +27,7 @@ var (
 // conn is a connection to one broker. Requests are written without waiting for earlier answers, and the
 // broker answers them in turn. One goroutine writes and one reads, so no caller blocks on the socket.
 type conn struct {
-	socket   net.Conn // under any TLS, so that closing it never waits
+	socket   *socket.Metered // under any TLS, so that closing it never waits
 	stream   net.Conn
 	clientID string
 	versions map[protocol.ApiKey]int16
@@ -38,10 +39,10 @@ type conn struct {
 	err       error // why it is closed
 	retiring  bool  // it closes once nothing is pending
 	lastID    int32
-	unwritten net.Buffers
+	unwritten [][]byte
 	pending   []*exchange
-	heard     time.Time // when bytes last came, or when the pause that the broker asked for ends
 	used      time.Time
+	activity
 }
 
 // exchange is a request that is on its way. It gets its result whether or not anybody waits for it.
@@ -49,15 +50,16 @@ type exchange struct {
 	api     protocol.ApiKey
 	version int16
 	id      int32
+	queued  time.Time
 	timer   *time.Timer
 	done    chan struct{}
 	frame   []byte // the answer, from its size on
 	err     error
 }
 
-func newConn(socket, stream net.Conn, clientID string, workers *sync.WaitGroup) *conn {
+func newConn(tcp *socket.Metered, stream net.Conn, clientID string, workers *sync.WaitGroup) *conn {
 	c := &conn{
-		socket: socket, stream: stream, clientID: clientID, versions: map[protocol.ApiKey]int16{protocol.ApiVersions: 0},
+		socket: tcp, stream: stream, clientID: clientID, versions: map[protocol.ApiKey]int16{protocol.ApiVersions: 0},
 		wake: make(chan struct{}, 1), closed: make(chan struct{}), used: time.Now(),
 	}
 	workers.Go(c.write)
@@ -65,8 +67,8 @@ func newConn(socket, stream net.Conn, clientID string, workers *sync.WaitGroup) 
 	return c
 }
 
-// send queues a request, or fails with none of it sent. The connection is closed if it stays silent for
-// as long as patience while this request waits, so a long queue that moves times nothing out.
+// send queues a request, or fails with none of it sent. The connection is closed if it moves nothing for
+// as long as patience while this request waits, so neither a long queue nor a thin link times anything out.
 func (c *conn) send(request protocol.Message, patience time.Duration) (*exchange, error) {
 	e := &exchange{api: request.ApiKey(), done: make(chan struct{})}
 	var offered bool
@@ -83,33 +85,13 @@ func (c *conn) send(request protocol.Message, patience time.Duration) (*exchange
 		return nil, c.err
 	}
 	c.lastID++
-	e.id, c.used = c.lastID, time.Now()
+	e.id, e.queued = c.lastID, time.Now()
+	c.used = e.queued
 	binary.BigEndian.PutUint32(frame[requestIDAt:], uint32(e.id))
 	c.pending, c.unwritten = append(c.pending, e), append(c.unwritten, frame)
-	e.timer = time.AfterFunc(patience, func() { c.checkProgress(e, patience) })
+	e.timer = time.AfterFunc(min(patience, sampleInterval), func() { c.checkProgress(e, patience) })
 	pace.Signal(c.wake)
 	return e, nil
-}
-
-func (c *conn) checkProgress(e *exchange, patience time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch left := time.Until(c.heard.Add(patience)); {
-	case pace.Closed(e.done):
-	case left > 0:
-		e.timer.Reset(left)
-	default:
-		c.closeLocked(errTimedOut)
-	}
-}
-
-// excuse counts the connection as alive until a given time.
-func (c *conn) excuse(until time.Time) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if until.After(c.heard) {
-		c.heard = until
-	}
 }
 
 // await returns the answer to e. If ctx ends first, the request goes on and its answer is discarded.
@@ -126,6 +108,7 @@ func await[R protocol.Message](ctx context.Context, e *exchange) (answer R, err 
 }
 
 func (c *conn) write() {
+	out := bufio.NewWriter(c.stream)
 	for {
 		select {
 		case <-c.wake:
@@ -136,17 +119,13 @@ func (c *conn) write() {
 		frames := c.unwritten
 		c.unwritten = nil
 		c.mu.Unlock()
-		if _, err := frames.WriteTo(c.stream); err != nil {
+		for _, frame := range frames {
+			_, _ = out.Write(frame) // Flush has the error
+		}
+		if out.Flush() != nil {
 			return // the reader fails too, and may first read why, as from a TLS alert
 		}
 	}
-}
-
-// Read implements io.Reader for the reading goroutine.
-func (c *conn) Read(b []byte) (int, error) {
-	n, err := c.stream.Read(b)
-	c.excuse(time.Now())
-	return n, err
 }
 
 func (c *conn) read() error {

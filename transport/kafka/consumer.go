@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,24 +20,27 @@ import (
 // goodbyeTimeout is how long Close waits for the last commit.
 const goodbyeTimeout = 5 * time.Second
 
-// consumer reads the partitions that it has claims on. One goroutine watches for topics, and one
-// fetches for each claim. A durable consumer has another, its member, that gets claims from the group.
+// consumer reads the partitions that it has claims on. One goroutine fetches for each claim. A durable
+// consumer has another, its member, that gets claims from the group. The session tells it of topics.
 type consumer struct {
 	t     *Transport
 	sub   transport.Subscription
 	tiers map[string]time.Duration // of the group's retry topics
 	order order
-	named []string // every Kafka topic that it may read; nil with wildcards
+	named []string             // the Kafka topics that it knows by name
+	wild  bool                 // it may read others too
+	own   map[string]*ownTopic // by name; nil if ephemeral
 
 	bindings atomic.Pointer[bindings]
 	topics   atomic.Pointer[map[string]int32] // those found, with their numbers of partitions
-	halted   bool                             // by guardOrder; belongs to discover
-	look     chan struct{}                    // asks for a look at the topics
+	halted   bool                             // by guardOrder; belongs to adopt
 	changed  chan struct{}                    // tells the member of new topics, or of a drained claim
 
-	ready   *mailbox.Box[*claim] // those with a record to deliver, each at most once
-	slots   chan struct{}        // a token for each unsettled delivery; nil if ordered, when lanes count
-	waiting atomic.Int32         // an ephemeral consumer's retries
+	ready  *mailbox.Box[*claim] // those with a record to deliver, each at most once
+	slots  chan struct{}        // a token for each unsettled delivery; nil if ordered, when lanes count
+	budget *budget
+
+	waiting, waitingBytes atomic.Int64 // an ephemeral consumer's retries
 
 	ctx     context.Context // ends at Close
 	stop    context.CancelFunc
@@ -78,21 +82,21 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 func newConsumer(t *Transport, sub transport.Subscription, home string) *consumer {
 	sub.Topics = slices.Clone(sub.Topics)
 	c := &consumer{
-		t: t, sub: sub, order: order{Topic: home}, look: make(chan struct{}, 1), changed: make(chan struct{}, 1),
-		ready: mailbox.New[*claim](), done: make(chan struct{}),
+		t: t, sub: sub, order: order{Topic: home}, changed: make(chan struct{}, 1),
+		ready: mailbox.New[*claim](), budget: newBudget(cmp.Or(sub.PrefetchBytes, transport.DefaultPrefetchBytes)), done: make(chan struct{}),
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.goodbye, c.hangUp = context.WithCancel(context.Background())
 	c.topics.Store(&map[string]int32{})
 	if !sub.Ephemeral {
 		c.tiers = t.names.retries(sub.Group)
+		c.own = c.ownTopics()
 	}
 	if !sub.Ordered {
 		c.slots = make(chan struct{}, sub.Prefetch)
 	}
-	if sub.Ordered || !slices.ContainsFunc(sub.Topics, func(p string) bool { return !isLiteral(p) }) {
-		c.named = slices.AppendSeq(c.literalTopics(), maps.Keys(c.tiers))
-	}
+	c.named = slices.AppendSeq(c.literalTopics(), maps.Keys(c.own))
+	c.wild = !sub.Ordered && slices.ContainsFunc(sub.Topics, func(p string) bool { return !isLiteral(p) })
 	return c
 }
 
@@ -110,102 +114,9 @@ func (c *consumer) literalTopics() (all []string) {
 	return slices.Compact(all)
 }
 
-// setUp fixes where c's group begins, so that Subscribe need not wait for a rebalance.
-func (c *consumer) setUp(ctx context.Context, s *session) error {
-	if c.sub.Ordered && !c.sub.Ephemeral {
-		if err := c.countPartitions(ctx, s); err != nil {
-			return err
-		}
-	}
-	for _, name := range c.literalTopics() {
-		l, err := s.layout(ctx, name)
-		if l.missing() {
-			if err = nil; !c.sub.Ephemeral && !c.t.cfg.NoCreateTopics {
-				_, err = s.ensure(ctx, c.t.eventTopic(name))
-			}
-		}
-		if err != nil {
-			return aboutTopic(name, err)
-		}
-	}
-	if err := c.discover(ctx, s); err != nil {
-		return err
-	}
-	now := ends{}
-	for name := range *c.topics.Load() {
-		if c.tiers[name] != 0 {
-			continue
-		}
-		var err error
-		if now[name], err = s.edges(ctx, name, stable); err != nil {
-			return err
-		}
-	}
-	if !c.sub.Ephemeral {
-		return c.setUpGroup(ctx, s, now)
-	}
-	private := bindings{}
-	for _, pattern := range c.sub.Topics {
-		private[pattern] = now
-	}
-	c.bindings.Store(&private)
-	return nil
-}
-
-func (c *consumer) setUpGroup(ctx context.Context, s *session, now ends) error {
-	// This finds a refusal while there is still a caller to tell.
-	if err := newMember(c).admissible(ctx, s); err != nil {
-		return fmt.Errorf("group %q: %w", c.sub.Group, err)
-	}
-	dead := c.deadTopic()
-	if _, err := s.ensure(ctx, dead); err != nil {
-		return aboutTopic(dead.name, err)
-	}
-	if err := c.agree(ctx, s); err != nil {
-		return err
-	}
-	if err := c.ensureReplays(ctx, s); err != nil { // after agree, or a refused member would choose its partitions
-		return err
-	}
-	if err := c.discover(ctx, s); err != nil {
-		return err
-	}
-	for name, count := range *c.topics.Load() {
-		if err := c.order.checkRetryTopic(name, count); err != nil {
-			return err
-		}
-	}
-	return c.bind(ctx, s, now)
-}
-
-func (c *consumer) deadTopic() topicSpec {
-	return c.t.copyTopic(c.t.names.dead(c.sub.Group), -time.Millisecond)
-}
-
-// ensureReplays makes the group's replay topic, for which an operator would not know the settings. The
-// group works without one, so an administrator may leave it until it is needed.
-func (c *consumer) ensureReplays(ctx context.Context, s *session) error {
-	if c.t.cfg.NoCreateTopics {
-		return nil
-	}
-	spec := c.t.copyTopic(c.t.names.replay(c.sub.Group), replayKeep)
-	spec.partitions = max(int(c.order.Partitions), 1)
-	_, err := s.ensure(ctx, spec)
-	return aboutTopic(spec.name, err)
-}
-
-func (c *consumer) bind(ctx context.Context, s *session, now ends) error {
-	b, err := s.bind(ctx, c.sub.Group, c.sub.Topics, now)
-	if err == nil {
-		c.bindings.Store(&b)
-	}
-	return err
-}
-
 func (c *consumer) run() {
 	defer close(c.done)
 	defer c.workers.Wait()
-	c.workers.Go(c.watch)
 	if c.sub.Ephemeral {
 		c.claimAll()
 	} else {
@@ -276,6 +187,7 @@ func (c *consumer) Receive(ctx context.Context) (*transport.Delivery, error) {
 		}
 	}
 	for {
+		c.budget.await(ctx, c.ctx.Done(), unsettled) // if it gives up, Take says why
 		cl, err := c.ready.Take(ctx)
 		if err != nil {
 			c.freeSlots(1)

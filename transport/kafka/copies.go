@@ -40,6 +40,7 @@ func (s *session) storeCopy(ctx context.Context, to topicSpec, index *int32, r r
 	q.mu.Unlock()
 	s.workers.Done()
 
+	s.followProducing(ctx)
 	select {
 	case <-p.sent:
 		return p.err

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 
 	kafkago "github.com/segmentio/kafka-go"
 )
@@ -12,6 +13,13 @@ type cursor struct {
 	partition
 	position
 	checked int32 // the epoch of the leader whose log is known to lead up to the position
+
+	budget *budget
+	rest   batches // of the last fetch; no more than partitionBytes
+	restAt int64
+
+	deletions *atomic.Int32 // of the topic; nil unless it is one of the group's own
+	seen      int32
 }
 
 // jump is a break in a partition's log. Reading goes on from another position.
@@ -20,16 +28,25 @@ type jump struct {
 	why error
 }
 
-// read waits for what follows the position, or finds a jump. It moves c for neither.
+// read waits for what follows the position, or finds a jump. It moves c for neither. What it returns
+// counts as queued in the budget.
 func (c *cursor) read(ctx context.Context, s *session) (got fetched, j *jump, err error) {
 	defer func() {
 		if err != nil {
 			s.doubtLayout(c.topic)
 		}
 	}()
+	if !c.rest.empty() && c.restAt == c.offset {
+		got, err = c.unpack(ctx)
+		return got, nil, err
+	}
 	at, err := s.leader(ctx, c.partition)
 	if err != nil {
 		return got, nil, err
+	}
+	if c.deletions != nil && c.deletions.Load() != c.seen { // the new log may already be longer than the old
+		c.seen = c.deletions.Load()
+		return got, &jump{position{0, noEpoch}, fmt.Errorf("%v was deleted and made again, and is read from its start", c.partition)}, nil
 	}
 	if c.epoch != noEpoch && c.epoch != at.epoch && c.checked != at.epoch {
 		if j, err = c.checkLog(ctx, s, at); j != nil || err != nil {
@@ -37,11 +54,22 @@ func (c *cursor) read(ctx context.Context, s *session) (got fetched, j *jump, er
 		}
 	}
 	c.checked = at.epoch
-	got, err = s.fetcher(at.addr).fetch(ctx, place{c.partition, c.offset, at.epoch})
-	if hasCode(err, kafkago.OffsetOutOfRange) {
+	switch c.rest, err = s.fetcher(at.addr).fetch(ctx, place{c.partition, c.offset, at.epoch}, c.budget); {
+	case err == nil:
+		defer c.budget.add(packed, -len(c.rest.data))
+		got, err = c.unpack(ctx)
+	case hasCode(err, kafkago.OffsetOutOfRange):
 		j, err = c.outOfRange(ctx, s, at)
 	}
 	return got, j, err
+}
+
+func (c *cursor) unpack(ctx context.Context) (fetched, error) {
+	got, err := c.budget.unpack(ctx, &c.rest, c.offset)
+	if c.restAt = got.next.offset; err != nil || c.rest.empty() {
+		c.rest = batches{}
+	}
+	return got, err
 }
 
 // checkLog asks a new leader whether it has all that was read. After an unclean election it may have other

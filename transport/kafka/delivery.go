@@ -70,7 +70,7 @@ func (d *delivery) apply(ctx context.Context, o transport.Settlement) error {
 	}
 	cloudevent.EncodeCopy(d.topic, o, retry.set)
 	retry.add(dueHeader, cloudevent.FormatTime(time.Now().Add(tier)))
-	to := c.t.copyTopic(c.t.names.retry(c.sub.Group, tier), tier+retryKeep)
+	to := c.ownSpec(c.t.names.retry(c.sub.Group, tier))
 	return d.move(ctx, func(s *session) error { return d.storeRetry(ctx, s, to, retry) })
 }
 
@@ -81,8 +81,10 @@ func (d *delivery) storeDead(ctx context.Context, s *session, o transport.Settle
 	if c.sub.Ordered {
 		dead.add(laneHeader, fmt.Sprintf(laneFormat, d.claim.index, c.order.Partitions))
 	}
-	_ = c.ensureReplays(ctx, s) // the cluster may have come back empty; if this fails, a replay names the topic
-	return s.storeCopy(ctx, c.deadTopic(), nil, dead)
+	if !c.t.cfg.NoCreateTopics { // the cluster may have come back empty; if this fails, a replay names the topic
+		_, _ = s.ensure(ctx, c.ownSpec(c.t.names.replay(c.sub.Group)))
+	}
+	return s.storeCopy(ctx, c.ownSpec(c.t.names.dead(c.sub.Group)), nil, dead)
 }
 
 // storeRetry keeps an ordered group's retry in its lane. The key's hash might not, since another
@@ -92,7 +94,6 @@ func (d *delivery) storeRetry(ctx context.Context, s *session, to topicSpec, r r
 	if !c.sub.Ordered {
 		return s.storeCopy(ctx, to, nil, r)
 	}
-	to.partitions = int(c.order.Partitions)
 	l, err := s.ensure(ctx, to)
 	if err != nil {
 		return aboutTopic(to.name, err)
@@ -117,20 +118,25 @@ func (d *delivery) move(ctx context.Context, store func(*session) error) error {
 }
 
 func (d *delivery) retryInMemory(o transport.Settlement) (err error) {
-	cl, waiting := d.claim, &d.claim.c.waiting
+	cl, c := d.claim, d.claim.c
+	again := &entry{record: d.record, topic: d.topic, retries: o.Retries, postponedAt: o.PostponedAt}
 	defer func() {
 		if err != nil {
-			waiting.Add(-1)
+			c.countWaiting(again, -1)
 		}
 	}()
-	if waiting.Add(1) > maxWaiting {
-		return fmt.Errorf("%w: an ephemeral subscription holds at most %d retries", transport.ErrQuota, maxWaiting)
+	if n, bytes := c.countWaiting(again, 1); n > maxWaiting || bytes-int64(d.weight) >= c.budget.limit {
+		return fmt.Errorf("%w: an ephemeral subscription holds at most %d retries, and its PrefetchBytes of %d", transport.ErrQuota, maxWaiting, c.budget.limit)
 	}
-	again := &entry{record: d.record, topic: d.topic, retries: o.Retries, postponedAt: o.PostponedAt}
 	return cl.settle(d, func() {
 		cl.after(again, o.Delay, func() {
-			waiting.Add(-1)
+			c.countWaiting(again, -1)
 			cl.requeue(again)
 		})
 	})
+}
+
+// countWaiting adds a retry to those in memory, or with -1 takes it away. It returns their number and size.
+func (c *consumer) countWaiting(e *entry, sign int64) (n, bytes int64) {
+	return c.waiting.Add(sign), c.waitingBytes.Add(sign * int64(e.weight))
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol/apiversions"
 
 	"github.com/holdfast/holdfast/internal/endpoint"
+	"github.com/holdfast/holdfast/internal/socket"
 )
 
 // dialer opens connections. They speak through kafka-go's protocol package and not its Client, whose
@@ -58,16 +59,17 @@ func newDialer(c Config) (dialer, error) {
 func (d dialer) dial(ctx context.Context, addr string, workers *sync.WaitGroup) (*conn, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, d.timeout, fmt.Errorf("%w: ConnectTimeout is %v", errTimedOut, d.timeout))
 	defer cancel()
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
+	dialled, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	stream, err := d.secure(ctx, socket, addr)
+	tcp := socket.Meter(dialled)
+	stream, err := d.secure(ctx, tcp, addr)
 	if err != nil {
-		_ = socket.Close()
+		_ = tcp.Close()
 		return nil, err
 	}
-	c := newConn(socket, stream, d.clientID, workers)
+	c := newConn(tcp, stream, d.clientID, workers)
 	offer, err := greet[*apiversions.Response](ctx, c, &apiversions.Request{})
 	if err == nil {
 		c.versions, err = chooseVersions(offer)
@@ -82,15 +84,15 @@ func (d dialer) dial(ctx context.Context, addr string, workers *sync.WaitGroup) 
 	return c, nil
 }
 
-func (d dialer) secure(ctx context.Context, socket net.Conn, addr string) (net.Conn, error) {
+func (d dialer) secure(ctx context.Context, tcp net.Conn, addr string) (net.Conn, error) {
 	if d.tls == nil {
-		return socket, nil
+		return tcp, nil
 	}
 	cfg := d.tls.Clone()
 	if cfg.ServerName == "" {
 		cfg.ServerName, _, _ = net.SplitHostPort(addr)
 	}
-	stream := tls.Client(socket, cfg)
+	stream := tls.Client(tcp, cfg)
 	switch err := stream.HandshakeContext(ctx); {
 	case err == nil:
 		return stream, nil

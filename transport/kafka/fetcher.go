@@ -4,13 +4,13 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
-	"github.com/segmentio/kafka-go/protocol/fetch"
 
-	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/progress"
 )
 
 const (
@@ -37,16 +37,16 @@ var polls = [...]struct {
 
 // fetcher reads from one broker for all of a session's readers.
 type fetcher struct {
-	s    *session
-	addr string
-	back chan struct{} // ends a linger
+	s        *session
+	addr     string
+	back     chan struct{}   // ends a linger
+	sessions [2]fetchSession // by poll
 
 	mu       sync.Mutex
 	reads    []*read // the oldest first, since only an answer's first batch may be of any size
-	byPlace  map[place]*read
 	running  [2]bool
-	waiting  bool // a long poll is out
-	expected int  // readers to linger for
+	out      [2]map[partition]place // what each poll has asked for; nil unless it is out
+	expected int                    // readers to linger for
 	turn     int64
 }
 
@@ -56,59 +56,96 @@ type place struct {
 	epoch  int32 // of the leader
 }
 
-// read is the wish of one or more readers for the records from a place on.
+// read is a reader's wish for the records from a place on. Those at one place share a fetch.
 type read struct {
 	place
-	readers int
-	in      [2]bool // the polls that it is in now
-	idle    bool    // a poll has found nothing for it
-	turn    int64   // of its last poll, or the last before it came
-	done    chan struct{}
-	result  func() (fetched, error) // decodes once, on a reader's goroutine
+	budget *budget     // nil for none
+	in     [2]bool     // the polls that it is in now
+	idle   bool        // a poll has found nothing for it
+	dry    atomic.Bool // and has said that there is nothing
+	turn   int64       // of its last poll, or the last before it came
+	done   chan struct{}
+	got    batches
+	err    error
 }
 
 func (s *session) fetcher(addr string) *fetcher {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.fetchers[addr] == nil {
-		s.fetchers[addr] = &fetcher{s: s, addr: addr, back: make(chan struct{}, 1), byPlace: map[place]*read{}}
+		s.fetchers[addr] = &fetcher{s: s, addr: addr, back: make(chan struct{}, 1)}
 	}
 	return s.fetchers[addr]
 }
 
-// fetch waits until there is something past a place, which may be only markers or aborted records.
-func (f *fetcher) fetch(ctx context.Context, at place) (fetched, error) {
+// fetch waits until there is something past a place, which may be only markers or aborted records. It asks for
+// nothing while b is full, and counts its result as packed there.
+func (f *fetcher) fetch(ctx context.Context, at place, b *budget) (batches, error) {
 	if !f.s.enter() {
-		return fetched{}, context.Cause(f.s.ctx)
+		return batches{}, context.Cause(f.s.ctx)
 	}
+	r := &read{place: at, budget: b, done: make(chan struct{})}
 	f.mu.Lock()
-	r := f.byPlace[at]
-	if r == nil {
-		r = &read{place: at, turn: f.turn, done: make(chan struct{})}
-		f.byPlace[at], f.reads = r, append(f.reads, r)
+	r.turn, f.reads = f.turn, append(f.reads, r)
+	for p, out := range f.out {
+		if there, asked := out[at.partition]; asked && there == at && f.affords(r) {
+			r.in[p] = true
+		}
+	}
+	if !r.in[long] {
 		f.start()
 	}
-	r.readers++
 	if f.expected--; f.expected == 0 {
 		pace.Signal(f.back)
 	}
 	f.mu.Unlock()
 	f.s.workers.Done()
 
-	if pace.Wait(ctx, r.done) {
-		return r.result()
+	if b == nil { // a claim has no timeout
+		progress.Follow(ctx, f.meter(r))
+	}
+	select {
+	case <-r.done:
+		return r.got, r.err
+	case <-ctx.Done():
+	case <-f.s.ctx.Done(): // no loop runs for a read whose budget is full
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if r.readers--; r.readers == 0 {
-		f.fail(r, ctx.Err())
+	r.finish(batches{}, f.s.broken(ctx, f.addr, ctx.Err()))
+	return r.got, r.err
+}
+
+// meter moves while answers come that may have r's records, or are ahead of them.
+func (f *fetcher) meter(r *read) progress.Meter {
+	fetching := f.s.pool.meter(route{}, func(on route) bool {
+		return on == route{f.addr, forLongFetches} || on == route{f.addr, forShortFetches}
+	})
+	return func() uint64 {
+		if r.dry.Load() {
+			return 0
+		}
+		return fetching()
 	}
-	return fetched{}, event.Interrupted(ctx)
+}
+
+// affords reports whether r's reader has room for more. If not, the loops start again once it has.
+func (f *fetcher) affords(r *read) bool {
+	return r.budget == nil || r.budget.hasRoom(packed) || r.budget.roomOr(packed, f, f.resume)
+}
+
+func (f *fetcher) resume() {
+	if f.s.enter() {
+		defer f.s.workers.Done()
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.start()
+	}
 }
 
 // start runs the loops that may have work. It needs mu held, by one of the session's workers.
 func (f *fetcher) start() {
-	for p, needed := range [...]bool{long: true, short: f.waiting} {
+	for p, needed := range [...]bool{long: true, short: f.out[long] != nil} {
 		if needed && !f.running[p] {
 			f.running[p] = true
 			f.s.workers.Go(func() { f.run(poll(p)) })
@@ -119,11 +156,14 @@ func (f *fetcher) start() {
 func (f *fetcher) run(p poll) {
 	for asked := f.pick(p); len(asked) > 0; asked = f.pick(p) {
 		began := time.Now()
-		answer, err := callOn[*fetchAnswer](f.s.ctx, f.s, route{f.addr, polls[p].purpose}, polls[p].wait+requestTimeout, fetchRequest(asked, polls[p].wait))
+		answer, err := callOn[*fetchAnswer](f.s.ctx, f.s, route{f.addr, polls[p].purpose}, polls[p].wait+requestTimeout, f.sessions[p].request(asked, polls[p].wait))
 		if err == nil {
 			err = refusal(answer.ErrorCode, "")
 		}
-		switch served, linger := f.deliver(p, asked, answer, err); {
+		if f.sessions[p].note(answer, err) {
+			answer, err = &fetchAnswer{}, nil
+		}
+		switch served, linger := f.deliver(p, answer, err); {
 		case linger:
 			select {
 			case <-f.back:
@@ -135,58 +175,49 @@ func (f *fetcher) run(p poll) {
 	}
 }
 
-// pick returns the reads for a poll, and ends its loop if there are none. A request can name a partition
+// pick returns the places for a poll, and ends its loop if there are none. A request can name a partition
 // only once, so its readers at different offsets take turns.
-func (f *fetcher) pick(p poll) []*read {
+func (f *fetcher) pick(p poll) []place {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.reads = slices.DeleteFunc(f.reads, func(r *read) bool {
 		if now := f.s.known(r.topic).leaders; int(r.index) < len(now) && now[r.index] != (leader{f.addr, r.epoch}) {
-			f.fail(r, refusal(int16(kafkago.NotLeaderForPartition), "")) // a deposed leader may never say so
+			r.finish(batches{}, refusal(int16(kafkago.NotLeaderForPartition), "")) // a deposed leader may never say so
 		}
 		return pace.Closed(r.done)
 	})
+	var free []*read
 	chosen := map[partition]*read{}
 	for _, r := range f.reads {
-		free := p == short && f.waiting && !r.in[long] || p == long && (r.idle || !r.in[short])
-		if rival := chosen[r.partition]; free && (rival == nil || r.turn < rival.turn) {
-			chosen[r.partition] = r
+		if (p == short && f.out[long] != nil && !r.in[long] || p == long && (r.idle || !r.in[short])) && f.affords(r) {
+			if free = append(free, r); chosen[r.partition] == nil || r.turn < chosen[r.partition].turn {
+				chosen[r.partition] = r
+			}
 		}
+	}
+	if f.running[p] = len(free) > 0; !f.running[p] {
+		return nil
 	}
 	f.turn++
-	asked := make([]*read, 0, len(chosen))
-	for _, r := range f.reads {
+	asked, served := make([]place, 0, len(chosen)), 0
+	f.out[p] = make(map[partition]place, len(chosen))
+	for _, r := range free {
+		if chosen[r.partition].place == r.place {
+			r.in[p], r.turn = true, f.turn
+			served++
+		}
 		if chosen[r.partition] == r {
-			r.in[p], r.turn, asked = true, f.turn, append(asked, r)
+			f.out[p][r.partition], asked = r.place, append(asked, r.place)
 		}
 	}
-	if f.running[p] = len(asked) > 0; p == long && f.running[p] {
-		if f.waiting = true; len(asked) < len(f.reads) {
-			f.start()
-		}
+	if p == long && served < len(f.reads) {
+		f.start()
 	}
 	return asked
 }
 
-func fetchRequest(reads []*read, wait time.Duration) *fetch.Request {
-	request := &fetch.Request{
-		ReplicaID: -1, MaxWaitTime: milliseconds(wait), MinBytes: 1, MaxBytes: fetchBytes,
-		IsolationLevel: int8(kafkago.ReadCommitted), SessionEpoch: -1,
-	}
-	for _, r := range reads { // a topic may be named more than once, which keeps the order
-		if n := len(request.Topics); n == 0 || request.Topics[n-1].Topic != r.topic {
-			request.Topics = append(request.Topics, fetch.RequestTopic{Topic: r.topic})
-		}
-		topic := &request.Topics[len(request.Topics)-1]
-		topic.Partitions = append(topic.Partitions, fetch.RequestPartition{
-			Partition: r.index, CurrentLeaderEpoch: r.epoch, FetchOffset: r.offset, LogStartOffset: -1, PartitionMaxBytes: partitionBytes,
-		})
-	}
-	return request
-}
-
 // deliver finishes the reads that got something. The others stay, as do all after a throttled fetch.
-func (f *fetcher) deliver(p poll, asked []*read, answer *fetchAnswer, err error) (served, linger bool) {
+func (f *fetcher) deliver(p poll, answer *fetchAnswer, err error) (served, linger bool) {
 	answers := map[partition]*fetchPartition{}
 	if err == nil {
 		for _, t := range answer.Topics {
@@ -197,23 +228,32 @@ func (f *fetcher) deliver(p poll, asked []*read, answer *fetchAnswer, err error)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.out[p] = nil
 	atEnd := 0
-	for _, r := range asked {
+	for _, r := range f.reads {
+		if !r.in[p] {
+			continue
+		}
 		r.in[p] = false
 		switch got := answers[r.partition]; {
 		case err != nil:
-			f.fail(r, err)
-		case got != nil && got.ErrorCode != 0:
-			f.fail(r, refusal(got.ErrorCode, ""))
-		case got == nil || firstBatch(got.Batches) == nil:
-			r.idle = got == nil || got.LastStableOffset <= r.offset
+			r.finish(batches{}, err)
+		case got == nil:
+			r.idle = true
+			continue
+		case got.ErrorCode != 0:
+			r.finish(batches{}, refusal(got.ErrorCode, ""))
+		case firstBatch(got.Batches) == nil:
+			r.idle = got.LastStableOffset <= r.offset
+			if r.dry.Store(r.idle); !r.idle { // it may need to be first, and a session keeps an order of its own
+				f.sessions[p].restart()
+			}
 			continue
 		default:
 			if len(got.Batches) < partitionBytes/8 {
-				atEnd += r.readers
+				atEnd++
 			}
-			own := *got // or the reader would keep every partition's bytes alive
-			f.finish(r, sync.OnceValues(func() (fetched, error) { return unpack(&own, r.offset) }))
+			r.finish(batches{got.Batches, slices.Clone(got.Aborted)}, nil)
 		}
 		served = true
 	}
@@ -221,7 +261,7 @@ func (f *fetcher) deliver(p poll, asked []*read, answer *fetchAnswer, err error)
 		f.start()
 		return served, false
 	}
-	f.waiting, f.expected = false, atEnd
+	f.expected = atEnd
 	select {
 	case <-f.back:
 	default:
@@ -229,15 +269,11 @@ func (f *fetcher) deliver(p poll, asked []*read, answer *fetchAnswer, err error)
 	return served, atEnd > 0
 }
 
-func (f *fetcher) fail(r *read, err error) {
-	f.finish(r, func() (fetched, error) { return fetched{}, err })
-}
-
-// finish needs mu held. A read that is in both polls keeps its first result.
-func (f *fetcher) finish(r *read, result func() (fetched, error)) {
+// finish needs the fetcher's mu held. A read that is in both polls keeps its first result.
+func (r *read) finish(got batches, err error) {
 	if !pace.Closed(r.done) {
-		r.result = result
-		delete(f.byPlace, r.place)
+		r.got, r.err = got, err
+		r.budget.add(packed, len(got.data))
 		close(r.done)
 	}
 }

@@ -49,12 +49,16 @@ func (l *lane) end(cause error) {
 	l.cancel(cause)
 	l.c.freeSlots(l.unsettled)
 	for _, cl := range l.claims {
-		for _, timer := range cl.timers {
-			timer.Stop()
+		for e, timer := range cl.timers {
+			if timer.Stop(); l.c.sub.Ephemeral {
+				l.c.countWaiting(e, -1)
+			}
 		}
-		if l.c.sub.Ephemeral {
-			l.c.waiting.Add(-int32(len(cl.timers)))
+		for d := range cl.out {
+			l.c.budget.add(unsettled, -d.weight)
 		}
+		cl.offered = false
+		cl.recount()
 	}
 	l.c.ready.Remove(func(cl *claim) bool { return cl.lane == l })
 }

@@ -47,6 +47,8 @@ type layout struct {
 	learnt  time.Time // zero once it is in doubt
 }
 
+func (l layout) fresh() bool { return time.Since(l.learnt) < layoutExpiry }
+
 func (l layout) missing() bool { return hasCode(l.err, kafkago.UnknownTopicOrPartition) }
 
 func (l layout) leader(index int32) (leader, error) {
@@ -85,8 +87,8 @@ type view struct {
 }
 
 // look asks a broker about some topics, or about all if topics is nil.
-func (s *session) look(ctx context.Context, addr string, patience time.Duration, topics []string) (view, error) {
-	answer, err := callWithin[*metadata.Response](ctx, s, addr, patience, &metadata.Request{TopicNames: topics})
+func (s *session) look(ctx context.Context, addr string, topics []string) (view, error) {
+	answer, err := call[*metadata.Response](ctx, s, addr, &metadata.Request{TopicNames: topics})
 	if err != nil {
 		return view{}, err
 	}
@@ -116,10 +118,21 @@ func (s *session) look(ctx context.Context, addr string, patience time.Duration,
 	return v, nil
 }
 
+// glance is look for one who cannot wait for a silent broker.
+func (s *session) glance(ctx context.Context, addr string, topics []string) (view, error) {
+	limited, cancel := s.promptly(ctx, addr)
+	defer cancel()
+	v, err := s.look(limited, addr, topics)
+	if err != nil && limited.Err() != nil {
+		err = s.broken(ctx, addr, fmt.Errorf("Metadata request to %s: %w", addr, errTimedOut)) //nolint:staticcheck // a proper noun
+	}
+	return v, err
+}
+
 // describe asks the cluster about some topics, or about all if topics is nil. It brings the layouts in
 // memory up to date, and never takes one broker's word for a step back.
 func (s *session) describe(ctx context.Context, topics []string) (map[string]layout, error) {
-	v, err := s.look(ctx, s.contactAddr(), requestTimeout, topics)
+	v, err := s.look(ctx, s.contactAddr(), topics)
 	if err != nil {
 		return nil, err
 	}
@@ -148,16 +161,16 @@ func (s *session) describe(ctx context.Context, topics []string) (map[string]lay
 // canvass asks every broker about some topics, and returns the newest layout of each. One that is behind
 // the layout in memory replaces it only if that one's source has gone back too, or is gone.
 func (s *session) canvass(ctx context.Context, topics ...string) map[string]layout {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
 	addrs := s.listed()
 	views, errs := make([]view, len(addrs)), make([]error, len(addrs))
 	var asking sync.WaitGroup
 	for i, addr := range addrs {
-		asking.Go(func() { views[i], errs[i] = s.look(ctx, addr, requestTimeout, topics) })
+		asking.Go(func() { views[i], errs[i] = s.glance(ctx, addr, topics) })
 	}
 	asking.Wait()
 
+	var deleted []string
+	defer func() { s.noteDeleted(deleted) }() // once mu is free
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	all := map[string]layout{}
@@ -179,69 +192,12 @@ func (s *session) canvass(ctx context.Context, topics ...string) map[string]layo
 		case best.err == nil:
 			s.rememberLocked(name, best)
 		case best.source != "":
-			delete(s.layouts, name)
+			if delete(s.layouts, name); ok && best.missing() {
+				deleted = append(deleted, name)
+			}
 		}
 		best.partial = errors.Join(errs...) != nil
 		all[name] = best
 	}
 	return all
-}
-
-// layout returns a topic's layout, from memory if it can.
-func (s *session) layout(ctx context.Context, topic string) (layout, error) {
-	l := s.known(topic)
-	if time.Since(l.learnt) < layoutExpiry {
-		return l, nil
-	}
-	found, err := s.describe(ctx, []string{topic})
-	if err != nil {
-		return layout{}, err
-	}
-	l, ok := found[topic]
-	if !ok {
-		return l, errNoAnswer
-	}
-	s.remember(topic, l)
-	return l, l.err
-}
-
-// known returns the layout in memory, however old, or the zero layout.
-func (s *session) known(topic string) layout {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.layouts[topic]
-}
-
-// remember keeps a layout in memory, unless a newer one is there.
-func (s *session) remember(topic string, l layout) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if l.err == nil && !l.behind(s.layouts[topic]) {
-		s.rememberLocked(topic, l)
-	}
-}
-
-func (s *session) rememberLocked(topic string, l layout) {
-	if _, ok := s.layouts[topic]; !ok && len(s.layouts) >= maxLayouts {
-		clear(s.layouts)
-	}
-	s.layouts[topic] = l
-}
-
-// doubtLayout has the next use of a topic ask the cluster. Its leaders' epochs are kept.
-func (s *session) doubtLayout(topic string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if l, ok := s.layouts[topic]; ok {
-		l.learnt = time.Time{}
-		s.layouts[topic] = l
-	}
-}
-
-func (s *session) leader(ctx context.Context, p partition) (leader, error) {
-	l, err := s.layout(ctx, p.topic)
-	if err != nil {
-		return leader{}, err
-	}
-	return l.leader(p.index)
 }

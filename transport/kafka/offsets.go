@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"slices"
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/listoffsets"
@@ -30,50 +31,65 @@ var (
 )
 
 // edges returns an edge of each partition of a topic.
-func (s *session) edges(ctx context.Context, topic string, e edge) (offsets []int64, err error) {
+func (s *session) edges(ctx context.Context, topic string, e edge) ([]int64, error) {
+	all, err := s.edgesOf(ctx, []string{topic}, e)
+	return all[topic], err
+}
+
+// edgesOf is edges for any number of topics, with one request to each of their leaders.
+func (s *session) edgesOf(ctx context.Context, topics []string, e edge) (all ends, err error) {
 	err = follow(ctx, func() error {
-		if offsets, err = s.askEdges(ctx, topic, e); err != nil {
-			s.doubtLayout(topic)
+		if all, err = s.askEdges(ctx, topics, e); err != nil {
+			for _, topic := range topics {
+				s.doubtLayout(topic)
+			}
 		}
 		return err
 	})
-	return offsets, aboutTopic(topic, err)
+	return all, err
 }
 
-func (s *session) askEdges(ctx context.Context, topic string, e edge) ([]int64, error) {
-	l, err := s.layout(ctx, topic)
-	if err != nil {
-		return nil, err
-	}
-	byLeader := map[string][]listoffsets.RequestPartition{}
-	for i := range int32(len(l.leaders)) {
-		at, err := l.leader(i)
-		if err != nil {
-			return nil, err
+func (s *session) askEdges(ctx context.Context, topics []string, e edge) (ends, error) {
+	all, byLeader := ends{}, map[string][]listoffsets.RequestTopic{}
+	for topic, l := range s.layoutsOf(ctx, topics) {
+		if l.err != nil {
+			return nil, aboutTopic(topic, l.err)
 		}
-		byLeader[at.addr] = append(byLeader[at.addr], listoffsets.RequestPartition{Partition: i, CurrentLeaderEpoch: at.epoch, Timestamp: e.timestamp})
+		all[topic] = slices.Repeat([]int64{-1}, len(l.leaders))
+		led := map[string][]listoffsets.RequestPartition{}
+		for i := range int32(len(l.leaders)) {
+			at, err := l.leader(i)
+			if err != nil {
+				return nil, aboutTopic(topic, err)
+			}
+			led[at.addr] = append(led[at.addr], listoffsets.RequestPartition{Partition: i, CurrentLeaderEpoch: at.epoch, Timestamp: e.timestamp})
+		}
+		for addr, partitions := range led {
+			byLeader[addr] = append(byLeader[addr], listoffsets.RequestTopic{Topic: topic, Partitions: partitions})
+		}
 	}
-	offsets := make([]int64, len(l.leaders))
 	for addr, asked := range byLeader {
-		answer, err := call[*listoffsets.Response](ctx, s, addr, &listoffsets.Request{
-			ReplicaID: -1, IsolationLevel: int8(e.isolation), Topics: []listoffsets.RequestTopic{{Topic: topic, Partitions: asked}},
-		})
+		answer, err := call[*listoffsets.Response](ctx, s, addr, &listoffsets.Request{ReplicaID: -1, IsolationLevel: int8(e.isolation), Topics: asked})
 		if err != nil {
-			return nil, err
+			return nil, aboutTopic(asked[0].Topic, err)
 		}
-		if len(answer.Topics) != 1 || len(answer.Topics[0].Partitions) != len(asked) {
-			return nil, errNoAnswer
-		}
-		for _, p := range answer.Topics[0].Partitions {
-			if p.ErrorCode != 0 {
-				return nil, refusal(p.ErrorCode, "")
-			}
-			if p.Partition >= 0 && int(p.Partition) < len(offsets) {
-				offsets[p.Partition] = p.Offset
+		for _, t := range answer.Topics {
+			for _, p := range t.Partitions {
+				if p.ErrorCode != 0 {
+					return nil, aboutTopic(t.Topic, refusal(p.ErrorCode, ""))
+				}
+				if p.Partition >= 0 && int(p.Partition) < len(all[t.Topic]) {
+					all[t.Topic][p.Partition] = p.Offset
+				}
 			}
 		}
 	}
-	return offsets, nil
+	for topic, offsets := range all {
+		if slices.Contains(offsets, -1) {
+			return nil, aboutTopic(topic, errNoAnswer)
+		}
+	}
+	return all, nil
 }
 
 // span returns where each partition of a topic begins and ends.

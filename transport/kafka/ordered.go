@@ -39,17 +39,16 @@ func (c *consumer) countPartitions(ctx context.Context, s *session) error {
 // first decides.
 func (c *consumer) agree(ctx context.Context, s *session) error {
 	topic, key := c.t.bindingsTopic(), []byte(c.sub.Group)
-	if _, err := s.ensure(ctx, topic); err != nil {
-		return aboutTopic(topic.name, err)
-	}
 	for stored := false; ; stored = true {
+		records, err := s.groupRecords(ctx, c.sub.Group)
+		if err != nil {
+			return err
+		}
 		var first []byte
-		if err := s.scan(ctx, topic.name, func(r record) {
+		for _, r := range records {
 			if string(r.key) == c.sub.Group && (len(first) == 0 || len(r.value) == 0) {
 				first = r.value
 			}
-		}); err != nil {
-			return err
 		}
 		if len(first) == 0 {
 			own, _ := json.Marshal(c.order) // strings and numbers always encode

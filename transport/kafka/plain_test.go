@@ -120,12 +120,18 @@ func (r *rig) grow(topic string, partitions int32) {
 	r.awaitPartitions(topic, partitions)
 }
 
-func (r *rig) deleteTopic(topic string) {
+// remove deletes a topic, and does not wait to see it gone.
+func (r *rig) remove(topic string) {
 	r.Helper()
 	answer := ask[*kmsg.DeleteTopicsResponse](r, &kmsg.DeleteTopicsRequest{
 		TimeoutMillis: 60_000, TopicNames: []string{topic}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &topic}},
 	})
 	check.OK(r, kerr.ErrorForCode(answer.Topics[0].ErrorCode))
+}
+
+func (r *rig) deleteTopic(topic string) {
+	r.Helper()
+	r.remove(topic)
 	r.awaitPartitions(topic, 0)
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/progress"
 )
 
 const (
@@ -82,6 +83,7 @@ func (s *session) produce(ctx context.Context, batches []*batch) {
 	}
 	p := &s.t.producer
 	if err == nil {
+		s.followProducing(ctx)
 		err = p.submit(s, batches)
 	}
 	for _, b := range batches {
@@ -89,6 +91,8 @@ func (s *session) produce(ctx context.Context, batches []*batch) {
 			b.err = err
 		} else if !pace.Wait(ctx, b.done) {
 			p.withdraw(batches, event.Interrupted(ctx))
+		} else if b.err == nil {
+			progress.Note(ctx)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	kafkago "github.com/segmentio/kafka-go"
@@ -75,10 +76,10 @@ type outgoing struct {
 // batches are stored whole and in order, so no record can overtake an earlier one of its key.
 type sending struct {
 	s       *session
-	stopped map[string]error // by key: why its later records are not sent
-	denied  map[string]error // by Kafka topic; an ACL that comes in mid-call must not let later records ahead
-	moves   int              // rounds in a row that met a moving leader
-	moved   bool             // this round did
+	stopped map[string]error  // by key: why its later records are not sent
+	known   map[string]layout // by Kafka topic; one that is denied stays so, or an ACL in mid-call would let later records ahead
+	moves   int               // rounds in a row that met a moving leader
+	moved   bool              // this round did
 }
 
 // store sends one record.
@@ -89,7 +90,7 @@ func (s *session) store(ctx context.Context, to topicSpec, r record) (err error)
 
 // send gives each of pending its outcome.
 func (s *session) send(ctx context.Context, pending []*outgoing) {
-	c := sending{s: s, stopped: map[string]error{}, denied: map[string]error{}}
+	c := sending{s: s, stopped: map[string]error{}, known: map[string]layout{}}
 	pauses := pace.Backoff()
 	for len(pending) > 0 {
 		c.moved = false
@@ -113,7 +114,7 @@ func (s *session) send(ctx context.Context, pending []*outgoing) {
 
 // plan picks the next round's batches.
 func (c *sending) plan(ctx context.Context, pending []*outgoing) (batches []*batch) {
-	layouts := map[string]layout{}
+	layouts := c.layouts(ctx, pending)
 	filling := map[partition]*batch{}
 	byKey := make(map[string]*batch, min(len(pending), 1024)) // nil once a record of the key has been left for a later round
 	total := 0
@@ -126,11 +127,7 @@ func (c *sending) plan(ctx context.Context, pending []*outgoing) (batches []*bat
 		if seen && earlier == nil {
 			continue
 		}
-		l, known := layouts[o.to.name]
-		if !known {
-			l = c.layout(ctx, o.to)
-			layouts[o.to.name] = l
-		}
+		l := layouts[o.to.name]
 		p := partition{topic: o.to.name}
 		if o.index != nil {
 			p.index = *o.index
@@ -154,14 +151,18 @@ func (c *sending) plan(ctx context.Context, pending []*outgoing) (batches []*bat
 	return batches
 }
 
-// layout has any error in the result.
-func (c *sending) layout(ctx context.Context, spec topicSpec) layout {
-	if err := c.denied[spec.name]; err != nil {
-		return layout{err: err}
+// layouts has one for the topic of each record that may yet be sent, with any error in it.
+func (c *sending) layouts(ctx context.Context, pending []*outgoing) map[string]layout {
+	var specs []topicSpec
+	for _, o := range pending {
+		if _, known := c.known[o.to.name]; !known && c.stopped[string(o.key)] == nil {
+			c.known[o.to.name], specs = layout{}, append(specs, o.to)
+		}
 	}
-	l, err := c.s.ensure(ctx, spec)
-	l.err = err
-	return l
+	if specs != nil {
+		maps.Copy(c.known, c.s.ensureAll(ctx, specs...))
+	}
+	return c.known
 }
 
 func newBatch(p partition, l layout) *batch {
@@ -175,7 +176,9 @@ func (c *sending) conclude(ctx context.Context, b *batch) {
 	split := len(b.records) > 1 && hasCode(b.err, kafkago.MessageSizeTooLarge, kafkago.RecordListTooLarge, kafkago.InvalidRecord)
 	moved := (moving(b.err) || outOfSequence(b.err)) && c.moves < maxMoves
 	if c.moved = c.moved || moved; b.err != nil && !again && ctx.Err() == nil {
-		c.s.doubtLayout(b.topic)
+		if c.s.doubtLayout(b.topic); !errors.Is(c.known[b.topic].err, event.ErrDenied) {
+			delete(c.known, b.topic)
+		}
 		if !split && !moved {
 			c.complain(b)
 		}
@@ -202,7 +205,7 @@ func (c *sending) conclude(ctx context.Context, b *batch) {
 func (c *sending) complain(b *batch) {
 	denied := errors.Is(b.err, event.ErrDenied)
 	if denied {
-		c.denied[b.topic] = b.err
+		c.known[b.topic] = layout{err: b.err}
 	}
 	if denied || errors.Is(b.err, transport.ErrUnavailable) && !is[outageError](b.err) && !is[loginError](b.err) {
 		c.s.t.complaints.make(fmt.Errorf("publish to %w", aboutTopic(b.topic, b.err)))

@@ -121,7 +121,7 @@ func TestNoCreateTopicsNamesWhatIsMissing(t *testing.T) {
 	r := newRig(t)
 	r.cfg.NoCreateTopics = true
 	tr := r.open()
-	for _, name := range []string{r.own("dead.g"), r.own("groups")} {
+	for _, name := range []string{r.own("groups"), r.own("dead.g")} {
 		_, err := tr.Subscribe(r.ctx, transport.Subscription{Group: "g", Topics: []string{"n"}, Prefetch: 1})
 		check.Names(t, err, name, "NoCreateTopics")
 		r.create(name, 1)

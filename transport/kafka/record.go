@@ -34,6 +34,7 @@ type record struct {
 	offset int64
 	epoch  int32 // of the leader that stored it
 	time   time.Time
+	weight int // its size
 }
 
 // encoder gives the records of one call their memory in a few large pieces.

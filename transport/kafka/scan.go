@@ -8,6 +8,7 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/holdfast/holdfast/internal/event"
+	"github.com/holdfast/holdfast/internal/progress"
 )
 
 // A fetch below the end is empty while a new leader catches up, a transaction is open, or a quota is spent.
@@ -36,13 +37,17 @@ func (s *session) scan(ctx context.Context, topic string, visit func(record)) er
 // advance fetches from an offset that is known to be stored. It always gets further or fails, and passes
 // over what retention has deleted meanwhile.
 func (s *session) advance(ctx context.Context, p partition, from int64) (records []record, next int64, err error) {
-	limited, cancel := context.WithTimeout(ctx, advanceTimeout)
+	limited, cancel := progress.WithTimeout(ctx, advanceTimeout)
 	defer cancel()
 	var got fetched
 	err = follow(limited, func() error {
 		at, err := s.leader(limited, p)
+		var raw batches
 		if err == nil {
-			got, err = s.fetcher(at.addr).fetch(limited, place{p, from, at.epoch})
+			raw, err = s.fetcher(at.addr).fetch(limited, place{p, from, at.epoch}, nil)
+		}
+		if err == nil {
+			got, err = raw.unpack(from, maxInflatedBytes)
 		}
 		if err != nil {
 			s.doubtLayout(p.topic)

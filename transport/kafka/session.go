@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/segmentio/kafka-go/protocol"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/holdfast/holdfast/transport"
@@ -33,9 +34,12 @@ type session struct {
 	throttles   throttles
 	copier      copier
 	doubt       chan struct{} // asks for a probe
-	creating    *semaphore.Weighted
+	news        chan struct{} // asks for a survey
+	creator     creator
+	registry    registry
 	identifying *semaphore.Weighted
 	identity    atomic.Pointer[identity]
+	topicCount  atomic.Int64 // at the last survey that listed them all
 
 	mu         sync.Mutex
 	contact    string // the address of a broker that answered lately
@@ -43,13 +47,13 @@ type session struct {
 	brokers    map[int32]string
 	controller int32
 	layouts    map[string]layout   // by topic, at most maxLayouts
-	fetchers   map[string]*fetcher // by address
+	fetchers   map[string]*fetcher // by address, for the brokers that the cluster lists
 }
 
 func (t *Transport) open(ctx context.Context) (*session, error) {
 	s := &session{
-		t: t, doubt: make(chan struct{}, 1), layouts: map[string]layout{}, fetchers: map[string]*fetcher{},
-		creating: semaphore.NewWeighted(1), identifying: semaphore.NewWeighted(1),
+		t: t, doubt: make(chan struct{}, 1), news: make(chan struct{}, 1), layouts: map[string]layout{}, fetchers: map[string]*fetcher{},
+		registry: registry{turn: semaphore.NewWeighted(1)}, identifying: semaphore.NewWeighted(1),
 		copier: copier{waiting: map[string][]*pendingCopy{}}, throttles: throttles{until: map[quota]time.Time{}},
 	}
 	s.pool = pool{s: s, slots: map[route]*slot{}, borrowed: map[route]bool{}}
@@ -66,6 +70,7 @@ func (t *Transport) open(ctx context.Context) (*session, error) {
 func (s *session) Run(ctx context.Context) error {
 	forgetting := time.NewTicker(doubtMemory)
 	defer forgetting.Stop()
+	s.workers.Go(s.watch)
 	for turn := 0; ; turn++ {
 		select {
 		case <-time.After(probeInterval):
@@ -126,7 +131,11 @@ func (s *session) listed() []string {
 // probe makes addr the contact if it answers. Requests to a broker that is silent, or that the cluster has
 // fenced, fail at once, so that they can follow its partitions.
 func (s *session) probe(ctx context.Context, addr string) error {
-	v, err := s.look(ctx, addr, probeTimeout, []string{})
+	var v view
+	_, err := s.connection(ctx, route{addr, forQuestions}, protocol.Metadata) // ConnectTimeout bounds this
+	if err == nil {
+		v, err = s.glance(ctx, addr, []string{})
+	}
 	switch {
 	case errors.Is(err, errTimedOut):
 		s.pool.drop(addr, errTimedOut)
@@ -139,6 +148,8 @@ func (s *session) probe(ctx context.Context, addr string) error {
 	s.mu.Lock()
 	was := s.brokers
 	s.contact, s.cluster, s.brokers, s.controller = addr, v.cluster, v.brokers, v.controller
+	listed := slices.Collect(maps.Values(v.brokers))
+	maps.DeleteFunc(s.fetchers, func(addr string, _ *fetcher) bool { return !slices.Contains(listed, addr) }) // its reads go on to their end
 	s.mu.Unlock()
 	for id, gone := range was {
 		if _, listed := v.brokers[id]; !listed {

@@ -13,9 +13,8 @@ import (
 // gain is the partitions that a join has brought. Another goroutine finds where each begins, since that
 // reads a topic, which may be throttled or without a leader for longer than the group waits for a heartbeat.
 type gain struct {
-	partitions []partition // those of events come before their retries
-	offsets    map[partition]position
-	found      bool
+	partitions []partition            // those of events come before their retries
+	offsets    map[partition]position // nil until they are found
 	cancel     context.CancelFunc
 	done       chan struct{}
 }
@@ -57,19 +56,32 @@ func (g *gain) find(ctx context.Context, s *session, c *consumer) {
 	defer pace.Signal(c.changed)
 	defer close(g.done)
 	for pauses, failures := pace.Backoff(), 1; ; failures++ {
-		// A member that joined may have brought new patterns. If the cluster has lost this one's, it has
-		// also lost the events before them.
-		err := c.bind(ctx, s, nil)
-		if err == nil && len(g.partitions) > 0 {
-			g.offsets, err = s.committed(ctx, c.t.names.groupID(c.sub.Group), g.partitions)
-		}
-		if g.found = err == nil; g.found || !pace.Sleep(ctx, pauses.NextBackOff()) {
+		var err error
+		if g.offsets, err = g.ask(ctx, s, c); err == nil || !pace.Sleep(ctx, pauses.NextBackOff()) {
 			return
 		}
 		if worthReporting(failures, err) {
 			c.complain(s, fmt.Errorf("find where this member's partitions begin: %w", err))
 		}
 	}
+}
+
+func (g *gain) ask(ctx context.Context, s *session, c *consumer) (map[partition]position, error) {
+	// A member that joined may have brought new patterns. If the cluster has lost this one's, it may also
+	// have lost the events before them.
+	b, err := c.bind(ctx, s, nil)
+	if err != nil {
+		return nil, err
+	}
+	if c.bindings.Store(&b); len(g.partitions) == 0 {
+		return map[partition]position{}, nil
+	}
+	id := c.t.names.groupID(c.sub.Group)
+	coordinator, err := s.coordinator(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return s.committed(ctx, coordinator, id, g.partitions)
 }
 
 func (m *member) forgoGain() {
@@ -84,7 +96,7 @@ func (m *member) forgoGain() {
 // given time has shown that the share still stands.
 func (m *member) takeUp(ctx context.Context, s *session, sent time.Time) error {
 	g := m.gain
-	if g == nil || !pace.Closed(g.done) || !g.found {
+	if g == nil || !pace.Closed(g.done) || g.offsets == nil {
 		return nil
 	}
 	starts := map[partition]position{}

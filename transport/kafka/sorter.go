@@ -47,7 +47,7 @@ func (st *sorter) sort(ctx context.Context, s *session, records []record) ([]*en
 	if err != nil || slices.Equal(end, st.readAt) {
 		return entries, err
 	}
-	b, err := s.bind(ctx, st.c.sub.Group, st.c.sub.Topics, nil)
+	b, err := st.c.bind(ctx, s, nil)
 	if err != nil {
 		return nil, err
 	}

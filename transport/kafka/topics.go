@@ -2,16 +2,13 @@ package kafka
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 	"time"
 
-	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/createtopics"
 
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/pace"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -62,82 +59,56 @@ func (spec topicSpec) configs() (all []createtopics.RequestConfig) {
 
 // ensure returns a topic's layout, and creates the topic if it is missing.
 func (s *session) ensure(ctx context.Context, spec topicSpec) (layout, error) {
-	l, err := s.layout(ctx, spec.name)
-	if !l.missing() {
-		return l, err
-	}
-	if spec.partitions == 0 || s.t.cfg.NoCreateTopics {
-		if l = s.canvass(ctx, spec.name)[spec.name]; !l.missing() { // one stale broker must not cost an event
-			return l, l.err
-		}
-		if spec.partitions == 0 {
-			return l, fmt.Errorf("%w: it does not exist", transport.ErrPermanent)
-		}
-		return l, fmt.Errorf("%w: it does not exist, and NoCreateTopics is set", transport.ErrPermanent)
-	}
-	if s.creating.Acquire(ctx, 1) != nil {
-		return l, event.Interrupted(ctx)
-	}
-	defer s.creating.Release(1)
-	if l, err = s.layout(ctx, spec.name); !l.missing() {
-		return l, err
-	}
-	if err := s.create(ctx, spec); err != nil {
-		return l, fmt.Errorf("create it: %w", err)
-	}
-	err = follow(ctx, func() error { // brokers hear of a new topic a moment after the controller
-		l, err = s.layout(ctx, spec.name)
-		return err
-	})
-	for _, c := range s.t.consumers.All() {
-		if c.reads(spec.name) {
-			pace.Signal(c.look)
-		}
-	}
-	return l, err
+	l := s.ensureAll(ctx, spec)[spec.name]
+	return l, l.err
 }
 
-// create asks for the default replicas even if fewer brokers are up, since a KRaft controller also
-// places them on brokers that are restarting.
-func (s *session) create(ctx context.Context, spec topicSpec) error {
-	if s.t.cfg.Replicas != 0 {
-		return s.createWith(ctx, spec, s.t.cfg.Replicas)
-	}
-	s.mu.Lock()
-	up := max(len(s.brokers), 1)
-	s.mu.Unlock()
-	for replicas := defaultReplicas; ; replicas-- {
-		err := s.createWith(ctx, spec, replicas)
-		if !hasCode(err, kafkago.InvalidReplicationFactor) {
-			return err
-		}
-		if replicas <= up { // no setting is at fault
-			return event.Unavailable(fmt.Errorf("too few brokers can take %d replicas now: %w", replicas, kafkago.InvalidReplicationFactor))
+// provide is ensureAll for one who needs every topic.
+func (s *session) provide(ctx context.Context, specs ...topicSpec) error {
+	layouts := s.ensureAll(ctx, specs...)
+	for _, spec := range specs {
+		if err := layouts[spec.name].err; err != nil {
+			return aboutTopic(spec.name, err)
 		}
 	}
+	return nil
 }
 
-func (s *session) createWith(ctx context.Context, spec topicSpec, replicas int) error {
-	s.mu.Lock()
-	addr, known := s.brokers[s.controller]
-	if !known {
-		addr = s.contact
+// ensureAll is ensure for any number of topics, in the same few round trips. Each error is in its topic's layout.
+func (s *session) ensureAll(ctx context.Context, specs ...topicSpec) map[string]layout {
+	layouts := s.layoutsOf(ctx, namesOf(specs))
+	var toCreate, forbidden []topicSpec
+	for _, spec := range specs {
+		switch {
+		case !layouts[spec.name].missing():
+		case spec.partitions == 0 || s.t.cfg.NoCreateTopics:
+			forbidden = append(forbidden, spec)
+		default:
+			toCreate = append(toCreate, spec)
+		}
 	}
-	s.mu.Unlock()
-	answer, err := call[*createtopics.Response](ctx, s, addr, &createtopics.Request{
-		TimeoutMs: milliseconds(brokerTimeout),
-		Topics: []createtopics.RequestTopic{{
-			Name: spec.name, NumPartitions: int32(spec.partitions), ReplicationFactor: int16(replicas), Configs: spec.configs(),
-		}},
-	})
-	if err != nil {
-		return err
+	if forbidden != nil {
+		maps.Copy(layouts, s.canvass(ctx, namesOf(forbidden)...)) // one stale broker must not cost an event
 	}
-	if len(answer.Topics) == 0 {
-		return errNoAnswer
+	for _, spec := range forbidden {
+		switch {
+		case !layouts[spec.name].missing():
+		case spec.partitions == 0:
+			layouts[spec.name] = layout{err: fmt.Errorf("%w: it does not exist", transport.ErrPermanent)}
+		default:
+			layouts[spec.name] = layout{err: fmt.Errorf("%w: it does not exist, and NoCreateTopics is set", transport.ErrPermanent)}
+		}
 	}
-	if err = refusal(answer.Topics[0].ErrorCode, answer.Topics[0].ErrorMessage); errors.Is(err, kafkago.TopicAlreadyExists) {
-		return nil
+	if toCreate != nil {
+		maps.Copy(layouts, s.create(ctx, toCreate))
 	}
-	return err
+	return layouts
+}
+
+func namesOf(specs []topicSpec) []string {
+	names := make([]string, len(specs))
+	for i, spec := range specs {
+		names[i] = spec.name
+	}
+	return names
 }

@@ -20,7 +20,7 @@ func TestAReaderAtAPartitionsEndTakesTurnsWithThoseInItsBacklog(t *testing.T) {
 		f.running[short] = true // this test is both loops
 		wish := func(offset int64) {
 			f.running[long] = true
-			go func() { _, _ = f.fetch(ctx, place{offset: offset}) }()
+			go func() { _, _ = f.fetch(ctx, place{offset: offset}, nil) }()
 			synctest.Wait()
 		}
 		wish(1000)
@@ -28,7 +28,7 @@ func TestAReaderAtAPartitionsEndTakesTurnsWithThoseInItsBacklog(t *testing.T) {
 		for backlog := range int64(4) {
 			reads := f.pick(long)
 			asked = append(asked, reads[0].offset)
-			f.deliver(long, reads, &fetchAnswer{}, nil)
+			f.deliver(long, &fetchAnswer{}, nil)
 			wish(backlog)
 		}
 		check.List(t, "offsets", asked, 1000, 1000, 0, 1000)

@@ -1,0 +1,82 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// setUp fixes where c's group begins, so that Subscribe need not wait for a rebalance. Its round trips do not
+// grow with the number of topics.
+func (c *consumer) setUp(ctx context.Context, s *session) error {
+	if err := c.setUpTopics(ctx, s); err != nil {
+		return err
+	}
+	if !c.sub.Ephemeral {
+		if err := c.setUpGroup(ctx, s); err != nil {
+			return err
+		}
+	}
+	layouts, err := s.survey(ctx, []*consumer{c})
+	if err != nil {
+		return err
+	}
+	c.adopt(s, layouts)
+	topics := *c.topics.Load()
+	for name, count := range topics {
+		if err := c.order.checkRetryTopic(name, count); err != nil {
+			return err
+		}
+	}
+	now, err := s.edgesOf(ctx, slices.DeleteFunc(slices.Collect(maps.Keys(topics)), func(name string) bool { return c.tiers[name] != 0 }), stable)
+	if err != nil {
+		return err
+	}
+	b := bindings{}
+	if c.sub.Ephemeral {
+		for _, pattern := range c.sub.Topics {
+			b[pattern] = now
+		}
+	} else if b, err = c.bind(ctx, s, now); err != nil {
+		return err
+	}
+	c.bindings.Store(&b)
+	return nil
+}
+
+// setUpTopics creates the topics of events that c names, if it may. Otherwise c waits for those that are missing.
+func (c *consumer) setUpTopics(ctx context.Context, s *session) error {
+	if c.sub.Ordered && !c.sub.Ephemeral {
+		return c.countPartitions(ctx, s)
+	}
+	names := c.literalTopics()
+	if !c.sub.Ephemeral && !c.t.cfg.NoCreateTopics {
+		specs := make([]topicSpec, len(names))
+		for i, name := range names {
+			specs[i] = c.t.eventTopic(name)
+		}
+		return s.provide(ctx, specs...)
+	}
+	for name, l := range s.layoutsOf(ctx, names) {
+		if l.err != nil && !l.missing() {
+			return aboutTopic(name, l.err)
+		}
+	}
+	return nil
+}
+
+func (c *consumer) setUpGroup(ctx context.Context, s *session) error {
+	// This finds a refusal while there is still a caller to tell.
+	if err := newMember(c).admissible(ctx, s); err != nil {
+		return fmt.Errorf("group %q: %w", c.sub.Group, err)
+	}
+	if err := c.agree(ctx, s); err != nil { // first, or a refused member would choose the replays' partitions
+		return err
+	}
+	specs := []topicSpec{c.ownSpec(c.t.names.dead(c.sub.Group))}
+	if !c.t.cfg.NoCreateTopics { // the group works without it, so an administrator may leave it until it is needed
+		specs = append(specs, c.ownSpec(c.t.names.replay(c.sub.Group)))
+	}
+	return s.provide(ctx, specs...)
+}
