@@ -3,13 +3,10 @@ package nats_test
 import (
 	"crypto/tls"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nkeys"
 
@@ -50,22 +47,31 @@ func TestBadSettingsAreRefusedByName(t *testing.T) {
 	t.Parallel()
 	good := []string{"nats://127.0.0.1:1"}
 	for name, cfg := range map[string]nats.Config{
-		"URLs":               {},
-		"nats://":            {URLs: []string{"amqp://u:" + secret + "@127.0.0.1"}},
-		"parameters":         {URLs: []string{"nats://127.0.0.1?token=" + secret}},
-		"tls://":             {URLs: good, TLS: &tls.Config{}},
-		"has a login":        {URLs: []string{"nats://u:" + secret + "@127.0.0.1"}, Token: secret},
-		"keep one":           {URLs: good, Token: secret, CredentialsFile: "f"},
-		"not its contents":   {URLs: good, CredentialsFile: "-----BEGIN " + secret},
-		"Namespace":          {URLs: good, Namespace: "a.b"},
-		"Replicas":           {URLs: good, Replicas: 6},
-		"MaxStreamEvents":    {URLs: good, MaxStreamEvents: -1},
-		"MaxStreamBytes":     {URLs: good, MaxStreamBytes: -1},
-		"MaxDeadLetterBytes": {URLs: good, MaxDeadLetterBytes: -1},
-		"MaxBodyBytes":       {URLs: good, MaxBodyBytes: 1 << 30},
-		"ConnectTimeout":     {URLs: good, ConnectTimeout: -1},
-		"Heartbeat":          {URLs: good, Heartbeat: 5},
-		"AckTimeout":         {URLs: good, AckTimeout: time.Millisecond},
+		"URLs":                      {},
+		"nats://":                   {URLs: []string{"amqp://u:" + secret + "@127.0.0.1"}},
+		"parameters":                {URLs: []string{"nats://127.0.0.1?token=" + secret}},
+		"tls://":                    {URLs: good, TLS: &tls.Config{}},
+		"has a login":               {URLs: []string{"nats://u:" + secret + "@127.0.0.1"}, Token: secret},
+		"keep one":                  {URLs: good, Token: secret, CredentialsFile: "f"},
+		"not its contents":          {URLs: good, CredentialsFile: "-----BEGIN " + secret},
+		"NKeyFile must be":          {URLs: good, NKeyFile: newKey(t, nkeys.CreateUser).seed},
+		"NKeyFile is set":           {URLs: good, NKeyFile: "f", Token: secret},
+		"Credentials is set beside": {URLs: good, Token: secret, Credentials: supply(transport.Credentials{})},
+		"has a password":            {URLs: []string{"nats://u:" + secret + "@127.0.0.1"}, Credentials: supply(transport.Credentials{})},
+		"HandshakeFirst":            {URLs: good, HandshakeFirst: true},
+		"true or false":             {URLs: []string{"tls://127.0.0.1?handshake_first=" + secret}},
+		"differs":                   {URLs: []string{"nats://127.0.0.1?domain=a", "nats://127.0.0.1?domain=b"}},
+		"Domain":                    {URLs: []string{"nats://127.0.0.1?domain=a.%3E"}},
+		"InboxPrefix":               {URLs: good, InboxPrefix: "holdfast.event"},
+		"Namespace":                 {URLs: good, Namespace: "a.b"},
+		"Replicas":                  {URLs: good, Replicas: 6},
+		"MaxStreamEvents":           {URLs: good, MaxStreamEvents: -1},
+		"MaxStreamBytes":            {URLs: good, MaxStreamBytes: -1},
+		"MaxDeadLetterBytes":        {URLs: good, MaxDeadLetterBytes: -1},
+		"MaxBodyBytes":              {URLs: good, MaxBodyBytes: 1 << 30},
+		"ConnectTimeout":            {URLs: good, ConnectTimeout: -1},
+		"Heartbeat":                 {URLs: good, Heartbeat: 5},
+		"AckTimeout":                {URLs: good, AckTimeout: time.Millisecond},
 	} {
 		_, err := nats.New(cfg)
 		check.Names(t, err, name)
@@ -92,50 +98,6 @@ func TestATokenLogsIn(t *testing.T) {
 	r.cfg.Token = secret
 	r.works()
 	r.cfg = nats.Config{URLs: []string{"nats://" + secret + "@" + r.server.Addr()}}
-	r.works()
-}
-
-func TestACredentialsFileLogsIn(t *testing.T) {
-	t.Parallel()
-	newKey := func(create func() (nkeys.KeyPair, error)) (nkeys.KeyPair, string) {
-		pair, err := create()
-		check.OK(t, err)
-		public, err := pair.PublicKey()
-		check.OK(t, err)
-		return pair, public
-	}
-	sign := func(claims jwt.Claims, by nkeys.KeyPair) string {
-		token, err := claims.Encode(by)
-		check.OK(t, err)
-		return token
-	}
-	credentials := func(account nkeys.KeyPair) string {
-		user, id := newKey(nkeys.CreateUser)
-		seed, err := user.Seed()
-		check.OK(t, err)
-		contents, err := jwt.FormatUserConfig(sign(jwt.NewUserClaims(id), account), seed)
-		check.OK(t, err)
-		path := filepath.Join(t.TempDir(), "user.creds")
-		check.OK(t, os.WriteFile(path, contents, 0o600))
-		return path
-	}
-	operator, operatorID := newKey(nkeys.CreateOperator)
-	account, accountID := newKey(nkeys.CreateAccount)
-	_, systemID := newKey(nkeys.CreateAccount)
-	claims, resolver := jwt.NewAccountClaims(accountID), &server.MemAccResolver{}
-	claims.Limits.DiskStorage = jwt.NoLimit
-	check.OK(t, resolver.Store(accountID, sign(claims, operator)))
-	check.OK(t, resolver.Store(systemID, sign(jwt.NewAccountClaims(systemID), operator)))
-	r := newRig(t, func(o *server.Options) {
-		o.TrustedKeys, o.AccountResolver, o.SystemAccount = []string{operatorID}, resolver, systemID
-	})
-
-	r.cfg.CredentialsFile = filepath.Join(t.TempDir(), "missing.creds")
-	r.isRefused("missing.creds")
-	stranger, _ := newKey(nkeys.CreateAccount)
-	r.cfg.CredentialsFile = credentials(stranger)
-	r.isRefused("wrong credentials file")
-	r.cfg.CredentialsFile = credentials(account)
 	r.works()
 }
 

@@ -65,7 +65,7 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 		}
 	}
 	c := &consumer{t: t, name: name, groups: newGroups(name, sub, partitions), box: mailbox.New[*delivery](), done: make(chan struct{})}
-	c.maxBytes = max(cmp.Or(sub.PrefetchBytes, transport.DefaultPrefetchBytes), 2*len(c.groups)) // so that each pull may ask for a byte
+	c.maxBytes = cmp.Or(sub.PrefetchBytes, transport.DefaultPrefetchBytes)
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.latest.Store(s)
 	if err := t.consumers.Add(c); err != nil {

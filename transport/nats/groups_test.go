@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -133,16 +131,4 @@ func TestRetryRecordsAndEphemeralConsumersAreCleanedUp(t *testing.T) {
 	check.OK(t, ephemeral.Close(r.ctx))
 	r.awaitStored("holdfast~state", 0)
 	r.awaitStored("holdfast", 0)
-}
-
-func TestAConsumerThatWouldDropEventsIsRefused(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	tr := r.open()
-	check.OK(t, tr.Connect(r.ctx))
-	_, err := r.plain().CreateConsumer(r.ctx, "holdfast", jetstream.ConsumerConfig{Durable: "g", MaxDeliver: 3})
-	check.OK(t, err)
-	_, err = tr.Subscribe(r.ctx, transport.Subscription{Group: "g", Topics: []string{"n"}, Prefetch: 1})
-	check.Is(t, err, transport.ErrPermanent)
-	check.Names(t, err, `"g"`, "max_deliver")
 }

@@ -108,7 +108,8 @@ func isUserJWT(text string) bool {
 }
 
 func isRefusal(err error) bool {
-	return errors.Is(err, natsgo.ErrAuthorization) || errors.Is(err, natsgo.ErrAuthExpired) || errors.Is(err, natsgo.ErrAuthRevoked)
+	return errors.Is(err, natsgo.ErrAuthorization) || errors.Is(err, natsgo.ErrAuthExpired) || errors.Is(err, natsgo.ErrAuthRevoked) ||
+		errors.Is(err, natsgo.ErrAccountAuthExpired)
 }
 
 // explain names what a refused login lacked. The server's words are the same for every cause.

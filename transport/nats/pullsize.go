@@ -33,9 +33,9 @@ func (f *feed) size(p *pull) bool {
 	window := s.down.size()
 	even := max(window/int(max(s.feeds.Load(), 1)), minPullBytes)
 	if next == (outlook{}) {
-		// Partitions with nothing to do leave half of the memory to the others.
-		p.lifetime, p.maxBytes = pullLifetime, min(even, memory, min(maxPullBytes, c.maxBytes/2)/len(c.groups))
-		p.memory = p.maxBytes
+		// Partitions with nothing to do never take the last of the memory. One byte brings nothing, but a status.
+		p.memory = min(even, min(maxPullBytes, memory/2)/len(c.groups))
+		p.lifetime, p.maxBytes = pullLifetime, max(p.memory, 1)
 		f.charge(p.memory, 0)
 		return true
 	}

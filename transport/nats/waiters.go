@@ -67,8 +67,13 @@ func (ws *waiters) deny(subject string, err error) {
 func (s *session) complaint(_ *natsgo.Conn, _ *natsgo.Subscription, err error) {
 	_, quoted, isPublish := strings.Cut(err.Error(), "Violation for Publish to ")
 	if !isPublish {
-		if errors.Is(err, natsgo.ErrPermissionViolation) || errors.Is(err, natsgo.ErrMaxSubscriptionsExceeded) {
+		switch {
+		case errors.Is(err, natsgo.ErrPermissionViolation):
+			s.fail(event.Unavailable(fmt.Errorf("%s will not deliver replies: %w; if the account has an inbox of its own, set InboxPrefix", s.node, err)))
+		case errors.Is(err, natsgo.ErrMaxSubscriptionsExceeded):
 			s.fail(event.Unavailable(fmt.Errorf("%s will not deliver replies: %w", s.node, err)))
+		case isRefusal(err): // the client would report only the EOF that follows
+			s.fail(event.Unavailable(fmt.Errorf("%s has ended the login: %w", s.node, err)))
 		}
 		return // any other error closes the connection, and is reported then
 	}

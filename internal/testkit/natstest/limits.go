@@ -47,10 +47,10 @@ func Hosted(o *server.Options) {
 	o.JetStreamLimits.MaxAckPending, o.JetStreamLimits.MaxRequestBatch = 1000, 100
 }
 
-// Reconfigure changes the options, and starts the server again with no data.
+// Reconfigure changes the options, and starts the server again on the same data.
 func (s *Server) Reconfigure(change func(*server.Options)) {
 	s.tb.Helper()
-	s.Wipe()
+	s.Stop()
 	change(s.options)
 	s.Restart()
 }
