@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -136,7 +137,6 @@ func (s *session) awaitWindow(ctx context.Context) (done func(), ok bool) {
 // clock, and cannot wait behind events. If the server will not have another, it is s itself.
 func (s *session) aside() *session {
 	s.sideOnce.Do(func() {
-		s.side = s
 		side, err := s.t.openAt(s.ctx, s.node, (*session).prepare)
 		if err != nil {
 			if s.alive() {
@@ -144,9 +144,9 @@ func (s *session) aside() *session {
 			}
 			return
 		}
-		s.side = side
+		s.side.Store(side)
 		context.AfterFunc(s.ctx, func() { side.end(context.Cause(s.ctx)) })
 		context.AfterFunc(side.ctx, func() { s.fail(context.Cause(side.ctx)) })
 	})
-	return s.side
+	return cmp.Or(s.side.Load(), s)
 }

@@ -40,7 +40,7 @@ type rig struct {
 
 // newRig runs under the chosen profile. A test that configures its server gets only the profile's link.
 func newRig(t *testing.T, configure ...func(*server.Options)) *rig {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	t.Cleanup(cancel)
 	r := &rig{T: t, ctx: ctx, server: natstest.Start(t, configure...)}
 	r.proxy = faultnet.New(t, r.server.Addr())

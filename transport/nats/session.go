@@ -44,7 +44,7 @@ type session struct {
 	feeds    atomic.Int64
 
 	sideOnce sync.Once
-	side     *session
+	side     atomic.Pointer[session] // nil until aside has opened one
 }
 
 // open connects to the first node that works. Its errors have no class: whatever the cause, the loop
@@ -166,7 +166,10 @@ func (s *session) end(cause error) {
 }
 
 // alive knows of a lost connection even before s.ctx does.
-func (s *session) alive() bool { return s.ctx.Err() == nil && !s.conn.IsClosed() }
+func (s *session) alive() bool {
+	side := s.side.Load()
+	return s.ctx.Err() == nil && !s.conn.IsClosed() && (side == nil || side.alive())
+}
 
 func (s *session) lost(conn *natsgo.Conn) {
 	cause := conn.LastError()
