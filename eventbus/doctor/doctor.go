@@ -1,0 +1,82 @@
+// Package doctor finds out whether a broker, as somebody has set it up, keeps Holdfast's promises.
+//
+// [Run] checks the login, reads what settings it can, and sends test events down each path. It does that in a
+// scratch namespace, so that no real group gets them, and deletes all that it made.
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/exam"
+	"github.com/holdfast/holdfast/transport"
+)
+
+// Config adjusts an examination. Its zero value works.
+type Config struct {
+	// ManagementURL is RabbitMQ's HTTP API, as https://user:password@host:port. With it the doctor reads the
+	// policies and limits that apply to the real namespace. No finding or error shows its password.
+	ManagementURL string
+
+	// Timeout is how long a check waits with no progress before it fails. Unset is 20 seconds.
+	Timeout time.Duration
+}
+
+// String describes c without its secrets.
+func (c Config) String() string {
+	return fmt.Sprintf("{ManagementURL set:%t Timeout:%v}", c.ManagementURL != "", c.Timeout)
+}
+
+// GoString is String, for the %#v verb.
+func (c Config) GoString() string { return c.String() }
+
+// Report is what an examination found.
+type Report struct {
+	System           string              `json:"system"` // as in [transport.Capabilities]
+	Namespace        string              `json:"namespace,omitempty"`
+	ScratchNamespace string              `json:"scratch_namespace,omitempty"`
+	Findings         []transport.Finding `json:"findings"`
+}
+
+// Failures returns the findings that show a broken promise, or something that the doctor could not delete.
+func (r Report) Failures() []transport.Finding {
+	return slices.DeleteFunc(slices.Clone(r.Findings), func(f transport.Finding) bool { return f.Verdict != transport.Failed })
+}
+
+// Run examines t's broker. What is wrong with the broker is in the report; the error is for a bad cfg, or a ctx
+// that ended. Even then Run deletes what it made before it returns, and reports on that.
+//
+// It has connections of its own, so t may be in use, and stays as it is. If t is no [transport.Examiner], Run
+// only connects it, and reports the rest as unseen.
+func Run(ctx context.Context, t transport.Transport, cfg Config) (Report, error) {
+	switch {
+	case t == nil:
+		return Report{}, errors.New("doctor: the transport is nil")
+	case cfg.Timeout < 0:
+		return Report{}, fmt.Errorf("doctor: Timeout is %v; it cannot be negative", cfg.Timeout)
+	}
+	v := &visit{timeout: cmp.Or(cfg.Timeout, 20*time.Second)}
+	report := Report{System: t.Capabilities().System}
+	examiner, ok := t.(transport.Examiner)
+	if !ok {
+		if cfg.ManagementURL != "" {
+			return Report{}, errors.New("doctor: a management URL is set, but this transport has no use for one")
+		}
+		v.Exam = &transport.Exam{Login: t.Connect}
+		v.login(ctx)
+		v.skip("this transport has no scratch namespace, and elsewhere a real group could get the test events", slices.Concat([]string{exam.Rights, exam.Settings}, pathNames)...)
+		report.Findings = v.findings
+		return report, context.Cause(ctx)
+	}
+	var err error
+	if v.Exam, err = examiner.Examine(cfg.ManagementURL); err != nil {
+		return Report{}, fmt.Errorf("doctor: %w", err)
+	}
+	v.examine(ctx)
+	report.Namespace, report.ScratchNamespace, report.Findings = v.Namespace, v.ScratchNamespace, v.findings
+	return report, context.Cause(ctx)
+}

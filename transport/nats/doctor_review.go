@@ -1,0 +1,161 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/holdfast/holdfast/internal/exam"
+	"github.com/holdfast/holdfast/internal/progress"
+	"github.com/holdfast/holdfast/transport"
+)
+
+// settingName finds the setting in what the transport's own checks say.
+var settingName = regexp.MustCompile(`\b(subjects|retention|discard|sealed|mirror|storage|backoff|[a-z]+_[a-z_.]+)\b`)
+
+// report adds a finding for each of the transport's own remarks about an object.
+func (e *examination) report(object string, verdict transport.Verdict, remarks findings, format, cure string) {
+	for _, remark := range remarks {
+		e.found.Add(object, transport.Finding{Verdict: verdict, Detail: fmt.Sprintf(format, remark), Setting: settingName.FindString(remark), Cure: cure})
+	}
+}
+
+// reasons takes a refusal apart.
+func reasons(refusal error) findings {
+	if refusal == nil {
+		return nil
+	}
+	_, list, _ := strings.Cut(refusal.Error(), errOtherSettings.Error()+": ")
+	return strings.Split(list, "; ")
+}
+
+func (e *examination) reviewStreams(ctx context.Context, s *session) {
+	streams, consumers := 0, 0
+	for _, want := range e.real.streams() {
+		stream, err := s.findStream(ctx, want.Name)
+		switch object := fmt.Sprintf("stream %q", want.Name); {
+		case errors.Is(err, natsgo.ErrPermissionViolation):
+			e.found.Add(object, transport.Finding{Check: exam.Rights, Verdict: transport.Failed, Detail: err.Error(), Setting: "permissions", Cure: "Allow it."})
+		case errors.Is(err, jetstream.ErrStreamNotFound):
+			e.found.Add(object, transport.Finding{Verdict: transport.Unseen, Detail: "it does not exist yet"})
+		case err != nil:
+			e.found.Unseen(object, err)
+		default:
+			streams++
+			e.judgeStream(object, stream.CachedInfo(), want)
+			if want.Name == e.real.names.events() {
+				consumers = e.reviewConsumers(ctx, s, stream)
+			}
+		}
+	}
+	if e.inUse = streams == len(e.real.streams()); e.inUse {
+		e.found.Pass(exam.Settings, "no setting of the namespace's streams or consumers (%d) breaks a promise", consumers)
+	}
+}
+
+func (e *examination) judgeStream(object string, info *jetstream.StreamInfo, want jetstream.StreamConfig) {
+	got, n := info.Config, e.real.names
+	const cure = "Change it with: nats stream edit. What cannot be edited needs a new stream."
+	e.report(object, transport.Failed, reasons(n.checkStream(got, want)), "%s; a service does not start with that", cure)
+	losses := n.losses(got)
+	if after := got.ConsumerLimits.InactiveThreshold; want.Name != n.events() {
+		losses.add(after > 0 && (after < time.Minute || after <= e.real.cfg.AckTimeout),
+			"consumer_limits.inactive_threshold is %v, and Holdfast's own consumers need a minute, and more than AckTimeout", after)
+	}
+	e.report(object, transport.Failed, losses, "%s", cure)
+
+	var limits findings
+	limits.add(got.MaxMsgs > 0, "max_msgs is %d, and it holds %d", got.MaxMsgs, info.State.Msgs)
+	limits.add(got.MaxBytes > 0, "max_bytes is %d, and it holds %d", got.MaxBytes, info.State.Bytes)
+	limits.add(got.MaxMsgSize > 0, "max_msg_size is %d", got.MaxMsgSize)
+	limits.add(got.MaxConsumers > 0, "max_consumers is %d, and it has %d", got.MaxConsumers, info.State.Consumers)
+	e.report(object, transport.Noted, limits, "%s", "")
+	if pending := got.ConsumerLimits.MaxAckPending; pending > 0 {
+		e.report(object, transport.Noted, findings{fmt.Sprint("consumer_limits.max_ack_pending is ", pending)}, "%s; Holdfast's consumers ask for no limit", "")
+	}
+}
+
+// reviewConsumers judges them as they come, and returns their number.
+func (e *examination) reviewConsumers(ctx context.Context, s *session, stream jetstream.Stream) int {
+	count, err := ask(ctx, s, "CONSUMER.LIST."+e.real.names.events(), func(asking context.Context) (count int, err error) {
+		list := stream.ListConsumers(asking)
+		for info := range list.Info() {
+			if !strings.HasPrefix(info.Name, "@") { // an ephemeral subscription's
+				count++
+				e.judgeConsumer(info)
+			}
+			progress.Note(ctx)
+		}
+		return count, list.Err()
+	})
+	if err != nil {
+		e.found.Unseen("the consumers", err)
+	}
+	return count
+}
+
+func (e *examination) judgeConsumer(info *jetstream.ConsumerInfo) {
+	object, c := fmt.Sprintf("consumer %q", info.Name), info.Config
+	partitions, _ := strconv.Atoi(c.Metadata[partitionsKey])
+	g := &group{name: info.Name, partitions: partitions, sub: transport.Subscription{Ordered: partitions > 0}}
+	refused := reasons(g.check(c))
+	refused.add(c.DeliverSubject != "", "deliver_subject must be unset, because a group pulls")
+	if len(patternsOf(info)) == 0 { // it may be another client's
+		e.report(object, transport.Noted, refused, "%s; no member has joined it, and none could", "")
+	} else {
+		e.report(object, transport.Failed, refused, "%s; Subscribe is refused", "Change it with: nats consumer edit. What cannot be edited needs a new group.")
+	}
+	e.report(object, transport.Noted, g.override(&c), "it has %s, which a member removes when it joins", "")
+
+	var limits findings
+	limits.add(info.Paused, "pause_until holds it for another %v", info.PauseRemaining.Round(time.Second))
+	limits.add(c.MaxWaiting > 0 && c.MaxWaiting < 512, "max_waiting is %d, so no more members than that get events", c.MaxWaiting)
+	e.report(object, transport.Noted, limits, "%s", "")
+}
+
+// reviewAccount notes the account's limits, and returns how many more streams it may have.
+func (e *examination) reviewAccount(ctx context.Context, s *session) (spareStreams int) {
+	if payload := s.conn.MaxPayload(); payload < int64(e.real.cfg.MaxBodyBytes) {
+		e.report("the server", transport.Noted, findings{fmt.Sprint("max_payload is ", payload)}, "%s, so larger events are refused", "Raise it, or lower MaxBodyBytes.")
+	}
+	account, err := ask(ctx, s, "INFO", s.js.AccountInfo)
+	if err != nil {
+		e.found.Unseen("the account's limits", err)
+		return math.MaxInt
+	}
+	tier, tiered := account.Tiers[fmt.Sprint("R", max(e.real.cfg.Replicas, 1))]
+	if !tiered && len(account.Tiers) > 0 {
+		e.found.Add("the account", transport.Finding{
+			Verdict: transport.Failed, Setting: "Replicas", Cure: "Set Replicas to one of them.",
+			Detail: "it has limits only for " + strings.Join(slices.Sorted(maps.Keys(account.Tiers)), ", "),
+		})
+	}
+	if !tiered {
+		tier = account.Tier
+	}
+	var noted findings
+	limits := tier.Limits
+	e.reserved = limits.MaxStore > 0 && int64(tier.ReservedStore)+2*scratchBytes > limits.MaxStore
+	noted.add(limits.MaxStore > 0, "max_file is %d bytes, of which %d are used and %d reserved; when it is full, publishing fails with ErrQuota and groups go on",
+		limits.MaxStore, tier.Store, tier.ReservedStore)
+	noted.add(limits.MaxStreams > 0, "max_streams is %d, and it has %d", limits.MaxStreams, tier.Streams)
+	noted.add(limits.MaxConsumers > 0, "max_consumers is %d, and it has %d", limits.MaxConsumers, tier.Consumers)
+	noted.add(limits.MaxAckPending > 0, "max_ack_pending is %d; Holdfast's consumers ask for no limit", limits.MaxAckPending)
+	noted.add(limits.MaxBytesRequired, "max_bytes_required is set, so a new stream with no limit in the Config gets a share of the free room")
+	noted.add(limits.StoreMaxStreamBytes > 0, "disk_max_stream_bytes is %d", limits.StoreMaxStreamBytes)
+	e.report("the account", transport.Noted, noted, "%s", "")
+	if limits.MaxStreams <= 0 {
+		return math.MaxInt
+	}
+	return limits.MaxStreams - tier.Streams
+}
