@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/amqp"
@@ -28,6 +29,12 @@ type Config struct {
 
 	// Queues has, by group, the RabbitMQ queues that have names of their own.
 	Queues map[string]string
+
+	// QueueType is the kind of RabbitMQ queue to declare. Unset is quorum.
+	QueueType string
+
+	// AckTimeout is that of RabbitMQ or NATS. Unset is the transport's default.
+	AckTimeout time.Duration
 
 	// AdminOnly is for a transport that only looks into groups and repairs them. It declares nothing.
 	AdminOnly bool
@@ -60,6 +67,12 @@ func New(cfg Config) (transport.Transport, error) {
 	if len(cfg.Queues) > 0 && !strings.HasPrefix(strings.ToLower(scheme), "amqp") {
 		return nil, errors.New("a queue's name is for amqp:// URLs only")
 	}
+	if cfg.QueueType != "" && !strings.HasPrefix(strings.ToLower(scheme), "amqp") {
+		return nil, errors.New("a queue type is for amqp:// URLs only")
+	}
+	if cfg.AckTimeout != 0 && strings.HasPrefix(strings.ToLower(scheme), "kafka") {
+		return nil, errors.New("an ack timeout is not for kafka:// URLs")
+	}
 	t, err := open(cfg)
 	if err != nil {
 		return nil, err // and not an interface that holds a nil pointer
@@ -72,7 +85,10 @@ func newAMQP(cfg Config) (transport.Transport, error) {
 	for group, name := range cfg.Queues {
 		queues[group] = amqp.Queue{Name: name}
 	}
-	settings := amqp.Config{URLs: cfg.URLs, Namespace: cfg.Namespace, Queues: queues}
+	settings := amqp.Config{
+		URLs: cfg.URLs, Namespace: cfg.Namespace, Queues: queues,
+		QueueType: amqp.QueueType(strings.ToLower(cfg.QueueType)), AckTimeout: cfg.AckTimeout,
+	}
 	if cfg.AdminOnly {
 		settings.Topology = amqp.LeaveAlone // or connecting would declare the exchange
 	}
@@ -80,7 +96,7 @@ func newAMQP(cfg Config) (transport.Transport, error) {
 }
 
 func newNATS(cfg Config) (transport.Transport, error) {
-	return nats.New(nats.Config{URLs: cfg.URLs, Namespace: cfg.Namespace})
+	return nats.New(nats.Config{URLs: cfg.URLs, Namespace: cfg.Namespace, AckTimeout: cfg.AckTimeout})
 }
 
 func newKafka(cfg Config) (transport.Transport, error) {
