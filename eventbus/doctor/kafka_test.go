@@ -146,8 +146,8 @@ func TestKafkasRightsByPrefixCoverTheScratchAndMissingOnesAreNamed(t *testing.T)
 	}
 	tr := open(kafkatest.Password)
 	// The broker applies new rights a moment later.
-	once := func(operation kmsg.ACLOperation, shows string, more ...kmsg.ACLOperation) report {
-		security.Allow(t, user, kmsg.ACLResourceTypeTopic, c.namespace+"__", append(more, operation)...)
+	once := func(operation kmsg.ACLOperation, shows string) report {
+		security.Allow(t, user, kmsg.ACLResourceTypeTopic, c.namespace+"__", operation)
 		ctx, cancel := context.WithTimeout(t.Context(), patient.Timeout)
 		defer cancel()
 		for {
@@ -168,6 +168,9 @@ func TestKafkasRightsByPrefixCoverTheScratchAndMissingOnesAreNamed(t *testing.T)
 	left := slices.DeleteFunc(c.objects(), func(name string) bool { return !strings.Contains(name, "doctor-") })
 	check.Equal(t, "the topics that are left", len(left), 1)
 	r.fails("clean-up", "ACLs", left...)
+
+	security.Allow(t, user, kmsg.ACLResourceTypeGroup, c.namespace+"__", kmsg.ACLOperationRead, kmsg.ACLOperationDelete)
+	once(kmsg.ACLOperationDelete, "ok | scratch").passes("delay")
 }
 
 func TestEachHarmfulSettingOfAKafkaBrokerIsNamed(t *testing.T) {

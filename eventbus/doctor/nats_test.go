@@ -76,6 +76,11 @@ func TestACleanNATSPassesAndNoRealStreamIsTouched(t *testing.T) {
 	examine(t, a.open(), patient, a.objects).passes("delay").has(transport.Passed, "rights", "").has(transport.Passed, "settings", "", "consumers (1)")
 }
 
+func TestANATSClusterPasses(t *testing.T) {
+	t.Parallel()
+	examine(t, openNATS(t, natstest.StartCluster(t)[0].URL(), nats.Config{Replicas: 3}), patient, nothing).passes("delay")
+}
+
 func TestAFarNATSPassesUnderAHostsLimits(t *testing.T) {
 	t.Parallel()
 	a := onNATS(t, natstest.Hosted)

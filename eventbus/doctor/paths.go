@@ -134,7 +134,7 @@ func (g *group) bury(ctx context.Context, events []*transport.Message) error {
 func (g *group) findDead(ctx context.Context, fate transport.Fate) error {
 	letters, err := g.sweep(ctx, fate)
 	if err == nil && !slices.ContainsFunc(letters, func(d transport.Dead) bool { return d.Cause == cause }) {
-		return fmt.Errorf("the dead letter is gone: %w", &exam.LostError{Confirmed: 1})
+		return fmt.Errorf("the dead letter is gone from the listing: %w", &exam.LostError{Confirmed: 1})
 	}
 	return err
 }

@@ -73,19 +73,19 @@ func whatHoldfastCopesWithIsANote(t *testing.T, v *vhost) {
 
 func aLengthLimitThatDropsIsFound(t *testing.T, v *vhost) {
 	v.operatorPolicy("cap", `^shop\.`, object{"max-length": 10})
-	examine(t, watched{Transport: v.open(classic), losing: "backlog"}, patient, v.objects).
+	examine(t, watched{Transport: v.open(classic), losing: []string{"backlog"}}, patient, v.objects).
 		fails("backlog", "max-length", "100 confirmed, 10 delivered, 10 in the dead letters")
 }
 
 func aShortTTLIsFound(t *testing.T, v *vhost) {
 	v.policy("ttl", `^shop\.`, 0, object{"message-ttl": 300})
-	examine(t, watched{Transport: v.open(classic), losing: "backlog"}, doctor.Config{Timeout: 30 * time.Second}, v.objects).
+	examine(t, watched{Transport: v.open(classic), losing: []string{"backlog", "redelivery"}}, doctor.Config{Timeout: 30 * time.Second}, v.objects).
 		fails("backlog", "message-ttl", "100 confirmed, 0 delivered")
 }
 
 func aDeliveryLimitAndDropHeadAreFound(t *testing.T, v *vhost) {
 	v.policy("limit", "^shop", 0, object{"delivery-limit": 3, "overflow": "drop-head"})
-	examine(t, watched{Transport: v.open(amqp.Config{}), losing: "redelivery"}, patient, v.objects).
+	examine(t, watched{Transport: v.open(amqp.Config{}), losing: []string{"redelivery"}}, patient, v.objects).
 		fails("redelivery", "delivery-limit", "after delivery 4").fails("settings", "overflow", "drop-head")
 }
 
@@ -138,6 +138,11 @@ func limitsAreNamed(t *testing.T, v *vhost) {
 	cfg := patient
 	cfg.ManagementURL = v.node.ManagementURL()
 	examine(t, v.open(amqp.Config{}), cfg, v.objects).fails("scratch", "max-queues").notes("settings", "max-queues", "is 1")
+	v.put("vhost-limits/"+v.name+"/max-queues", object{"value": -1})
+	v.as(".*", ".*", ".*", "")
+	v.put("user-limits/"+v.name+"/max-channels", object{"value": 3})
+	r := examine(t, v.open(classic), doctor.Config{ManagementURL: cfg.ManagementURL, Timeout: 5 * time.Second}, v.objects)
+	r.notes("settings", "max-channels", "is 3").has(transport.Passed, "clean-up", "")
 	v.put("vhost-limits/"+v.name+"/max-connections", object{"value": 0})
 	examine(t, v.open(amqp.Config{}), patient, v.objects).fails("login", "max-connections")
 }

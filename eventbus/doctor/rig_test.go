@@ -121,7 +121,7 @@ func (r report) passes(notOffered ...string) report {
 type watched struct {
 	transport.Transport
 	before func(*transport.Message) // each publish
-	losing string                   // a group that waits only a moment for an event, since it would wait in vain
+	losing []string                 // groups that wait only a moment for an event, since they would wait in vain
 }
 
 // receiver is a consumer with another Receive.
@@ -134,7 +134,7 @@ func (r receiver) Receive(ctx context.Context) (*transport.Delivery, error) { re
 
 func (w watched) Subscribe(ctx context.Context, s transport.Subscription) (transport.Consumer, error) {
 	c, err := w.Transport.Subscribe(ctx, s)
-	if s.Group != w.losing {
+	if !slices.Contains(w.losing, s.Group) {
 		return c, err
 	}
 	return receiver{c, func(ctx context.Context) (*transport.Delivery, error) {

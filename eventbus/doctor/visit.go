@@ -54,7 +54,15 @@ func (v *visit) examine(ctx context.Context) {
 		v.findings = append(v.findings, v.Review(ctx)...)
 		return nil
 	})
-	v.Scratch.Observe(transport.Observer{Notice: v.remark, Problem: func(err error) { v.remark(err.Error()) }})
+	v.Scratch.Observe(transport.Observer{
+		Notice:  v.remark,
+		Problem: func(err error) { v.remark(err.Error()) },
+		Status: func(s transport.Status) {
+			if s.Err != nil { // the calls that an outage cuts short may not know its cause
+				v.remark(s.Err.Error())
+			}
+		},
+	})
 
 	// The link is measured while nothing else uses it.
 	first := v.group(exam.Publish)

@@ -153,8 +153,10 @@ func (e *examination) explain(f *transport.Finding, err error) {
 		blame("max-length or max-length-bytes", usualCure+" With Queue.RejectWhenFull, a new group's queue refuses what does not fit.")
 	case says("dead-lettered it: expired"):
 		blame("message-ttl", usualCure)
-	case lost && f.Check == exam.Redelivery:
+	case says("dead-lettered it: delivery_limit"):
 		blame("delivery-limit", usualCure)
+	case lost && f.Check == exam.Redelivery:
+		blame("delivery-limit, message-ttl or delayed-retry-type", usualCure)
 	case errors.Is(err, exam.ErrEarly):
 		blame("message-ttl, or max-length with an overflow of drop-head", usualCure)
 	case lost && (f.Check == exam.Retry || f.Check == exam.Delay):

@@ -25,34 +25,41 @@ func (e *examination) remove(ctx context.Context) (left []string, err error) {
 	slices.SortFunc(made, func(a, b object) int { return cmp.Compare(a.String(), b.String()) })
 	made = slices.Compact(made)
 
-	var errs []error
-	if err := e.connect(ctx, func(l *link, _ node) error {
-		errs = e.deleteAll(ctx, l, made)
-		return nil
-	}); err != nil {
-		errs = slices.Repeat([]error{err}, len(made))
-	}
-	for i, failure := range errs {
-		if failure != nil {
-			left, err = append(left, made[i].String()), cmp.Or(err, failure)
+	// What fails is tried again one at a time, in case the account may not have so many channels.
+	for _, channels := range []int{deleters, 1} {
+		if err = e.connect(ctx, func(l *link, _ node) (err error) {
+			made, err = deleteAll(ctx, l, made, channels)
+			return err
+		}); err == nil {
+			return nil, nil
 		}
+	}
+	for _, o := range made {
+		left = append(left, o.String())
 	}
 	return left, err
 }
 
-func (e *examination) deleteAll(ctx context.Context, l *link, objects []object) []error {
-	errs := make([]error, len(objects))
+// deleteAll returns the objects that it could not delete, and the first reason.
+func deleteAll(ctx context.Context, l *link, objects []object, channels int) (left []object, err error) {
+	failed := make([]bool, len(objects))
 	var deleting errgroup.Group
-	deleting.SetLimit(deleters)
+	deleting.SetLimit(channels)
 	for i, o := range objects {
 		deleting.Go(func() error {
-			errs[i] = o.delete(ctx, l)
+			err := o.delete(ctx, l)
+			failed[i] = err != nil
 			progress.Note(ctx)
-			return nil
+			return err
 		})
 	}
-	_ = deleting.Wait() // errs has them
-	return errs
+	err = deleting.Wait()
+	for i, o := range objects {
+		if failed[i] {
+			left = append(left, o)
+		}
+	}
+	return left, err
 }
 
 func (o object) delete(ctx context.Context, l *link) error {
