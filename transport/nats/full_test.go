@@ -140,7 +140,9 @@ func TestAMemberThatFindsRoomWaitsForTheOneThatHadNone(t *testing.T) {
 
 func TestTheFirstReleaseGetsNothingOfAPartitionThatIsHeldWithoutALease(t *testing.T) {
 	t.Parallel()
-	program := release.Build(t, "testdata/released")
+	released := release.Program{Add: "transport/nats/testdata/released", Main: "transport/nats/testdata/released"}
+	defer func() { check.OK(t, released.Remove()) }()
+	program := released.Executable(t)
 	r := newRig(t, smallAccount)
 	r.cutOffWhileFull()
 
