@@ -5,9 +5,11 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/progress"
@@ -52,7 +54,7 @@ type frames struct {
 
 	in       *bufio.Reader
 	frame    io.LimitedReader // what the client has yet to read of the present one
-	isBulk   bool
+	size     int64            // of the present one, or 0 if it has been read from the connection already
 	reported time.Time
 }
 
@@ -84,8 +86,12 @@ func (f *frames) Read(p []byte) (int, error) {
 		}
 	}
 	n, err := f.frame.Read(p)
-	if f.isBulk {
+	if f.size > bulkFrame {
 		f.bulk.Add(uint64(n))
+	}
+	// The broker hangs up if a write takes it 30 seconds, however steadily the bytes move.
+	if err != nil && f.frameMax > 0 && f.size >= int64(f.frameMax) && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)) {
+		err = fmt.Errorf("%w in a large message; if that repeats on a thin link, raise the broker's tcp_listen_options.send_timeout", err)
 	}
 	return n, err
 }
@@ -96,12 +102,12 @@ func (f *frames) next() error {
 	if err != nil {
 		return err
 	}
-	size := frameHead + int64(binary.BigEndian.Uint32(head[frameSizeAt:])) + 1
-	f.frame, f.isBulk = io.LimitedReader{R: f.in, N: size}, size > bulkFrame
+	f.size = frameHead + int64(binary.BigEndian.Uint32(head[frameSizeAt:])) + 1
+	f.frame = io.LimitedReader{R: f.in, N: f.size}
 	switch tuned := f.frameMax != 0; {
-	case !tuned && head[0] == methodFrame && size <= readBuffer:
+	case !tuned && head[0] == methodFrame && f.size <= readBuffer:
 		return f.readOffer()
-	case tuned && head[0] == headerFrame && size <= maxReadFrame:
+	case tuned && head[0] == headerFrame && f.size <= maxReadFrame:
 		return f.readHeaders()
 	}
 	return nil
@@ -134,6 +140,6 @@ func (f *frames) readHeaders() error {
 			f.problem(fmt.Errorf("a message has headers that the AMQP client cannot read: %s", change))
 		}
 	}
-	f.frame, f.isBulk = io.LimitedReader{R: bytes.NewReader(frame), N: int64(len(frame))}, false
+	f.frame, f.size = io.LimitedReader{R: bytes.NewReader(frame), N: int64(len(frame))}, 0
 	return nil
 }

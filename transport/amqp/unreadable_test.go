@@ -3,6 +3,7 @@ package amqp_test
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"net"
 	"net/http"
@@ -12,7 +13,9 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/field"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -65,15 +68,26 @@ func (r *rig) handleAndList(tr transport.Transport, c transport.Consumer) (handl
 	})
 	r.send(tr, "next")
 	r.expect(c, "next")
-	check.Equal(r, "outages", r.proxy.Accepted()-r.proxy.Open(), 0)
+	r.must(context.Cause(d.Claim)) // which ends with the connection
 	return d.Message, listed
 }
 
-func TestHeadersOverFrameMaxFromTheHTTPAPIAreRead(t *testing.T) {
+func TestMessagesThatAreHardToDeliver(t *testing.T) {
 	t.Parallel()
-	node, value := rabbittest.Start(t, rabbittest.Options{Management: true}), strings.Repeat("v", 140_000)
+	node := rabbittest.Start(t, rabbittest.Options{Management: true, Config: "tcp_listen_options.send_timeout = 1000\ntcp_listen_options.sndbuf = 200000"})
+
+	t.Run("ABodyThatOutlastsTheBrokersSendTimeoutIsNamed", func(t *testing.T) {
+		r := newRig(t, node).under(field.Far)
+		bus, log := r.loggedBus()
+		_, err := bus.Subscribe(r.ctx(), eventbus.Subscription{Group: "g", Topics: []string{"n"}}, func(context.Context, *transport.Message) error { return nil })
+		r.must(err)
+		r.must(r.direct().Publish(r.ctx(), bulky(2, 4<<20)...))
+		r.eventually("the log names the setting", func() bool { return log.Count("tcp_listen_options.send_timeout") > 0 })
+	})
+
+	value := strings.Repeat("v", 140_000)
 	for _, scheme := range []string{"amqp", "amqps"} {
-		t.Run(scheme, func(t *testing.T) {
+		t.Run("HeadersOverFrameMaxAreRead/"+scheme, func(t *testing.T) {
 			r := newRig(t, node)
 			if scheme == "amqps" {
 				r.proxy.Retarget(node.TLSAddr())
