@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -32,12 +33,7 @@ func (f *feed) storeCopy(ctx context.Context, p amqp091.Publishing, o transport.
 	case o.Action == transport.DeadLetter:
 		out.key = g.deadQueue()
 	case o.Delay > 0:
-		tier, err := g.tier(o.Delay)
-		if err != nil {
-			return err
-		}
-		out.exchange = g.delayQueue(tier)
-		if err := s.ensure(ctx, out.exchange, func(b *builder) { g.declareDelay(b, tier) }); err != nil {
+		if err := s.delay(ctx, g, &out, o.Delay); err != nil {
 			return err
 		}
 	}
@@ -49,4 +45,22 @@ func (f *feed) storeCopy(ctx context.Context, p amqp091.Publishing, o transport.
 	s.forgetDeclared()
 	missing := event.Unavailable(fmt.Errorf("the queue %q for a copy from %q was missing", cmp.Or(out.exchange, out.key), f.queue))
 	return errors.Join(missing, f.consumer.redeclare(ctx, s))
+}
+
+// delay sends out, which is addressed to one of g's queues, by way of a delay queue.
+func (s *session) delay(ctx context.Context, g *group, out *outgoing, d time.Duration) error {
+	tier, err := g.tier(d)
+	if err != nil {
+		return err
+	}
+	if g.Ephemeral {
+		private := privateDelay(out.key, tier)
+		out.key = private.name
+		return s.renew(ctx, private)
+	}
+	out.exchange, out.Headers[homeHeader] = g.delayQueue(tier), g.home()
+	if g.cfg.Topology == Declare {
+		s.unbind(ctx, g.cfg.orphans(), Binding{Exchange: g.cfg.orphans()})
+	}
+	return s.ensure(ctx, out.exchange, func(b *builder) { g.declareDelay(b, tier) })
 }

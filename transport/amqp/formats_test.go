@@ -77,7 +77,8 @@ func TestSlotsAndRoutingHeadersAreThoseOfVersion1(t *testing.T) {
 	for _, key := range []string{"1", "42", "order-7", "kunde ü"} {
 		all[key] = slotOf(key)
 	}
-	check.Sample(t, "routing", map[string]any{"slots": all, "headers": []string{slotHeader, nameHeader, laterHeader, targetHeader}})
+	check.Sample(t, "routing", map[string]any{"slots": all, "headers": []string{slotHeader, nameHeader, laterHeader, oldTargetHeader}})
+	check.Sample(t, "policy-routing", []string{homeHeader, targetHeader, exitHeader, noExit, exitFor("later")})
 }
 
 // RabbitMQ refuses to declare an object again with other arguments, so any difference would stop an upgrade.
@@ -94,14 +95,11 @@ func TestExchangesAndQueuesHaveTheNamesAndArgumentsOfVersion1(t *testing.T) {
 		check.OK(t, err)
 	}
 	check.OK(t, tr.Publish(t.Context(), &transport.Message{Topic: "later", DeliverAt: time.Now().Add(10 * time.Second)}))
-
-	data, err := os.ReadFile("testdata/v1/topology.json")
+	s, err := tr.loop.Connect(t.Context())
 	check.OK(t, err)
-	var objects []struct {
-		Exchange, Kind, Queue string
-		Args                  amqp091.Table
-	}
-	check.OK(t, json.Unmarshal([]byte(strings.ReplaceAll(string(data), "NS", namespace)), &objects))
+	check.OK(t, s.ensure(t.Context(), "as under a policy", func(b *builder) { s.ladder().declareExit(b, "later") }))
+
+	objects := append(SampleObjects(t, "topology", namespace), SampleObjects(t, "policy-topology", namespace)...)
 	conn, err := amqp091.Dial(url)
 	check.OK(t, err)
 	defer func() { _ = conn.Close() }()
@@ -110,12 +108,33 @@ func TestExchangesAndQueuesHaveTheNamesAndArgumentsOfVersion1(t *testing.T) {
 	for _, o := range objects {
 		if o.Exchange != "" {
 			check.OK(t, ch.ExchangeDeclarePassive(o.Exchange, o.Kind, true, false, false, false, nil))
-			check.OK(t, ch.ExchangeDeclare(o.Exchange, o.Kind, true, false, false, false, wholeNumbers(o.Args)))
+			check.OK(t, ch.ExchangeDeclare(o.Exchange, o.Kind, true, false, false, false, o.Args))
 			continue
 		}
 		_, err := ch.QueueDeclarePassive(o.Queue, true, false, false, false, nil)
 		check.OK(t, err)
-		_, err = ch.QueueDeclare(o.Queue, true, false, false, false, wholeNumbers(o.Args))
+		_, err = ch.QueueDeclare(o.Queue, true, false, false, false, o.Args)
 		check.OK(t, err)
 	}
 }
+
+// SampleObject is an exchange or a queue, as it is declared.
+type SampleObject struct {
+	Exchange, Kind, Queue string
+	Args                  amqp091.Table
+}
+
+// SampleObjects reads a committed list of a namespace's objects.
+func SampleObjects(t testing.TB, sample, namespace string) (objects []SampleObject) {
+	t.Helper()
+	data, err := os.ReadFile("testdata/v1/" + sample + ".json")
+	check.OK(t, err)
+	check.OK(t, json.Unmarshal([]byte(strings.ReplaceAll(string(data), "NS", namespace)), &objects))
+	for _, o := range objects {
+		wholeNumbers(o.Args)
+	}
+	return objects
+}
+
+// ExitFor is the hash in the name of a routing key's queue.
+var ExitFor = exitFor

@@ -31,11 +31,14 @@ const (
 	retriesHeader   = "x-retry-count"
 
 	// A headers exchange ignores names that begin with "x-", so those that it routes by have another prefix.
-	routingPrefix = "holdfast-"
-	slotHeader    = routingPrefix + "slot"
-	nameHeader    = routingPrefix + "topic"
-	laterHeader   = routingPrefix + "later-" // and a level
-	targetHeader  = routingPrefix + "exchange"
+	routingPrefix   = "holdfast-"
+	slotHeader      = routingPrefix + "slot"
+	nameHeader      = routingPrefix + "topic"
+	laterHeader     = routingPrefix + "later-"   // and a level
+	exitHeader      = routingPrefix + "exit"     // by which a due event leaves the ladder's foot
+	targetHeader    = routingPrefix + "target"   // the exchange that it then goes to
+	oldTargetHeader = routingPrefix + "exchange" // the same, for one that goes there straight from the foot
+	homeHeader      = routingPrefix + "queue"    // the first queue of a waiting retry's group
 
 	returnsHeader = "x-delivery-count" // set by quorum queues
 	arrivalHeader = "timestamp_in_ms"  // set, with the timestamp property, by the broker's timestamp interceptor

@@ -2,65 +2,81 @@ package amqp
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"math/bits"
 	"strconv"
 	"time"
 
-	"github.com/rabbitmq/amqp091-go"
+	"github.com/holdfast/holdfast/internal/event"
+	"github.com/holdfast/holdfast/transport"
 )
-
-// A delayed event falls through a ladder of queues whose TTLs halve down to laterUnit, and waits in those
-// that make up its delay in binary. So 23 queues give any delay up to a week, to a tenth of a second.
-const laterUnit = 100 * time.Millisecond
 
 // putOff sends out by way of the ladder, to reach its exchange no sooner than at.
 func (s *session) putOff(ctx context.Context, out *outgoing, at time.Time) error {
 	units := func() uint64 { return uint64(max((time.Until(at)+laterUnit-1)/laterUnit, 1)) }
-	l, target := ladder(s.t.cfg.Namespace), out.exchange
-	if err := s.ensure(ctx, l.level(-1)+" to "+target, func(b *builder) { l.declareFoot(b, target) }); err != nil {
+	most := units()
+	if err := s.pave(ctx, out, bits.Len64(most)-1); err != nil {
 		return err
 	}
-	for level := range bits.Len64(units()) {
-		if err := s.ensure(ctx, l.level(level), func(b *builder) { l.declareLevel(b, level) }); err != nil {
-			return err
-		}
-	}
-	delay := units() // declaring took time
+	delay := min(units(), most) // declaring took time
 	for level := range bits.Len64(delay) {
 		if delay>>level&1 == 1 {
 			out.Headers[laterHeader+strconv.Itoa(level)] = "1"
 		}
 	}
-	out.Headers[targetHeader], out.Headers[topicHeader] = target, out.Type
-	out.exchange = l.level(bits.Len64(delay) - 1)
+	out.Headers[topicHeader] = out.Type
+	out.exchange, out.mustRoute = s.ladder().level(bits.Len64(delay)-1), true
 	return nil
 }
 
-// ladder is a namespace's delay ladder.
-type ladder string
+func (s *session) ladder() ladder { return ladder(s.t.cfg.Namespace) }
 
-// level names a level's exchange and queue. Level -1 is the foot, where events are due.
-func (l ladder) level(n int) string {
-	if n < 0 {
-		return string(l) + ".later.due"
+// pave declares out's way from level top to its exchange, and sets the headers that lead it from the foot.
+func (s *session) pave(ctx context.Context, out *outgoing, top int) error {
+	l, found := s.ladder(), s.survey()
+	if !found.oldWayOnly.Load() {
+		err := s.ensure(ctx, l.level(top), func(b *builder) { l.declareLevels(b, top); l.declareOut(b) })
+		switch {
+		case err == nil:
+			return s.paveOut(ctx, out)
+		case !errors.Is(err, transport.ErrPermanent):
+			return err
+		}
 	}
-	return string(l) + ".later." + strconv.Itoa(n)
+	// The account's rights, or a limit on queues, may allow only what the first release declared.
+	target := out.exchange
+	err := s.ensure(ctx, l.level(top)+" straight to "+target, func(b *builder) { l.declareLevels(b, top); l.declareOldWay(b, target) })
+	if err == nil {
+		found.oldWayOnly.Store(true)
+		out.Headers[oldTargetHeader] = target
+	}
+	return err
 }
 
-func (l ladder) declareLevel(b *builder, n int) {
-	name, below := l.level(n), l.level(n-1)
-	b.exchange(name, Headers, amqp091.Table{"alternate-exchange": below})
-	b.queue(name, Quorum, amqp091.Table{"x-dead-letter-exchange": below, "x-message-ttl": (laterUnit << n).Milliseconds()})
-	b.bindQueue(name, Binding{Exchange: name, Headers: map[string]string{laterHeader + strconv.Itoa(n): "1"}})
+func (s *session) paveOut(ctx context.Context, out *outgoing) error {
+	l, target, key := s.ladder(), out.exchange, out.key
+	if err := s.ensure(ctx, l.out()+" to "+target, func(b *builder) { l.declareTarget(b, target) }); err != nil {
+		return err
+	}
+	s.unbind(ctx, l.foot(), l.oldWay(target))
+	out.Headers[targetHeader], out.Headers[exitHeader] = target, noExit
+	if needed, err := s.needsExit(ctx, key); err != nil || !needed {
+		return err
+	}
+	out.Headers[exitHeader] = exitFor(key)
+	return s.ensure(ctx, l.foot()+" by "+key, func(b *builder) { l.declareExit(b, key) })
 }
 
-// declareFoot leads due events to target. They also go to a queue that keeps nothing, because a quorum
-// queue would hold on to an event that has no subscriber, and be jammed by it.
-func (l ladder) declareFoot(b *builder, target string) {
-	foot := l.level(-1)
-	b.exchange(foot, Headers, nil)
-	b.queue(foot, Quorum, amqp091.Table{"x-overflow": "drop-head", "x-max-length": int32(0)})
-	bound := Binding{Exchange: foot, Headers: map[string]string{targetHeader: target}}
-	b.bindQueue(foot, bound)
-	b.bindExchange(target, bound)
+// delayed reports whether out, as it was addressed, goes by the ladder.
+func (out *outgoing) delayed() bool {
+	return out.Headers[targetHeader] != nil || out.Headers[oldTargetHeader] != nil
+}
+
+// levelIsMissing is the outcome of a delayed event that found no queue to wait in. The next declares it again.
+func (s *session) levelIsMissing(level string) error {
+	missing := fmt.Errorf("queue %q or its binding was deleted, and is being declared again", level)
+	s.t.hub.Problem(missing)
+	s.forgetDeclared()
+	return event.NotSent(event.Unavailable(missing))
 }

@@ -1,9 +1,14 @@
 package amqp_test
 
 import (
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/field"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/amqp"
@@ -69,4 +74,77 @@ func TestADelayedEventSurvivesABrokerRestart(t *testing.T) {
 	r.node.Kill(t)
 	r.node.Restart(t)
 	r.expectNoSoonerThan(r.join(r.open()), at, "later")
+}
+
+// offerAgainSoon has new queues try again twice a second to pass a message on, and not every three minutes.
+func (r *rig) offerAgainSoon() {
+	offeringSoon.Do(func() {
+		r.node.Ctl(r, "eval", "application:set_env(rabbit, dead_letter_worker_publisher_confirm_timeout, 500).")
+	})
+}
+
+var offeringSoon sync.Once
+
+// The transport's patrol would soon put things back, so the publisher is gone before they are deleted.
+func TestADelayedEventIsNeverEarlyWhateverIsMissing(t *testing.T) {
+	shared(t).offerAgainSoon()
+	for name, remove := range map[string]func(ch *amqp091.Channel, level string) error{
+		"queue": func(ch *amqp091.Channel, level string) error {
+			_, err := ch.QueueDelete(level, false, false, false)
+			return err
+		},
+		"exchange": func(ch *amqp091.Channel, level string) error { return ch.ExchangeDelete(level, false, false) },
+		"binding": func(ch *amqp091.Channel, level string) error {
+			return ch.QueueUnbind(level, "", level, amqp091.Table{"x-match": "all", "holdfast-later-4": "1"})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := shared(t)
+			c, publisher := r.subscribe(r.open(), "g", "wanted"), r.open()
+			r.emitAt(publisher, time.Now().Add(6*time.Second), "first") // declares the levels
+
+			due := time.Now().Add(5500 * time.Millisecond) // it is to wait in level 5, and then in level 4
+			r.emitAt(publisher, due, "wanted")
+			r.must(publisher.Close(r.ctx()))
+			r.must(remove(r.channel(), r.name("later.4")))
+			if _, err := c.Receive(r.within(time.Until(due))); err == nil && time.Now().Before(due) {
+				t.Fatalf("it came %v early", time.Until(due))
+			}
+			r.emitAt(r.open(), time.Now().Add(6*time.Second), "next") // declares them again
+			r.expectTopics(c, "wanted")
+		})
+	}
+}
+
+func TestADelayedEventWhoseFirstQueueIsMissingIsHeldAndComesOnTime(t *testing.T) {
+	r := shared(t)
+	tr := r.open()
+	problems, c, level := r.problems(tr), r.subscribe(tr, "g", "wanted"), r.name("later.4")
+	r.emitAt(tr, time.Now().Add(3*time.Second), "first")                                                        // declares the levels
+	r.must(r.channel().QueueUnbind(level, "", level, amqp091.Table{"x-match": "all", "holdfast-later-4": "1"})) // no patrol can see this
+	due := time.Now().Add(3 * time.Second)
+	check.Is(t, tr.Publish(r.ctx(), &transport.Message{Topic: "wanted", DeliverAt: due}), transport.ErrUnavailable, transport.ErrNotSent)
+	r.emitAt(tr, due, "wanted")
+	r.expectNoSoonerThan(c, due, "wanted")
+	check.Equal(t, "reports", problems(level), 1)
+}
+
+// Declaring level by level took six round trips for each of these 14.
+func TestAFirstDelayedEventCostsFewRoundTrips(t *testing.T) {
+	r := shared(t).under(field.Far)
+	tr := r.open()
+	r.send(tr, "connects")
+	before := r.wire.RoundTrips()
+	r.emitAt(tr, time.Now().Add(20*time.Minute), "n")
+	trips := r.wire.RoundTrips() - before
+	if t.Logf("it took %d round trips", trips); trips > 45 { // the patrol's count too, the more the slower the broker
+		t.Fail()
+	}
+}
+
+func TestWithNoPolicyDelayedEventsNeedNoQueueForTheirKey(t *testing.T) {
+	r := shared(t)
+	r.emitAt(r.open(), time.Now().Add(time.Second), "n")
+	check.Equal(t, "the sink's backlog", r.depth(r.name("later.sink")), 0)
+	check.Equal(t, "the key's queue", r.depth(r.name("later.key."+amqp.ExitFor("n"))), -1)
 }

@@ -85,7 +85,7 @@ func timeOf(d *amqp091.Delivery) time.Time {
 func encodeCopy(d *amqp091.Delivery, topic, queue string, o transport.Settlement) amqp091.Publishing {
 	headers := make(amqp091.Table, len(d.Headers)+5)
 	for name, value := range d.Headers {
-		if !brokerOwned(name) && name != postponedHeader {
+		if !brokerOwned(name) && name != postponedHeader && name != homeHeader {
 			headers[name] = value
 		}
 	}

@@ -157,8 +157,13 @@ func (s *session) send(ctx context.Context, msgs []*transport.Message, outs []ou
 	if slices.ContainsFunc(errs, func(err error) bool { return refusal(err) != nil || refusedWith(err, amqp091.NotFound) }) {
 		s.sendSingly(ctx, msgs, outs, errs)
 	}
+	s.holdIfOutOfService(ctx, msgs, errs)
 	for i, err := range errs {
-		if errors.Is(err, errUnrouted) {
+		switch {
+		case !errors.Is(err, errUnrouted):
+		case outs[i].delayed():
+			errs[i] = s.levelIsMissing(outs[i].exchange)
+		default:
 			errs[i] = event.NoSubscriber(msgs[i].Topic)
 		}
 	}

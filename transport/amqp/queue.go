@@ -30,6 +30,10 @@ type Queue struct {
 	// [transport.ErrQuota]. A quorum queue lets a burst overshoot them.
 	MaxLength, MaxBytes int
 
+	// RejectWhenFull is for a queue that a policy limits. What does not fit fails with [transport.ErrQuota], where
+	// a classic queue would push out its oldest event, and retries wait for room. MaxLength and MaxBytes imply it.
+	RejectWhenFull bool
+
 	// DeadLetterOverflow also puts an event that did not fit in dead letters. It needs a [Classic] queue.
 	DeadLetterOverflow bool
 
@@ -95,7 +99,7 @@ func (q Queue) validate() error {
 	case q.TTL < 0 || q.TTL%time.Millisecond != 0:
 		return fmt.Errorf("the TTL is %v; it must be whole milliseconds, and not negative", q.TTL)
 	case q.DeadLetterOverflow && (q.Type != Classic || !q.bounded()):
-		return errors.New("DeadLetterOverflow needs a classic queue with MaxLength or MaxBytes; a quorum queue would drop its oldest event instead")
+		return errors.New("DeadLetterOverflow needs a classic queue with MaxLength, MaxBytes or RejectWhenFull; a quorum queue would drop its oldest event instead")
 	case q.MaxPriority > 0 && q.Type != Classic:
 		return errors.New("MaxPriority needs a classic queue")
 	case q.Existing && len(q.args()) > 0:
@@ -104,7 +108,7 @@ func (q Queue) validate() error {
 	return nil
 }
 
-func (q Queue) bounded() bool { return q.MaxLength > 0 || q.MaxBytes > 0 }
+func (q Queue) bounded() bool { return q.MaxLength > 0 || q.MaxBytes > 0 || q.RejectWhenFull }
 
 func (q Queue) args() amqp091.Table {
 	args := amqp091.Table{}

@@ -83,8 +83,7 @@ func TestAnEventPastItsQueuesTTLIsDeadLettered(t *testing.T) {
 
 func TestARetryWaitsForRoomInAFullQueue(t *testing.T) {
 	r := shared(t)
-	// The broker otherwise offers a refused message again after three minutes.
-	r.node.Ctl(t, "eval", "application:set_env(rabbit, dead_letter_worker_publisher_confirm_timeout, 500).")
+	r.offerAgainSoon()
 	for _, queueType := range []amqp.QueueType{amqp.Quorum, amqp.Classic} {
 		t.Run(string(queueType), func(t *testing.T) {
 			r := newRig(t, r.node)
