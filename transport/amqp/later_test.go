@@ -129,15 +129,20 @@ func TestADelayedEventWhoseFirstQueueIsMissingIsHeldAndComesOnTime(t *testing.T)
 	check.Equal(t, "reports", problems(level), 1)
 }
 
-// Declaring level by level took six round trips for each of these 14.
+// Declaring level by level takes at least two round trips for each of these 14.
 func TestAFirstDelayedEventCostsFewRoundTrips(t *testing.T) {
-	r := shared(t).under(field.Far)
+	r := shared(t)
+	first, due := r.open(), time.Now().Add(20*time.Minute)
+	r.emitAt(first, due, "n") // making the queues takes long enough for the patrol to add trips of its own
+	r.must(first.Close(r.ctx()))
+
+	r.wire = field.Far.Apply(r.proxy)
 	tr := r.open()
 	r.send(tr, "connects")
 	before := r.wire.RoundTrips()
-	r.emitAt(tr, time.Now().Add(20*time.Minute), "n")
+	r.emitAt(tr, due, "n")
 	trips := r.wire.RoundTrips() - before
-	if t.Logf("it took %d round trips", trips); trips > 45 { // the patrol's count too, the more the slower the broker
+	if t.Logf("it took %d round trips", trips); trips > 24 {
 		t.Fail()
 	}
 }
