@@ -44,7 +44,7 @@ auth_oauth2.signing_keys.only = ` + file})}
 }
 
 // Long enough to log in with on a busy machine.
-const tokenLife = 4 * time.Second
+const tokenLife = 6 * time.Second
 
 // token lets its holder do anything but publish topics that begin with "forbidden".
 func (i issuer) token(life time.Duration) (transport.Credentials, error) {
@@ -71,6 +71,10 @@ func TestOAuth2Tokens(t *testing.T) {
 	i := newIssuer(t)
 	brief := func() (transport.Credentials, error) { return i.token(tokenLife) }
 	lasting := func() (transport.Credentials, error) { return i.token(time.Hour) }
+	first := newRig(t, i.node) // the first login loads the plugin's code, which may outlast a brief token
+	first.vault().set(lasting)
+	first.must(first.open().Connect(first.ctx()))
+
 	// The cases mostly wait, so they run at once however few cores there are.
 	var cases sync.WaitGroup
 	defer cases.Wait()
