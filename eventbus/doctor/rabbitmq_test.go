@@ -29,6 +29,7 @@ func TestOnRabbitMQ(t *testing.T) {
 		"WhatHoldfastCopesWithIsANote":               whatHoldfastCopesWithIsANote,
 		"AnInterruptedRunLeavesNothing":              func(t *testing.T, v *vhost) { interrupt(t, v.open(amqp.Config{}), v.objects) },
 		"ALengthLimitThatDropsIsFoundByExperiment":   aLengthLimitThatDropsIsFound,
+		"ALengthLimitThatRefusesIsANote":             aLengthLimitThatRefusesIsANote,
 		"AShortTTLIsFoundByExperiment":               aShortTTLIsFound,
 		"ADeliveryLimitAndDropHeadAreFound":          aDeliveryLimitAndDropHeadAreFound,
 		"TheManagementAPINamesEachKey":               theManagementAPINamesEachKey,
@@ -37,6 +38,7 @@ func TestOnRabbitMQ(t *testing.T) {
 		"LimitsAreNamed":                             limitsAreNamed,
 		"WhatCannotBeDeletedIsNamed":                 whatCannotBeDeletedIsNamed,
 		"WrongLoginsAreNamedWithoutThePassword":      wrongLoginsAreNamed,
+		"RiskyChoicesAreNoted":                       riskyChoicesAreNoted,
 		"AnythingMayAnswerAtTheManagementURL":        anythingMayAnswer,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -67,14 +69,19 @@ func aFarBrokerPasses(t *testing.T, v *vhost) {
 
 func whatHoldfastCopesWithIsANote(t *testing.T, v *vhost) {
 	v.policy("hosted", ".*", 0, object{"overflow": "reject-publish", "max-length": 8_000_000, "dead-letter-routing-key": "dead"})
-	review(t, v.open(amqp.Config{}), "").hasNoFailure().
+	examine(t, v.open(amqp.Config{}), patient, v.objects).passes().
 		notes("settings", "overflow", "reject-publish").notes("settings", "dead-letter-routing-key", `"dead"`)
 }
 
 func aLengthLimitThatDropsIsFound(t *testing.T, v *vhost) {
 	v.operatorPolicy("cap", `^shop\.`, object{"max-length": 10})
-	examine(t, watched{Transport: v.open(classic), losing: []string{"backlog"}}, patient, v.objects).
+	examine(t, watched{Transport: v.open(classic), losing: []string{"backlog", "delay", "order"}}, patient, v.objects).
 		fails("backlog", "max-length", "100 confirmed, 10 delivered, 10 in the dead letters")
+}
+
+func aLengthLimitThatRefusesIsANote(t *testing.T, v *vhost) {
+	v.operatorPolicy("cap", `^shop\.`, object{"max-length": 60})
+	examine(t, v.open(amqp.Config{}), patient, v.objects).hasNoFailure().notes("backlog", "max-length", "lost none")
 }
 
 func aShortTTLIsFound(t *testing.T, v *vhost) {
@@ -173,6 +180,15 @@ func wrongLoginsAreNamed(t *testing.T, v *vhost) {
 	check.Equal(t, "whether the password is shown", strings.Contains(shown, "hunter2"), false)
 	v.url = right + "-not"
 	examine(t, v.open(classic), patient, v.objects).fails("login", "vhost")
+}
+
+func riskyChoicesAreNoted(t *testing.T, v *vhost) {
+	const token = "eyJhunter2.b.c"
+	v.as(".*", ".*", ".*", "")
+	v.put("users/"+v.name, object{"password": token, "tags": ""})
+	v.url = strings.Replace(v.url, "pw"+v.name, token, 1)
+	r := review(t, v.open(classic), v.node.ManagementURL()).hasNoFailure().notes("settings", "Credentials", "OAuth 2").notes("settings", "QueueType", "one node")
+	check.Equal(t, "whether the token is shown", strings.Contains(r.String(), "hunter2"), false)
 }
 
 func anythingMayAnswer(t *testing.T, v *vhost) {

@@ -97,6 +97,7 @@ func (e *examination) review(ctx context.Context) []transport.Finding {
 		e.found.Add("", transport.Finding{Check: exam.Rights, Verdict: transport.Unseen, Detail: err.Error()})
 	}
 	e.noteVersion()
+	e.noteChoices(reached)
 	unseen := "the node's own consumer_timeout, max_message_size and cluster_queue_limit"
 	if e.api == nil || !e.reviewPolicies(ctx, reached) {
 		e.probePolicies(ctx)
@@ -117,6 +118,22 @@ func (e *examination) noteVersion() {
 	note(e.since(4, 3), "consumer_timeout", "at this timeout only the overdue deliveries go back, which would reorder an ordered group; keep AckTimeout at or below it")
 	note(e.since(4, 3), "priority", "a quorum queue delivers strictly by priority, and counts an event with none as 4")
 	note(e.version == "4.2.6" || e.version == "4.3.0", "permissions", "a passive declare needs the configure right, so without it CheckOnly checks nothing")
+}
+
+// noteChoices names the risks that the transport's own settings take.
+func (e *examination) noteChoices(n node) {
+	if !e.real.cfg.allQuorum() {
+		e.found.Add("", transport.Finding{
+			Verdict: transport.Noted, Setting: "QueueType", Cure: "On a cluster, use quorum queues.",
+			Detail: "a classic queue lives on one node, and while that is down its events are held, refused or, on RabbitMQ 3.10, lost",
+		})
+	}
+	if password := n.uri.Password; strings.HasPrefix(password, "eyJ") && strings.Count(password, ".") == 2 { // the form of a JWT
+		e.found.Add("", transport.Finding{
+			Verdict: transport.Noted, Setting: "Credentials", Cure: "Supply it by Credentials, so that it is renewed.",
+			Detail: "the URL's password looks like an OAuth 2 token, and events are held from when it expires",
+		})
+	}
 }
 
 const usualCure = "Give the namespace a policy of its own with a higher priority, and leave it out of an operator policy's pattern."
@@ -160,7 +177,7 @@ func (e *examination) explain(f *transport.Finding, err error) {
 	case errors.Is(err, exam.ErrEarly):
 		blame("message-ttl, or max-length with an overflow of drop-head", usualCure)
 	case lost && (f.Check == exam.Retry || f.Check == exam.Delay):
-		blame("expires, dead-letter-routing-key or overflow", usualCure)
+		blame("max-length, expires, dead-letter-routing-key or overflow", usualCure)
 	case lost:
 		blame("message-ttl or expires", usualCure)
 	}

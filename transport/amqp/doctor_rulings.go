@@ -90,7 +90,7 @@ func (e *examination) ruleOnQueue(q resource, key string, keys map[string]policy
 		}
 	case "max-length", "max-length-bytes":
 		if rejects(q, keys["overflow"].value) {
-			return ruling{transport.Noted, "a publish that does not fit fails with ErrQuota", "Set Queue.RejectWhenFull for a group that can fill up, so that its retries wait for room."}
+			return ruling{transport.Noted, "a publish that does not fit fails with ErrQuota, and a retry or delayed event that finds no room comes minutes late", "Set Queue.RejectWhenFull for a group that can fill up, so that its retries wait for room."}
 		}
 		return harmful("a publish is confirmed and the oldest event is dropped; the oldest dead letters are deleted, and retries come early",
 			usualCure+" An overflow of reject-publish cures it too, as Queue.RejectWhenFull does for a new group's queue.")
