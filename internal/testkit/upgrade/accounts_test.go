@@ -31,15 +31,12 @@ type account struct {
 
 var accounts = []account{
 	{broker: rabbitMQ.with("Declare", ""), create: rabbitAccount(true)},
-	{broker: passiveRabbitMQ.with("CheckOnly", `{"Topology": "check"}`), create: rabbitAccount(false), prepared: true},
-	{broker: passiveRabbitMQ.with("LeaveAlone", `{"Topology": "none"}`), create: rabbitAccount(false), prepared: true},
+	{broker: plainRabbitMQ.with("CheckOnly", `{"Topology": "check"}`), create: rabbitAccount(false), prepared: true},
+	{broker: plainRabbitMQ.with("LeaveAlone", `{"Topology": "none"}`), create: rabbitAccount(false), prepared: true},
 	{broker: nats, create: natsAccount},
 	{broker: kafka, create: kafkaAccount(kmsg.ACLOperationCreate)},
 	{broker: kafka.with("NoCreateTopics", `{"NoCreateTopics": true}`), create: kafkaAccount(), prepared: true},
 }
-
-// passiveRabbitMQ is RabbitMQ in a mode that refuses delayed events and requests.
-var passiveRabbitMQ = broker{name: rabbitMQ.name, url: rabbitURL, priorities: true}
 
 // The release runs on each account too, which shows that the rights were enough.
 func TestTheRightsAndObjectsOfTheReleaseAreEnough(t *testing.T) {

@@ -28,12 +28,15 @@ var (
 	nats     = broker{name: "NATS", url: natsURL, requests: true}
 	kafka    = broker{name: "Kafka", url: kafkaURL}
 
+	// plainRabbitMQ leaves out delayed events and requests, for a setting that refuses them or has no bearing on them.
+	plainRabbitMQ = broker{name: "RabbitMQ", url: rabbitURL, priorities: true, standbys: true}
+
 	brokers = []broker{rabbitMQ, nats, kafka}
 
 	// variants have settings that give the broker's objects other names or arguments.
 	variants = []broker{
-		rabbitMQ.with("classic", `{"QueueType": "classic", "Queues": {"mail": {"MaxPriority": 5, "MaxLength": 9999, "DeadLetterOverflow": true}}}`),
-		rabbitMQ.with("limits", `{"Queues": {"mail": {"MaxLength": 9999, "MaxBytes": 9999999, "TTL": 3600000000000}}}`),
+		plainRabbitMQ.with("classic", `{"QueueType": "classic", "Queues": {"mail": {"MaxPriority": 5, "MaxLength": 9999, "DeadLetterOverflow": true}}}`),
+		plainRabbitMQ.with("limits", `{"Queues": {"mail": {"MaxLength": 9999, "MaxBytes": 9999999, "TTL": 3600000000000}}}`),
 		nats.with("limits", `{"MaxStreamEvents": 9999, "MaxStreamBytes": 9999999, "MaxDeadLetterBytes": 9999999}`),
 		kafka.with("family", `{"Families": [{"Pattern": "order.*", "Topic": "NAMESPACE-orders"}], "Compression": "zstd"}`),
 	}

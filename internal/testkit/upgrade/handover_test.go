@@ -90,15 +90,16 @@ func TestEachVersionAddsToAndSendsTheOthersSpool(t *testing.T) {
 			t.Parallel()
 			d := deploy(t, b)
 			d.start(released).join(groups...)
-			d.config.Spool = filepath.Join(t.TempDir(), "events.spool")
 			offline := func(c *replica.Config) {
 				scheme, _, _ := strings.Cut(c.Broker.URL, ":")
 				c.Broker.URL = scheme + "://" + faultnet.DeadAddr(t)
 			}
 			for _, versions := range bothOrders {
+				d.config.Spool = filepath.Join(t.TempDir(), "events.spool")
 				for _, v := range versions {
 					writer := d.start(v, offline)
 					writer.do("Hold", messages(slices.Concat(d.round(ordered, "key", acceptAll), d.round(unordered, "key", acceptAll))))
+					writer.do("Hold", messages(d.delayedRound(unordered)))
 					writer.stop()
 				}
 				sender := d.start(versions[1])
