@@ -88,6 +88,11 @@ func (d *deployment) useEverything(p *process, longRetries int) {
 		d.checkDead(p, g, dead)
 		d.replay(p, g, p, dead)
 	}
+	if d.broker.ephemerals {
+		ephemeral := replica.Group{Topic: "cache.cleared"}
+		p.join(ephemeral)
+		p.publish(d.round(ephemeral, "key", acceptAll))
+	}
 	d.checkRequests(p, p)
 	d.awaitAll()
 	if health := ask[replica.Health](p, "Health", none); health.Condition != eventbus.Healthy {

@@ -17,18 +17,18 @@ type broker struct {
 	url      func(t *testing.T) string // an administrator's
 	settings string                    // see replica.Broker
 
-	delays, priorities, requests bool
+	delays, ephemerals, priorities, requests bool
 
 	// standbys says that a member of an ordered group may get no partition.
 	standbys bool
 }
 
 var (
-	rabbitMQ = broker{name: "RabbitMQ", url: rabbitURL, delays: true, priorities: true, requests: true, standbys: true}
-	nats     = broker{name: "NATS", url: natsURL, requests: true}
-	kafka    = broker{name: "Kafka", url: kafkaURL}
+	rabbitMQ = broker{name: "RabbitMQ", url: rabbitURL, delays: true, ephemerals: true, priorities: true, requests: true, standbys: true}
+	nats     = broker{name: "NATS", url: natsURL, ephemerals: true, requests: true}
+	kafka    = broker{name: "Kafka", url: kafkaURL, ephemerals: true}
 
-	// plainRabbitMQ leaves out delayed events and requests, for a setting that refuses them or has no bearing on them.
+	// plainRabbitMQ leaves out what needs queues of its own, for a setting that refuses that or has no bearing on it.
 	plainRabbitMQ = broker{name: "RabbitMQ", url: rabbitURL, priorities: true, standbys: true}
 
 	brokers = []broker{rabbitMQ, nats, kafka}

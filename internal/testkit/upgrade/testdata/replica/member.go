@@ -18,7 +18,7 @@ const (
 
 // Group is a subscription.
 type Group struct {
-	Name, Topic string
+	Name, Topic string // with no name it is ephemeral
 	Ordered     bool
 	Codec       bool // the handler is a typed one, with a codec of the user's own
 }
@@ -56,7 +56,7 @@ func (r *Replica) Join(groups []Group, _ *None) error {
 			route = eventbus.NewTopic[[]byte](g.Topic).WithCodec(rawCodec{}).Route(r.handleDecoded)
 		}
 		c, err := r.bus.SubscribeRoutes(ctx, eventbus.Subscription{
-			Group: g.Name, Ordered: g.Ordered, Concurrency: 4,
+			Group: g.Name, Ephemeral: g.Name == "", Ordered: g.Ordered, Concurrency: 4,
 			Retry: eventbus.RetryPolicy{Retries: new(-1), Delays: []time.Duration{Short, Long}},
 		}, route)
 		if err != nil {
