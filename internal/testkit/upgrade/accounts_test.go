@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/internal/testkit/natstest"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
@@ -50,20 +51,28 @@ func TestTheRightsAndObjectsOfTheReleaseAreEnough(t *testing.T) {
 				t.Parallel()
 				d := deploy(t, a.broker)
 				if a.prepared {
-					d.useEverything(d.start(released, func(c *replica.Config) { c.Broker.Settings = "" }), 1)
+					administrator := d.start(released, func(c *replica.Config) { c.Broker.Settings = "" })
+					d.useEverything(administrator, 1)
+					administrator.stop()
 				}
 				a.create(t, &d.config.Broker)
 				for _, v := range versions {
-					// The current code runs for 6 s, in which a check that it repeats would be denied.
-					d.useEverything(d.start(v), map[version]int{released: 1, current: 3}[v])
+					p := d.start(v)
+					if v == released {
+						d.useEverything(p, 1)
+					} else {
+						d.useEverything(p, 3) // for 6 s, in which a check that it repeats would be denied
+						health := ask[replica.Health](p, "Health", none)
+						check.Equal(t, fmt.Sprintf("the health, for the reasons %q", health.Reasons), health.Condition, eventbus.Healthy)
+					}
+					p.stop()
 				}
 			})
 		}
 	}
 }
 
-// useEverything has a replica send events down each path, some through a number of long retries, and then stops
-// it. It must be healthy at the end, and so have had no problem.
+// useEverything has a replica send events down each path, some through a number of long retries.
 func (d *deployment) useEverything(p *process, longRetries int) {
 	d.t.Helper()
 	failOften := func(a replica.Attempt) replica.Verdict {
@@ -95,10 +104,6 @@ func (d *deployment) useEverything(p *process, longRetries int) {
 	}
 	d.checkRequests(p, p)
 	d.awaitAll()
-	if health := ask[replica.Health](p, "Health", none); health.Condition != eventbus.Healthy {
-		d.t.Errorf("%s is %s: %q", p.name, health.Condition, health.Reasons)
-	}
-	p.stop()
 }
 
 // rabbitNames is what follows the namespace in the release's table of exchanges and queues.

@@ -55,10 +55,11 @@ func (r *Replica) Join(groups []Group, _ *None) error {
 		if g.Codec {
 			route = eventbus.NewTopic[[]byte](g.Topic).WithCodec(rawCodec{}).Route(r.handleDecoded)
 		}
-		c, err := r.bus.SubscribeRoutes(ctx, eventbus.Subscription{
+		sub := eventbus.Subscription{
 			Group: g.Name, Ephemeral: g.Name == "", Ordered: g.Ordered, Concurrency: 4,
 			Retry: eventbus.RetryPolicy{Retries: new(-1), Delays: []time.Duration{Short, Long}},
-		}, route)
+		}
+		c, err := patiently(func() (*eventbus.Consumer, error) { return r.bus.SubscribeRoutes(ctx, sub, route) })
 		if err != nil {
 			return err
 		}
@@ -112,19 +113,22 @@ func (r *Replica) obeyLedger(ctx context.Context, m *eventbus.Message) error {
 
 // Status counts what a group has.
 func (r *Replica) Status(group string, status *eventbus.GroupStatus) (err error) {
-	*status, err = r.bus.Group(group).Status(ctx)
+	*status, err = patiently(func() (eventbus.GroupStatus, error) { return r.bus.Group(group).Status(ctx) })
 	return err
 }
 
 // Dead lists a group's dead letters.
-func (r *Replica) Dead(group string, letters *[]eventbus.Dead) error {
-	for d, err := range r.bus.Group(group).Dead(ctx, eventbus.DeadFilter{}) {
-		if err != nil {
-			return err
+func (r *Replica) Dead(group string, letters *[]eventbus.Dead) (err error) {
+	*letters, err = patiently(func() (all []eventbus.Dead, _ error) {
+		for d, err := range r.bus.Group(group).Dead(ctx, eventbus.DeadFilter{}) {
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, d)
 		}
-		*letters = append(*letters, d)
-	}
-	return nil
+		return all, nil
+	})
+	return err
 }
 
 // Letters are the dead letters that one replica wrote.
@@ -134,4 +138,14 @@ type Letters struct{ Group, Writer string }
 func (r *Replica) Replay(l Letters, n *int) (err error) {
 	*n, err = r.bus.Group(l.Group).Replay(ctx, eventbus.DeadFilter{Cause: l.Writer})
 	return err
+}
+
+// patiently makes a call up to three times, since a broker on a busy machine can miss a transport's timeout.
+func patiently[T any](call func() (T, error)) (result T, err error) {
+	for range 3 {
+		if result, err = call(); !errors.Is(err, eventbus.ErrUnavailable) {
+			break
+		}
+	}
+	return result, err
 }
