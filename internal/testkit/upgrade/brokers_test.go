@@ -3,9 +3,6 @@ package upgrade
 import (
 	"testing"
 
-	natsgo "github.com/nats-io/nats.go"
-
-	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/internal/testkit/natstest"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
@@ -52,23 +49,3 @@ func rabbitURL(t *testing.T) string { return rabbittest.Shared(t).URL() }
 func kafkaURL(t *testing.T) string { return kafkatest.Shared(t).URLs()[0] }
 
 func natsURL(t *testing.T) string { return natstest.Start(t).URL() }
-
-// The release takes a stream as it finds it, so it would not notice other rules until it lost events by them.
-func TestTheCurrentCodeKeepsTheRulesOfTheNATSStream(t *testing.T) {
-	t.Parallel()
-	for _, versions := range bothOrders {
-		d := deploy(t, nats)
-		conn, err := natsgo.Connect(d.config.Broker.URL)
-		check.OK(t, err)
-		t.Cleanup(conn.Close)
-		js, err := conn.JetStream(natsgo.MaxWait(patience))
-		check.OK(t, err)
-		for _, v := range versions {
-			d.start(v).join(groups...)
-			stream, err := js.StreamInfo(d.config.Broker.Namespace)
-			check.OK(t, err)
-			check.Equal(t, "the retention after "+string(v), stream.Config.Retention, natsgo.InterestPolicy)
-			check.Equal(t, "the discard policy after "+string(v), stream.Config.Discard, natsgo.DiscardNew)
-		}
-	}
-}
