@@ -8,7 +8,7 @@ import (
 // RabbitMQ sends a consumer its whole prefetch, whatever the size, and nothing else can hold it back:
 //
 //   - It does not implement prefetch_size or channel.flow, and basic.qos applies only to later consumers. The global
-//     kind does change a live one, but quorum queues refuse it.
+//     kind does change a live one, but not on a quorum queue.
 //   - A socket that is not read stalls every group on the connection.
 //   - Giving the excess back, to fetch it with a smaller prefetch, costs a second transfer and breaks the order: a
 //     quorum queue puts what is returned behind what was returned before, so one more lost connection would move
