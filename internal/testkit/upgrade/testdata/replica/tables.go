@@ -85,15 +85,15 @@ func (r *Replica) Compete(None, *None) error {
 	if err != nil {
 		return err
 	}
-	noteToken := func(_ context.Context, term *leader.Term) error {
+	lead := func(ctx context.Context, term *leader.Term) error {
 		t.token.Store(term.Token())
-		return nil
+		return relay.Run(ctx, term)
 	}
 	running, stop := context.WithCancel(ctx)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		must(t.lease.Run(running, noteToken, relay.Run))
+		must(t.lease.Run(running, lead))
 	}()
 	t.resign = func() {
 		stop()
