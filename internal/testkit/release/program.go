@@ -51,3 +51,12 @@ func (p *Program) build(files fs.FS, root string) (err error) {
 	_, err = run(p.dir, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-w", "-o", p.executable(), "./"+p.Main)
 	return err
 }
+
+// BuildInPlace compiles the main package in dir against the current code. It returns the executable, which is
+// removed when the test ends.
+func BuildInPlace(tb testing.TB, dir string) string {
+	tb.Helper()
+	executable := filepath.Join(tb.TempDir(), filepath.Base(dir))
+	Go(tb, dir, "build", "-trimpath", "-buildvcs=false", "-o", executable, ".")
+	return executable
+}
