@@ -55,11 +55,11 @@ type LostError struct {
 }
 
 func (e *LostError) Error() string {
-	text := fmt.Sprintf("%d confirmed, %d delivered", e.Confirmed, e.Delivered)
+	parts := []string{fmt.Sprintf("%d confirmed, %d delivered", e.Confirmed, e.Delivered)}
 	for _, cause := range slices.Sorted(maps.Keys(e.Dead)) {
-		text += fmt.Sprintf(", %d in the dead letters (%s)", e.Dead[cause], cause)
+		parts = append(parts, fmt.Sprintf("%d in the dead letters (%s)", e.Dead[cause], cause))
 	}
-	return text
+	return strings.Join(parts, ", ")
 }
 
 // Some lists the first few of names, and counts the rest.

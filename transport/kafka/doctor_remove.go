@@ -28,7 +28,7 @@ func (e *examination) remove(ctx context.Context) (left []string, err error) {
 	if err != nil {
 		return left, err
 	}
-	defer t.Close(ctx) //nolint:errcheck // it is closed either way
+	defer t.Close(ctx)
 	s, err := t.loop.Connect(ctx)
 	if err != nil {
 		return left, err
