@@ -93,7 +93,7 @@ func TestAChangedPasswordIsNamedOrFetched(t *testing.T) {
 // direct returns an administrator's transport, which does not go through the proxy.
 func (r *rig) direct() *amqp.Transport {
 	r.Helper()
-	t, closeIt, err := amqp.Provide(amqp.Config{URLs: []string{r.node.URL()}, Namespace: r.cfg.Namespace})
+	t, closeIt, err := amqp.Provide(amqp.Config{URLs: []string{r.node.URL()}, Namespace: r.cfg.Namespace, Exchanges: r.cfg.Exchanges})
 	r.must(err)
 	r.Cleanup(closeIt)
 	return t

@@ -67,7 +67,7 @@ func mend(frame []byte) (mended []byte, change string) {
 			others = append(others, f)
 		}
 	}
-	fields := append(own, others...) // those that say where it died, and how often, are never surplus
+	fields := slices.Concat(own, others) // those that say where it died, and how often, are never surplus
 	kept := fields[:min(len(fields), maxFields-1)]
 	surplus := append(appendFields(nil, fields[len(kept):]), table...)
 	for i, f := range kept {

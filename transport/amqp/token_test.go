@@ -21,6 +21,7 @@ import (
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
+	"github.com/holdfast/holdfast/transport/amqp"
 )
 
 // issuer signs OAuth 2 tokens that its node accepts.
@@ -121,14 +122,15 @@ func TestOAuth2Tokens(t *testing.T) {
 	})
 
 	for name, c := range map[string]struct {
-		expires time.Time
-		body    string
+		expires   time.Time
+		exchanges []amqp.Exchange
 	}{
-		"WithNoExpires":          {body: "b"},
-		"WithAWrongExpires":      {time.Now().Add(time.Hour), "b"},
-		"WhoseRefusalIsCutShort": {body: strings.Repeat("b", 240)},
+		"WithNoExpires":          {},
+		"WithAWrongExpires":      {expires: time.Now().Add(time.Hour)},
+		"WhoseRefusalIsCutShort": {exchanges: []amqp.Exchange{{Name: strings.Repeat("x", 240), Topics: []string{"#"}}}},
 	} {
 		run(name+"AreReplacedOnceRefused", func(r *rig, v *vault) {
+			r.cfg.Exchanges = c.exchanges
 			v.set(func() (transport.Credentials, error) {
 				token, err := brief()
 				token.Expires = c.expires
@@ -138,8 +140,8 @@ func TestOAuth2Tokens(t *testing.T) {
 			r.must(bus.Connect(r.ctx()))
 			v.set(lasting)
 			outlive()
-			r.sendNew(bus, c.body)
-			r.expect(consumer, c.body)
+			r.sendNew(bus, "a")
+			r.expect(consumer, "a")
 			check.Equal(r, "dropped", bus.Stats().Dropped, 0)
 		})
 	}

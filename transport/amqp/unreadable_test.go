@@ -18,6 +18,7 @@ import (
 	"github.com/holdfast/holdfast/internal/testkit/field"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
+	"github.com/holdfast/holdfast/transport/amqp"
 )
 
 // post publishes an event by the HTTP API, which knows no frame_max.
@@ -131,6 +132,9 @@ func TestHeadersThatTheClientWouldHangUpAtAreRead(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := shared(t)
+			if name == "AWideInteger" {
+				r.cfg.QueueType = amqp.Classic // which on 3.10 passes the type on as it came
+			}
 			tr := r.open()
 			problems, consumer := r.problems(tr), r.join(tr)
 			r.publishHeaders(c.headers)
