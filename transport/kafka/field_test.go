@@ -135,21 +135,26 @@ func TestManySubscriptionsCostFewRoundTripsAndBytes(t *testing.T) {
 	defer receivers.Wait()
 	receiving, stop := context.WithCancel(r.ctx)
 	defer stop()
-	began := time.Now()
+	began, subscribed := time.Now(), make(chan error, groups)
 	for i := range groups {
 		sub := transport.Subscription{Group: fmt.Sprint("g", i), Prefetch: 100, Ordered: i%10 == 9}
 		for j := 0; j == 0 || j < each && !sub.Ordered; j++ {
 			sub.Topics = append(sub.Topics, fmt.Sprint("n", i, ".", j))
 		}
 		topics, firsts = append(topics, sub.Topics...), append(firsts, sub.Topics[0])
-		c, err := tr.Subscribe(r.ctx, sub)
-		check.OK(t, err)
 		receivers.Go(func() {
+			c, err := tr.Subscribe(r.ctx, sub)
+			if subscribed <- err; err != nil {
+				return
+			}
 			for d, err := c.Receive(receiving); err == nil; d, err = c.Receive(receiving) {
 				handled.Store(string(d.Message.Body), true)
 				_ = d.Settle(receiving, transport.Settlement{Action: transport.Ack}) // if this fails, it comes again
 			}
 		})
+	}
+	for range groups {
+		check.OK(t, <-subscribed)
 	}
 	t.Logf("%d subscriptions to %d topics took %v", groups, len(topics), time.Since(began))
 	var published atomic.Int64
@@ -165,7 +170,9 @@ func TestManySubscriptionsCostFewRoundTripsAndBytes(t *testing.T) {
 			r.eventually("each event is handled", func() bool { _, ok := handled.Load(fmt.Sprint(i + 1)); return ok })
 		}
 	}
-	publish(topics...)
+	for some := range slices.Chunk(topics, 500) {
+		publish(some...)
+	}
 	awaitHandled(published.Load())
 
 	// At rest, what crosses for each heartbeat does not grow with the topics.
@@ -178,9 +185,10 @@ func TestManySubscriptionsCostFewRoundTripsAndBytes(t *testing.T) {
 
 	restore := r.Cut()
 	r.eventually("the cut is noticed", func() bool { return bus.Health().Condition != eventbus.Healthy })
-	publish(topics...)
 	streaming, stopStream := context.WithCancel(r.ctx)
 	var stream sync.WaitGroup
+	defer stream.Wait()
+	defer stopStream()
 	if *full {
 		stream.Go(func() {
 			var calls sync.WaitGroup
@@ -190,22 +198,27 @@ func TestManySubscriptionsCostFewRoundTripsAndBytes(t *testing.T) {
 				calls.Go(func() { publish(topics[i*7%len(topics)]) })
 			}
 		})
-		<-time.After(20 * time.Second) // the length of the cut
+		<-time.After(5 * time.Second) // the cut fills half of the default buffer
+	} else {
+		publish(topics...)
 	}
 	backlog, asked, began := published.Load(), r.count(kmsg.Metadata, kmsg.ListOffsets), time.Now()
 	trips, before := r.wire.RoundTrips(), r.wire.BytesUp()+r.wire.BytesDown()
 	restore()
+	r.eventually("the transport has connected", func() bool { return bus.Stats().Status.State == transport.Connected })
+	t.Log("connected after", time.Since(began))
 	check.OK(t, bus.Flush(r.ctx))
 	t.Logf("%d held events were confirmed after %v", backlog-int64(len(topics)), time.Since(began))
 	r.atMost("round trips until publishing is back", r.wire.RoundTrips()-trips, size(70, 125))
 	publish(firsts...)
 	awaitHandled(published.Load())
 	t.Log("every group had caught up after", time.Since(began))
+	t.Logf("that took %d round trips and %d bytes", r.wire.RoundTrips()-trips, r.wire.BytesUp()+r.wire.BytesDown()-before)
+	r.atMost("round trips until consuming is back", r.wire.RoundTrips()-trips, size(150, 375))
+	r.atMost("questions about topics", asked(), len(topics)/2)
 	stopStream()
 	stream.Wait()
 	awaitHandled(published.Load())
-	t.Logf("that took %d round trips and %d bytes", r.wire.RoundTrips()-trips, r.wire.BytesUp()+r.wire.BytesDown()-before)
-	r.atMost("questions about topics", asked(), len(topics)/2)
 	check.Equal(t, "dropped", bus.Stats().Dropped, 0)
 }
 

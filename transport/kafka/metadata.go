@@ -88,7 +88,11 @@ type view struct {
 
 // look asks a broker about some topics, or about all if topics is nil.
 func (s *session) look(ctx context.Context, addr string, topics []string) (view, error) {
-	answer, err := call[*metadata.Response](ctx, s, addr, &metadata.Request{TopicNames: topics})
+	ask := callWithin[*metadata.Response]
+	if topics == nil { // a long list must not hold up a publisher's questions
+		ask = callAlone[*metadata.Response]
+	}
+	answer, err := ask(ctx, s, addr, requestTimeout, &metadata.Request{TopicNames: topics})
 	if err != nil {
 		return view{}, err
 	}

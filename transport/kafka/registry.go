@@ -3,6 +3,7 @@ package kafka
 import (
 	"bytes"
 	"context"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -15,6 +16,9 @@ const (
 
 	// A copy is made afresh after this long, well before compaction could take a tombstone that it has not seen.
 	registryExpiry = 10 * time.Minute
+
+	// For this long after a fetch, a topic that ends where it did is taken for the same one.
+	registryTrust = time.Second
 )
 
 // registry is a session's copy of the topic of groups. Its groups share one reading of it, and each later
@@ -28,10 +32,11 @@ type registry struct {
 }
 
 type registryCopy struct {
-	began  time.Time
-	groups map[string][]record
-	size   int
-	newest []record // by partition; they tell this topic from a later one of its name
+	began, fetched time.Time
+	last           []int64 // where the topic ended then
+	groups         map[string][]record
+	size           int
+	newest         []record // by partition; they tell this topic from a later one of its name
 }
 
 // groupRecords returns all the records that the topic of groups has for one at this moment, in order. It
@@ -76,6 +81,10 @@ func (reg *registry) read(ctx context.Context, s *session, group string) error {
 	if err != nil {
 		return err
 	}
+	if c != nil && time.Since(c.fetched) < registryTrust && slices.Equal(c.last, last) {
+		reg.copied = c
+		return nil
+	}
 	if c != nil && time.Since(c.began) < registryExpiry && len(c.newest) == len(last) {
 		switch same, err := c.extend(ctx, s, group, last); {
 		case err != nil:
@@ -94,6 +103,7 @@ func (reg *registry) read(ctx context.Context, s *session, group string) error {
 
 // extend reads each partition on from its newest known record, and gives up if that is no longer there.
 func (c *registryCopy) extend(ctx context.Context, s *session, group string, last []int64) (same bool, err error) {
+	c.fetched, c.last = time.Now(), last
 	for i, end := range last {
 		known := c.newest[i]
 		unproven := known.key != nil
