@@ -144,3 +144,21 @@ func TestABrokerThatCompactsByDefaultCompactsNoEvents(t *testing.T) {
 		check.Equal(t, "its source", got.Source, kmsg.ConfigSourceDynamicTopicConfig)
 	}
 }
+
+func TestCreatingTopicsTimesOutOnlyIfNoneIsMade(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{})
+	cluster := r.fake.Cluster()
+	script(r, func(req *kmsg.CreateTopicsRequest) kmsg.Response {
+		if first := req.Topics[0].Topic; first != "never" {
+			cluster.SleepControl(func() { check.OK(t, cluster.CreateTopic(first, 1, nil)) })
+		}
+		answer := &kmsg.CreateTopicsResponse{}
+		for _, topic := range req.Topics {
+			answer.Topics = append(answer.Topics, kmsg.CreateTopicsResponseTopic{Topic: topic.Topic, ErrorCode: kerr.RequestTimedOut.Code})
+		}
+		return answer
+	})
+	tr := r.open()
+	check.OK(t, tr.Publish(r.ctx, append(events("a", "1", "x"), events("b", "2", "x")...)...))
+	check.Is(t, tr.Publish(r.ctx, events("never", "k", "x")...), transport.ErrUnavailable, transport.ErrNotSent)
+}

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -15,7 +16,7 @@ import (
 )
 
 // maxNewPartitions keeps one request well within what brokers can set up in brokerTimeout.
-const maxNewPartitions = 200
+const maxNewPartitions = 100
 
 // creator makes the topics that a session's callers want, with one request for all that wait.
 type creator struct {
@@ -67,7 +68,9 @@ func (s *session) create(ctx context.Context, specs []topicSpec) map[string]layo
 
 func (s *session) runCreator() {
 	for taken := s.creator.next(nil); len(taken) > 0; taken = s.creator.next(taken) {
-		s.makeTopics(taken)
+		for left := taken; len(left) > 0; left = s.unfinished(left) {
+			s.makeTopics(left)
+		}
 		s.awaitLayouts(taken)
 		consumers := s.t.consumers.All()
 		if slices.ContainsFunc(taken, func(made *creation) bool {
@@ -146,15 +149,39 @@ func (s *session) makeWith(all []*creation, replicas int) {
 	}
 }
 
+// unfinished returns the topics to ask for again after a timeout: those that are still missing, if the cluster
+// has made any of the others meanwhile.
+func (s *session) unfinished(asked []*creation) (left []*creation) {
+	late := slices.DeleteFunc(slices.Clone(asked), func(c *creation) bool {
+		return !errors.Is(c.made.err, errTimedOut) && !hasCode(c.made.err, kafkago.RequestTimedOut)
+	})
+	layouts := s.layoutsOfNew(late)
+	for _, c := range late {
+		if err := layouts[c.name].err; err == nil || hasCode(err, kafkago.LeaderNotAvailable) {
+			c.made.err = nil
+		} else {
+			left = append(left, c)
+		}
+	}
+	if len(left) == len(asked) {
+		return nil
+	}
+	return left
+}
+
+func (s *session) layoutsOfNew(all []*creation) map[string]layout {
+	names := make([]string, len(all))
+	for i, c := range all {
+		names[i] = c.name
+	}
+	return s.layoutsOf(s.ctx, names)
+}
+
 // awaitLayouts waits for those that were made, since brokers hear of a new topic a moment after the controller.
 func (s *session) awaitLayouts(all []*creation) {
 	all = slices.DeleteFunc(slices.Clone(all), func(c *creation) bool { return c.made.err != nil })
 	_ = follow(s.ctx, func() error { // each has its own error
-		var names []string
-		for _, c := range all {
-			names = append(names, c.name)
-		}
-		layouts := s.layoutsOf(s.ctx, names)
+		layouts := s.layoutsOfNew(all)
 		for _, c := range all {
 			c.made = layouts[c.name]
 		}

@@ -31,11 +31,13 @@ func (r *rig) logPeakMemory() {
 	if !*full {
 		return
 	}
+	r.ctx = r.Context()                     // it takes minutes on a small machine
+	r.cfg.URLs = kafkatest.Shared(r).URLs() // the proxies' buffers are in this process too
 	debug.FreeOSMemory()
-	ctx, stop := context.WithCancel(r.ctx)
+	ctx, stop := context.WithCancel(context.Background())
 	var peak uint64
 	done := start(func() error {
-		for tick := time.Tick(5 * time.Millisecond); ctx.Err() == nil; <-tick {
+		for tick := time.Tick(50 * time.Millisecond); ctx.Err() == nil; <-tick {
 			var m runtime.MemStats
 			runtime.ReadMemStats(&m)
 			peak = max(peak, m.Sys-m.HeapReleased)
@@ -57,20 +59,22 @@ func (r *rig) wantNoDelivery(c transport.Consumer) {
 func TestPrefetchBytesBoundsWhatIsDeliveredAndWhatIsFetched(t *testing.T) {
 	for name, inOrder := range map[string]bool{"ordered": true, "unordered": false} {
 		t.Run(name, func(t *testing.T) {
-			r, n, bytes := newRig(t), size(24, 100), size(400_000, 10_000_000)
+			r, n, bytes := onKafka(t), size(24, 100), size(400_000, 10_000_000)
 			sub := transport.Subscription{Group: "g", Topics: []string{"n"}, Prefetch: 100, Ordered: inOrder, PrefetchBytes: size(1_400_000, 0)}
-			r.create(r.topic("n"), 12, "max.message.bytes=11000000")
+			r.create(r.topic("n"), 12, "max.message.bytes=11000000", "compression.type=uncompressed")
 			check.OK(t, r.subscribe(sub).Close(r.ctx))
-			r.fill(r.topic("n"), n, bytes)
+			r.fill(r.topic("n"), n, bytes, kgo.ProducerBatchCompression(kgo.SnappyCompression()))
 			r.counted()
 			r.logPeakMemory()
 			c := r.subscribe(sub)
 			held := []*transport.Delivery{r.receive(c), r.receive(c), r.receive(c), r.receive(c)}
-			r.wantNoDelivery(c)
-			r.atMost("events fetched", r.wire.BytesDown()/bytes, 7) // each of the two polls may have been out
+			if !*full {
+				r.wantNoDelivery(c)
+				r.atMost("events fetched", r.wire.BytesDown()/bytes, 7) // each of the two polls may have been out
+			}
 			for range n - len(held) {
 				r.ack(held[0])
-				held = append(held[1:], r.receive(c))
+				held = append(slices.Delete(held, 0, 1), r.receive(c))
 			}
 		})
 	}
@@ -86,7 +90,7 @@ func TestCompressedEventsAreDecodedOnlyAsThereIsRoom(t *testing.T) {
 	r.atMost("bytes that are decoded", kafka.DecodedBytes(c), 5_000_000)
 	for range 22 {
 		r.ack(held[0])
-		held = append(held[1:], r.receive(c))
+		held = append(slices.Delete(held, 0, 1), r.receive(c))
 	}
 }
 
@@ -127,15 +131,14 @@ func TestAnEphemeralSubscriptionsRetriesAreBoundedInBytes(t *testing.T) {
 
 func TestASweepHoldsOnlyAFewDeadLetters(t *testing.T) {
 	const bytes = 1_000_000
-	r, n := newRig(t), size(12, 500)
+	r, n := onKafka(t), size(12, 500)
+	r.create(r.own(deadTopic), 1, "max.message.bytes=2000000", "compression.type=uncompressed")
 	r.idleGroup("n")
-	r.fill(r.own(deadTopic), n, bytes)
-	if r.counted(); *full { // the rig would keep a copy of each replay
-		r.Watch(func(kafkatest.Request) {})
-	}
+	r.fill(r.own(deadTopic), n, bytes, kgo.ProducerBatchCompression(kgo.SnappyCompression()))
+	r.counted()
 	r.logPeakMemory()
 	var first, shown, done, markers int
-	check.OK(t, r.operator().Sweep(r.ctx, transport.Sweep{Group: "g", Done: func(n int) { done, markers = done+n, markers+1 }, Decide: func(transport.Dead) (transport.Fate, bool) {
+	check.OK(t, r.open().Capabilities().Admin.Sweep(r.ctx, transport.Sweep{Group: "g", Done: func(n int) { done, markers = done+n, markers+1 }, Decide: func(transport.Dead) (transport.Fate, bool) {
 		if shown++; shown == 1 {
 			first = r.wire.BytesDown()
 		}
