@@ -136,10 +136,10 @@ func (g *group) declare(b *builder, s *session) {
 		b.queue(g.deadQueue(), g.cfg.QueueType, amqp091.Table{})
 		g.declareWayBack(b)
 		g.declareQueue(b, first)
+		if g.partitioned() {
+			g.declarePartitions(b, s)
+		}
 		g.declarePlannedDelays(b)
-	}
-	if g.partitioned() {
-		g.declarePartitions(b, s)
 	}
 }
 

@@ -34,7 +34,7 @@ func (s *session) ladder() ladder { return ladder(s.t.cfg.Namespace) }
 
 // pave declares out's way from level top to its exchange, and sets the headers that lead it from the foot.
 func (s *session) pave(ctx context.Context, out *outgoing, top int) error {
-	l, found := s.ladder(), s.survey()
+	l, found := s.ladder(), s.survey
 	if !found.oldWayOnly.Load() {
 		err := s.ensure(ctx, l.level(top), func(b *builder) { l.declareLevels(b, top); l.declareOut(b) })
 		switch {

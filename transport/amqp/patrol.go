@@ -32,17 +32,20 @@ const (
 // What could not be put back is looked for in one round of this many, since the broker logs each miss.
 const roundsPerSearch = 4
 
-// patrol finds the exchanges and queues that somebody has deleted, reports them, and puts them back. A deleted
-// queue that is being consumed needs no patrol: the broker cancels its consumer.
+// patrol finds the exchanges or the queues that somebody has deleted, reports them, and puts them back. Each kind
+// has its own, since a check of a classic queue whose node is down takes a minute. A deleted queue that is being
+// consumed needs none: the broker cancels its consumer.
 type patrol struct {
 	s       *session
+	kind    objectKind
+	limit   int // of checks in a round
 	pipe    pipeline
 	round   int
 	missing map[object]bool // reported, and not back yet
 }
 
-func (s *session) patrol() {
-	p := &patrol{s: s, pipe: pipeline{session: s}, missing: map[object]bool{}}
+func (s *session) patrol(kind objectKind, limit int, gone <-chan string) {
+	p := &patrol{s: s, kind: kind, limit: limit, pipe: pipeline{session: s}, missing: map[object]bool{}}
 	defer p.pipe.close()
 	rounds := time.NewTicker(patrolInterval)
 	defer rounds.Stop()
@@ -50,8 +53,8 @@ func (s *session) patrol() {
 		select {
 		case <-rounds.C:
 			p.walk()
-		case name := <-s.gone:
-			if o := (object{exchangeObject, name}); !p.missing[o] && !p.exists(o) {
+		case name := <-gone:
+			if o := (object{kind, name}); !p.missing[o] && !p.exists(o) {
 				p.mend(o, true)
 			}
 		case <-s.ctx.Done():
@@ -75,17 +78,14 @@ func (p *patrol) walk() {
 	if p.round%roundsPerSearch == 0 && p.anyIsBack() {
 		p.s.newRestoration(false).run()
 	}
-	for kind, limit := range map[objectKind]int{exchangeObject: exchangesPerRound, queueObject: queuesPerRound} {
-		var names []string
-		for o := range watched {
-			if o.kind == kind && !p.missing[o] {
-				names = append(names, o.name)
-			}
+	var names []string
+	for o := range watched {
+		if !p.missing[o] {
+			names = append(names, o.name)
 		}
-		if gone, found := p.findMissing(kind, p.share(names, limit)); found {
-			p.mend(gone, watched[gone])
-			return
-		}
+	}
+	if gone, found := p.findMissing(p.share(names)); found {
+		p.mend(gone, watched[gone])
 	}
 }
 
@@ -94,7 +94,7 @@ func (p *patrol) watched() map[object]bool {
 	watched := map[object]bool{}
 	add := func(steps []step) {
 		for _, s := range steps {
-			if s.kind != bindingObject && (!s.passive || !p.s.cannotCheck.Load()) {
+			if s.kind == p.kind && (!s.passive || !p.s.cannotCheck.Load()) {
 				watched[s.object] = !s.passive
 			}
 		}
@@ -110,21 +110,21 @@ func (p *patrol) watched() map[object]bool {
 }
 
 // share returns this round's names. They begin with another each time, since a failed check hides those after it.
-func (p *patrol) share(names []string, limit int) []string {
+func (p *patrol) share(names []string) []string {
 	if len(names) == 0 {
 		return nil
 	}
 	slices.Sort(names)
 	first := p.round % len(names)
-	if len(names) > limit {
-		first = p.round * limit % len(names)
+	if len(names) > p.limit {
+		first = p.round * p.limit % len(names)
 	}
-	return slices.Concat(names[first:], names[:first])[:min(limit, len(names))]
+	return slices.Concat(names[first:], names[:first])[:min(p.limit, len(names))]
 }
 
 // findMissing takes the name from the broker's answer, since another process may put it back before a second look.
-func (p *patrol) findMissing(kind objectKind, names []string) (object, bool) {
-	checks := make([]step, len(names))
+func (p *patrol) findMissing(names []string) (object, bool) {
+	kind, checks := p.kind, make([]step, len(names))
 	for i, name := range names {
 		checks[i] = object{kind, name}.check()
 	}

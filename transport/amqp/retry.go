@@ -33,7 +33,7 @@ func (g *group) plannedTiers() (tiers []time.Duration) {
 	return slices.Compact(tiers)
 }
 
-// declarePlannedDelays comes after the group's first queue, and makes all that its retries need.
+// declarePlannedDelays comes after the group's queues, and makes all that its retries need.
 func (g *group) declarePlannedDelays(b *builder) {
 	for _, tier := range g.plannedTiers() {
 		g.declareDelay(b, tier)
@@ -42,7 +42,6 @@ func (g *group) declarePlannedDelays(b *builder) {
 		return
 	}
 	if home := byHeader(g.cfg.sorter(), homeHeader, g.home()); g.partitioned() {
-		g.declarePartitions(b, nil)
 		b.bindExchange(g.dealer(), home)
 	} else {
 		b.bindQueue(g.home(), home)

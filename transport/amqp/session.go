@@ -44,6 +44,7 @@ type session struct {
 
 	declaring *semaphore.Weighted // held by ensure
 	declared  declarations
+	survey    *survey
 }
 
 // open connects to the first node that works.
@@ -67,7 +68,10 @@ func (t *Transport) open(ctx context.Context) (*session, error) {
 }
 
 func (t *Transport) openAt(ctx context.Context, n node) (*session, error) {
-	s := &session{t: t, node: n, id: rand.Text(), dialling: semaphore.NewWeighted(1), declaring: semaphore.NewWeighted(1), gone: make(chan string, 1)}
+	s := &session{
+		t: t, node: n, id: rand.Text(), gone: make(chan string, 1), survey: newSurvey(),
+		dialling: semaphore.NewWeighted(1), declaring: semaphore.NewWeighted(1),
+	}
 	s.ctx, s.fail = context.WithCancelCause(context.Background())
 	s.opening = s.newRestoration(true)
 	consuming := make(chan error, 1)
@@ -90,7 +94,8 @@ func (t *Transport) openAt(ctx context.Context, n node) (*session, error) {
 		s.opening.run()
 		if t.cfg.Topology != LeaveAlone {
 			s.upkeep.Go(s.keepBound)
-			s.patrol()
+			s.upkeep.Go(func() { s.patrol(queueObject, queuesPerRound, nil) })
+			s.patrol(exchangeObject, exchangesPerRound, s.gone)
 		}
 	})
 	return s, nil

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -34,20 +33,12 @@ type survey struct {
 	exits        map[string]bool // by routing key
 }
 
-var surveys sync.Map // of the open sessions that have sent a delayed event
-
-func (s *session) survey() *survey {
-	found, known := surveys.LoadOrStore(s, &survey{turn: semaphore.NewWeighted(1), exits: map[string]bool{}})
-	if !known {
-		context.AfterFunc(s.ctx, func() { surveys.Delete(s) })
-	}
-	return found.(*survey) //nolint:forcetypeassert // nothing else is stored
-}
+func newSurvey() *survey { return &survey{turn: semaphore.NewWeighted(1), exits: map[string]bool{}} }
 
 // needsExit reports whether an event would lose its routing key in the ladder, to a policy's
 // dead-letter-routing-key. An exit is a queue, so they are not made in any case.
 func (s *session) needsExit(ctx context.Context, key string) (bool, error) {
-	found := s.survey()
+	found := s.survey
 	if found.turn.Acquire(ctx, 1) != nil {
 		return false, event.Interrupted(ctx)
 	}

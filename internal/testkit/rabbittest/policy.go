@@ -9,8 +9,9 @@ import (
 // Policy is the keys of a policy, such as "max-length", and their values.
 type Policy map[string]any
 
-// hosted is what Amazon MQ's default policy sets on every queue, less the keys for mirroring that RabbitMQ 4 refuses.
-var hosted = Policy{"max-length": 8_000_000, "overflow": "reject-publish", "queue-mode": "lazy"}
+// hosted is what Amazon MQ's default policy sets on every queue, less the keys for classic queues alone:
+// a policy that has one of those does not match a quorum queue.
+var hosted = Policy{"max-length": 8_000_000, "overflow": "reject-publish"}
 
 // Host returns the prefix of the namespaces that have a hosted broker's policy.
 func (n *Node) Host(tb testing.TB) (prefix string) {
