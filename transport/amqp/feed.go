@@ -39,12 +39,9 @@ type feed struct {
 }
 
 func openFeed(ctx context.Context, c *consumer, s *session, partition int) (*feed, error) {
-	l, err := s.consumingLink(ctx)
-	if err != nil {
-		return nil, err
-	}
 	f := &feed{consumer: c, session: s, queue: c.group.queue(s, partition)}
-	f.ch, err = l.channel(ctx, func(ch *amqp091.Channel) (err error) {
+	var err error
+	f.ch, err = s.feedChannel(ctx, c.group, func(ch *amqp091.Channel) (err error) {
 		f.closes = ch.NotifyClose(make(chan *amqp091.Error, 1))
 		if err := ch.Qos(c.group.Prefetch, 0, false); err != nil {
 			return err

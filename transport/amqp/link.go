@@ -125,6 +125,9 @@ func (l *link) keep(closed <-chan *amqp091.Error) {
 	var renewing sync.WaitGroup
 	renewing.Go(func() { l.renew(ctx) })
 	cause := <-closed
+	if cause != nil && refusedWith(cause, amqp091.InternalError) {
+		l.node.crashes.add()
+	}
 	stop()
 	renewing.Wait()
 	l.lost <- cmp.Or(l.dropped.Load(), cause)
@@ -224,5 +227,5 @@ func closeCause(reply *amqp091.Error) error {
 	if reply == nil {
 		return amqp091.ErrClosed
 	}
-	return reply
+	return explainCrash(reply)
 }

@@ -24,6 +24,7 @@ type node struct {
 	tls       *tls.Config
 	timeout   time.Duration
 	heartbeat time.Duration
+	crashes   *crashes
 
 	credentials *login.Source // nil if the URL has them
 	grant       *login.Grant  // what they gave for one connection
@@ -60,7 +61,7 @@ func (c Config) node(u *url.URL) (node, error) {
 	}
 	seconds, _ := strconv.Atoi(u.Query().Get("heartbeat")) // ParseURI has checked it, but keeps it to itself
 	return node{
-		uri: uri, tls: c.TLS.Clone(),
+		uri: uri, crashes: new(crashes), tls: c.TLS.Clone(),
 		timeout:   cmp.Or(c.ConnectTimeout, time.Duration(uri.ConnectionTimeout)*time.Millisecond, 5*time.Second),
 		heartbeat: cmp.Or(c.Heartbeat, time.Duration(seconds)*time.Second, 6*time.Second),
 	}, nil

@@ -86,6 +86,23 @@ func TestMessagesThatAreHardToDeliver(t *testing.T) {
 		r.eventually("the log names the setting", func() bool { return log.Count("tcp_listen_options.send_timeout") > 0 })
 	})
 
+	t.Run("OneThatTheBrokerCannotSendStopsOnlyItsQueue", func(t *testing.T) {
+		r := newRig(t, node)
+		tr := r.open()
+		problems := r.problems(tr)
+		r.subscribe(tr, "stuck", "long.#")
+		other := r.subscribe(tr, "other", "n")
+		check.Equal(t, "status", r.post("long."+strings.Repeat("x", 300), map[string]any{}), http.StatusOK)
+		r.eventually("the queue and the cause are named", func() bool {
+			return problems(r.name("group.stuck")) > 0 && problems("routing key is over 255") > 0
+		})
+		r.send(tr, "a")
+		d, reports := r.expect(other, "a"), problems("group.stuck")
+		r.eventually("it has failed twice more", func() bool { return problems("group.stuck") >= reports+2 })
+		r.settle(d, transport.Ack)
+		check.Equal(t, "reports about the other group", problems("group.other"), 0)
+	})
+
 	value := strings.Repeat("v", 140_000)
 	for _, scheme := range []string{"amqp", "amqps"} {
 		t.Run("HeadersOverFrameMaxAreRead/"+scheme, func(t *testing.T) {
