@@ -140,13 +140,14 @@ func (p *pipeline) send(ctx context.Context, steps []step) error {
 		p.ch, p.closes = ch, closes
 	}
 	var err error
-	ch, closes, idle := p.ch, p.closes, make(chan struct{})
+	l, ch, closes, idle := p.link, p.ch, p.closes, make(chan struct{})
 	p.idle = idle
 	go func() {
 		defer close(idle)
 		if err = p.write(ch, steps); err != nil && ch.IsClosed() {
 			err = closeCause(<-closes)
 		}
+		err = l.explain(err)
 	}()
 	if !pace.Wait(ctx, idle) {
 		p.close()

@@ -110,6 +110,7 @@ func (s *session) openPublishing(ctx context.Context) error {
 	s.blocks = l.conn.NotifyBlocked(make(chan amqp091.Blocking, 16))
 	s.events = &laneSlot{link: l, returned: func(r amqp091.Return) { s.t.hub.Unrouted(r.Type) }}
 	s.copies, s.replies = &laneSlot{link: l}, &laneSlot{link: l}
+	s.events.open() // in the round trips that the exchanges take anyway
 	if err := s.declareExchanges(ctx, l); err != nil {
 		return fmt.Errorf("set up %s: %w", s.node, err)
 	}
