@@ -10,8 +10,8 @@ import (
 )
 
 func TestQueuesForRoutingKeysAreBoundedAndThePolicyIsNamed(t *testing.T) {
-	s := &session{t: &Transport{cfg: Config{Namespace: "shop"}}, ctx: t.Context()}
-	s.survey.keysReplaced, s.survey().probedAt = true, time.Now()
+	s := &session{t: &Transport{cfg: Config{Namespace: "shop"}}, survey: newSurvey()}
+	s.survey.keysReplaced, s.survey.probedAt = true, time.Now()
 	for i := range maxExits + 1 {
 		needed, err := s.needsExit(t.Context(), strconv.Itoa(i%maxExits)) // a known key still goes
 		check.OK(t, err)
