@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/testkit/upgrade/testdata/replica"
+	"github.com/holdfast/holdfast/transport"
 )
 
 func TestTheVersionsShareAGroup(t *testing.T) {
@@ -25,9 +27,10 @@ func TestTheVersionsShareAGroup(t *testing.T) {
 					first.join(g)
 					m.awaitAction(replica.Accept, first.publish(m.round(g, "key", acceptAll)))
 					second.join(g)
-					if !g.Ordered { // one kind of group will do, and RabbitMQ is slow to declare the queues for delays
-						first.publish(m.delayedRound(g))
-						second.publish(m.delayedRound(g))
+					if b.delays && !g.Ordered { // one kind of group will do, and RabbitMQ is slow to declare the queues for delays
+						m.delayBehindUnwanted(first)
+						m.delayBehindUnwanted(second)
+						m.delayBehindUnwanted(first) // by the bindings as the other has left them
 					}
 					m.awaitSharing(first, second)
 					m.exchangeDeadLetters(first, second)
@@ -74,6 +77,15 @@ func (m mixedGroup) publishUntil(publisher *process, round func() []*event, memb
 		return m.group.Ordered && m.broker.standbys || !slices.ContainsFunc(members, idle)
 	})
 	return events
+}
+
+// delayBehindUnwanted publishes delayed events behind some that no group wants. A few dozen of those would jam a
+// quorum queue, if nothing took them when they are due.
+func (m mixedGroup) delayBehindUnwanted(p *process) {
+	m.t.Helper()
+	unwanted := &transport.Message{Topic: "unwanted", DeliverAt: time.Now().Add(delay)}
+	p.do("Publish", slices.Repeat([]*transport.Message{unwanted}, 50))
+	p.publish(m.delayedRound(m.group))
 }
 
 // awaitSharing has both publish to the same keys through a rebalance, until each has handled the other's events.
