@@ -215,7 +215,7 @@ func readBatch(b []byte, h batchHeader, maxInflated int64) (_ []record, err erro
 		if err != nil {
 			return nil, err
 		}
-		if r.epoch, r.weight = h.leaderEpoch, r.size(); !h.appended.IsZero() {
+		if r.epoch, r.weight = h.leaderEpoch, weigh(r.size()); !h.appended.IsZero() {
 			r.time = h.appended
 		}
 		records = append(records, r)

@@ -36,6 +36,15 @@ type gate struct {
 	wakers  map[any]func()
 }
 
+// weigh counts a large record four times. That many copies are made on its way from the socket to a handler,
+// and those of a few such records would take a process far past the limit.
+func weigh(size int) int {
+	if size > 1<<20 {
+		return 4 * size
+	}
+	return size
+}
+
 func newBudget(limit int) *budget {
 	return &budget{limit: int64(limit), inflating: make(chan struct{}, 1)}
 }

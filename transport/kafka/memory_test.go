@@ -67,7 +67,10 @@ func TestPrefetchBytesBoundsWhatIsDeliveredAndWhatIsFetched(t *testing.T) {
 			r.counted()
 			r.logPeakMemory()
 			c := r.subscribe(sub)
-			held := []*transport.Delivery{r.receive(c), r.receive(c), r.receive(c), r.receive(c)}
+			held := make([]*transport.Delivery, size(4, 1))
+			for i := range held {
+				held[i] = r.receive(c)
+			}
 			if !*full {
 				r.wantNoDelivery(c)
 				r.atMost("events fetched", r.wire.BytesDown()/bytes, 7) // each of the two polls may have been out
@@ -84,10 +87,10 @@ func TestCompressedEventsAreDecodedOnlyAsThereIsRoom(t *testing.T) {
 	r := scripted(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.SeedTopics(12, "n")}})
 	r.idleGroup("n")
 	r.fill("n", 24, 2_000_000, kgo.ProducerBatchCompression(kgo.ZstdCompression()))
-	c := r.subscribe(transport.Subscription{Group: "g", Topics: []string{"n"}, Prefetch: 100, PrefetchBytes: 3_000_000})
+	c := r.subscribe(transport.Subscription{Group: "g", Topics: []string{"n"}, Prefetch: 100, PrefetchBytes: 12_000_000})
 	held := []*transport.Delivery{r.receive(c), r.receive(c)}
 	r.wantNoDelivery(c)
-	r.atMost("bytes that are decoded", kafka.DecodedBytes(c), 5_000_000)
+	r.atMost("bytes that are decoded, each counted four times", kafka.DecodedBytes(c), 20_000_000)
 	for range 22 {
 		r.ack(held[0])
 		held = append(slices.Delete(held, 0, 1), r.receive(c))

@@ -87,11 +87,12 @@ func (s *session) produce(ctx context.Context, batches []*batch) {
 		err = p.submit(s, batches)
 	}
 	for _, b := range batches {
-		if err != nil {
+		switch {
+		case err != nil:
 			b.err = err
-		} else if !pace.Wait(ctx, b.done) {
+		case !pace.Wait(ctx, b.done):
 			p.withdraw(batches, event.Interrupted(ctx))
-		} else if b.err == nil {
+		case b.err == nil:
 			progress.Note(ctx)
 		}
 	}

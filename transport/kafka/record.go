@@ -34,7 +34,7 @@ type record struct {
 	offset int64
 	epoch  int32 // of the leader that stored it
 	time   time.Time
-	weight int // its size
+	weight int // what it counts for in a budget
 }
 
 // encoder gives the records of one call their memory in a few large pieces.
