@@ -51,22 +51,24 @@ func explainCrash(err error) error {
 // feedChannel opens the channel of one of g's feeds. While the node keeps crashing, each has a connection to
 // itself, so that such a message stops only its own queue, and the feed's report names that. A private queue
 // cannot be read from another connection, but it goes with its own, and so does the message.
-func (s *session) feedChannel(ctx context.Context, g *group, setUp func(*amqp091.Channel) error) (*amqp091.Channel, error) {
+func (s *session) feedChannel(ctx context.Context, g *group, setUp func(*amqp091.Channel) error) (*link, *amqp091.Channel, error) {
 	if g.Ephemeral || !s.node.crashes.repeat() {
 		l, err := s.consumingLink(ctx)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		return l.channel(ctx, setUp)
+		ch, err := l.channel(ctx, setUp)
+		return l, ch, err
 	}
 	l, err := dial(ctx, s.node, s.t.cfg.ConnectionName+" consumer apart")
 	if err != nil {
-		return nil, event.Unavailable(err)
+		return nil, nil, event.Unavailable(err)
 	}
+	l.onlyConsumes()
 	ch, err := l.channel(ctx, setUp)
 	if err != nil {
 		l.cut()
-		return nil, explainCrash(err)
+		return nil, nil, explainCrash(err)
 	}
 	closes := ch.NotifyClose(make(chan *amqp091.Error, 1))
 	go func() {
@@ -76,5 +78,5 @@ func (s *session) feedChannel(ctx context.Context, g *group, setUp func(*amqp091
 		}
 		l.close(s.t.goodbye)
 	}()
-	return ch, nil
+	return l, ch, nil
 }

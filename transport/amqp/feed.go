@@ -22,6 +22,7 @@ import (
 type feed struct {
 	consumer   *consumer
 	session    *session
+	link       *link
 	queue      string
 	ch         *amqp091.Channel
 	closes     chan *amqp091.Error
@@ -41,7 +42,7 @@ type feed struct {
 func openFeed(ctx context.Context, c *consumer, s *session, partition int) (*feed, error) {
 	f := &feed{consumer: c, session: s, queue: c.group.queue(s, partition)}
 	var err error
-	f.ch, err = s.feedChannel(ctx, c.group, func(ch *amqp091.Channel) (err error) {
+	f.link, f.ch, err = s.feedChannel(ctx, c.group, func(ch *amqp091.Channel) (err error) {
 		f.closes = ch.NotifyClose(make(chan *amqp091.Error, 1))
 		if err := ch.Qos(c.group.Prefetch, 0, false); err != nil {
 			return err

@@ -56,10 +56,11 @@ type frames struct {
 	frame    io.LimitedReader // what the client has yet to read of the present one
 	size     int64            // of the present one, or 0 if it has been read from the connection already
 	reported time.Time
+	bodies   bodies
 }
 
 func newFrames(conn io.ReadWriteCloser, problem func(error)) *frames {
-	return &frames{conn: conn, problem: problem, in: bufio.NewReaderSize(conn, readBuffer)}
+	return &frames{conn: conn, problem: problem, in: bufio.NewReaderSize(conn, readBuffer), bodies: bodies{missing: map[uint16]int64{}}}
 }
 
 // nextBulk returns a meter that follows the next n bytes of large frames, and then stops.
@@ -98,16 +99,22 @@ func (f *frames) Read(p []byte) (int, error) {
 
 // next begins a frame. Most pass as they are, and are never gathered in memory.
 func (f *frames) next() error {
+	if after := f.bodies.after; after != nil {
+		f.frame, f.size, f.bodies.after = io.LimitedReader{R: bytes.NewReader(after), N: int64(len(after))}, 0, nil
+		return nil
+	}
 	head, err := f.in.Peek(frameHead)
 	if err != nil {
 		return err
 	}
 	f.size = frameHead + int64(binary.BigEndian.Uint32(head[frameSizeAt:])) + 1
 	f.frame = io.LimitedReader{R: f.in, N: f.size}
+	kind := head[0]
+	f.bodies.follow(f.in, kind, binary.BigEndian.Uint16(head[channelAt:]), f.size-frameHead-1)
 	switch tuned := f.frameMax != 0; {
-	case !tuned && head[0] == methodFrame && f.size <= readBuffer:
+	case !tuned && kind == methodFrame && f.size <= readBuffer:
 		return f.readOffer()
-	case tuned && head[0] == headerFrame && f.size <= maxReadFrame:
+	case tuned && kind == headerFrame && f.size <= maxReadFrame:
 		return f.readHeaders()
 	}
 	return nil

@@ -131,7 +131,7 @@ func (p *page) add(raw amqp091.Delivery) {
 		return
 	}
 	if waiting := p.waiting.Add(int64(letter.size)); waiting > pageMemory && waiting > int64(letter.size) {
-		if err := letter.spill(&p.spilled); err != nil {
+		if err := letter.spill(p.visit.link, &p.spilled); err != nil {
 			p.warn.Do(func() {
 				p.visit.session.t.hub.Problem(fmt.Errorf("a sweep keeps large dead letters in memory: %w", err))
 			})

@@ -23,11 +23,13 @@ func newParcel(raw amqp091.Delivery) parcel {
 	return parcel{raw: raw, size: len(raw.Body) + encodedSize(raw.Headers)}
 }
 
-// spill moves the body out of memory. After an error it is still there.
-func (p *parcel) spill(to *spill.Store) (err error) {
+// spill moves the body out of memory, and keeps its link from outrunning the disk. After an error it is still there.
+func (p *parcel) spill(from *link, to *spill.Store) (err error) {
 	if len(p.raw.Body) < minSpilled {
 		return nil
 	}
+	from.frames.bodies.brake.RLock()
+	defer from.frames.bodies.brake.RUnlock()
 	if p.spilled, err = to.Put(p.raw.Body); err != nil {
 		return fmt.Errorf("a temporary file cannot be written; set TMPDIR to a directory with room: %w", err)
 	}

@@ -25,7 +25,7 @@ func (f *feed) admit(d *delivery) {
 		f.consumer.box.Put(d)
 		return
 	}
-	if err := d.spill(&f.spilled); err != nil && time.Since(f.warned) > warnPause {
+	if err := d.spill(f.link, &f.spilled); err != nil && time.Since(f.warned) > warnPause {
 		f.warned = time.Now()
 		f.consumer.t.hub.Problem(fmt.Errorf("events of queue %q are in memory beyond PrefetchBytes: %w", f.queue, err))
 	}

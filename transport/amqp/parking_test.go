@@ -221,3 +221,13 @@ func TestAnOrderedFeedGivesEverythingBackBeforeTheAckTimeout(t *testing.T) {
 	r.refused(<-causes, "1.8s", "AckTimeout")
 	check.List(t, "the order", []string{<-handled, <-handled, <-handled}, "running", "prefetched", "last")
 }
+
+func TestIdlePartitionsDoNotKeepTheirLastEventsInMemory(t *testing.T) {
+	const total, size = 16, 1 << 20 // a key each, which reaches most of the 8 partitions
+	r := newRig(t, rabbittest.Shared(t))
+	tr := r.open()
+	c, heap := r.joinBounded(tr, 0, true), liveHeap()
+	r.sendSized(tr, 0, total, size)
+	r.receiveSized(c, total, size, func(d *transport.Delivery) { r.settle(d, transport.Ack) })
+	r.eventually("only the publisher's buffers are left", func() bool { return liveHeap()-heap < 6*size })
+}

@@ -60,6 +60,7 @@ func (v *visit) dial(ctx context.Context) (*link, error) {
 	l, err := dial(ctx, v.session.node, v.cfg.ConnectionName+" dead letters")
 	switch {
 	case err == nil:
+		l.onlyConsumes()
 		return l, nil
 	case ctx.Err() != nil:
 		return nil, event.Interrupted(ctx)

@@ -194,6 +194,7 @@ func (s *session) consumingLink(ctx context.Context) (*link, error) {
 	l, err := dial(dialCtx, s.node, s.t.cfg.ConnectionName+" consumer")
 	switch {
 	case err == nil:
+		l.onlyConsumes()
 		s.consuming.Store(l)
 		go func() { s.lose(<-l.lost) }()
 		return l, nil
