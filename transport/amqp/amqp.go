@@ -21,13 +21,14 @@ import (
 
 // Transport is a [transport.Transport] on RabbitMQ.
 type Transport struct {
-	id      string
-	cfg     Config
-	nodes   []node
-	can     transport.Capabilities
-	reached atomic.Bool // a session has been opened
-	hub     observe.Hub
-	loop    *reconnect.Loop[*session]
+	id        string
+	cfg       Config
+	nodes     []node
+	can       transport.Capabilities
+	reached   atomic.Bool  // a session has been opened
+	firstNode atomic.Int32 // where the next connect begins; 0 unless a session gave its node up
+	hub       observe.Hub
+	loop      *reconnect.Loop[*session]
 
 	goodbye context.Context // ends when Close has no more time for the broker
 	hangUp  context.CancelFunc

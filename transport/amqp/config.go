@@ -70,7 +70,8 @@ type Config struct {
 	Heartbeat time.Duration
 
 	// AckTimeout is the broker's consumer_timeout. A prefetched delivery that has waited for between a
-	// quarter and a half of it is released and fetched anew. Unset is 30 minutes, the broker's default.
+	// quarter and a half of it is released and fetched anew. An ordered partition gives everything back
+	// at nine tenths of it. Unset is 30 minutes, the broker's default.
 	AckTimeout time.Duration
 }
 

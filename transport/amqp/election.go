@@ -31,21 +31,32 @@ func (s *session) sendEvents(ctx context.Context, l *lane, msgs []*transport.Mes
 	} else {
 		l.send(ctx, outs, errs)
 	}
-	overtaken := map[string]bool{} // by key: sending an earlier event again would break the order
-	again := false
+	again := resendable(msgs, errs)
+	for _, i := range again {
+		errs[i] = event.MayArrive(errElecting)
+	}
+	if len(again) > 0 {
+		s.nacked.Store(true)
+		go func() { _ = l.ch.Close() }() // on 3.10 a channel can go on nacking after the election
+	}
+}
+
+// resendable returns the indexes of the nacked events that no later event of their key has overtaken. Sending
+// another again would break the order.
+func resendable(msgs []*transport.Message, errs []error) (indexes []int) {
+	if !slices.ContainsFunc(errs, func(err error) bool { return errors.Is(err, errNacked) }) {
+		return nil
+	}
+	overtaken := map[string]bool{} // by key
 	for i, m := range slices.Backward(msgs) {
 		switch {
 		case errs[i] == nil:
 			overtaken[m.Key] = true
 		case errors.Is(errs[i], errNacked) && !overtaken[m.Key]:
-			errs[i] = event.MayArrive(errElecting)
-			again = true
+			indexes = append(indexes, i)
 		}
 	}
-	if again {
-		s.nacked.Store(true)
-		go func() { _ = l.ch.Close() }() // on 3.10 a channel can go on nacking after the election
-	}
+	return indexes
 }
 
 // sendInWaves keeps one event of a key unconfirmed, so that none passes a nacked one as the election ends.

@@ -32,10 +32,10 @@ const (
 )
 
 const (
-	maxWrittenFrame = 128 << 10
-	maxReadFrame    = 512 << 20 // RabbitMQ takes no larger message
-	bulkFrame       = 1 << 10   // more than a heartbeat, a confirm or any other answer takes
-	readBuffer      = 32 << 10
+	usualFrame   = 128 << 10 // for a broker that sets no limit
+	maxReadFrame = 512 << 20 // RabbitMQ takes no larger message
+	bulkFrame    = 1 << 10   // more than a heartbeat, a confirm or any other answer takes
+	readBuffer   = 32 << 10
 )
 
 // frames stands between the client and the connection, above TLS, so that every message can be read.
@@ -123,7 +123,7 @@ func (f *frames) next() error {
 func (f *frames) readOffer() error {
 	frame, err := f.in.Peek(int(f.frame.N))
 	if err == nil && bytes.HasPrefix(frame, []byte(tunePrefix)) {
-		f.frameMax = int(min(cmp.Or(binary.BigEndian.Uint32(frame[frameMaxAt:]), maxWrittenFrame), maxWrittenFrame))
+		f.frameMax = int(min(cmp.Or(binary.BigEndian.Uint32(frame[frameMaxAt:]), usualFrame), maxReadFrame))
 		binary.BigEndian.PutUint32(frame[frameMaxAt:], maxReadFrame)
 	}
 	return err

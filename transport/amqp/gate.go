@@ -2,12 +2,19 @@ package amqp
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/event"
 	"github.com/holdfast/holdfast/internal/pace"
 )
+
+// gatePatience is how long a gate may keep events waiting. Their batch waits with them.
+const gatePatience = 3 * time.Second
+
+var errNotBack = event.Unavailable(errors.New("a queue or exchange that the event needs is still being declared again"))
 
 // gates hold back the events whose way through the broker may be missing, and let all others pass.
 type gates struct {
@@ -17,11 +24,12 @@ type gates struct {
 }
 
 // gate holds back the events of some topics. They wait for the first attempt to restore their way. If that
-// fails, they fail at once until it opens, so that they delay no other event of their batch.
+// fails or takes long, they fail at once until it opens, so that they delay no other event.
 type gate struct {
 	of      *gates
 	holds   func(topic string) bool
 	tried   chan struct{} // closed when the first attempt has ended
+	waited  time.Time     // when the first event began to; guarded by of.mu
 	failure error         // of the last attempt; guarded by of.mu
 }
 
@@ -53,24 +61,35 @@ func (g *gate) settle(failure error) {
 // pass returns nil once an event of this topic may be sent.
 func (gs *gates) pass(ctx context.Context, topic string) error {
 	for gs.any.Load() {
-		g, err := gs.holding(topic)
+		g, patience, err := gs.holding(topic)
 		if g == nil || err != nil {
 			return err
 		}
-		if !pace.Wait(ctx, g.tried) {
+		select {
+		case <-g.tried:
+		case <-time.After(patience):
+		case <-ctx.Done():
 			return event.Interrupted(ctx)
 		}
 	}
 	return nil
 }
 
-func (gs *gates) holding(topic string) (*gate, error) {
+// holding returns a gate that holds topic back, and either how long to wait for it or why not to.
+func (gs *gates) holding(topic string) (*gate, time.Duration, error) {
 	gs.mu.Lock()
 	defer gs.mu.Unlock()
 	for g := range gs.shut {
-		if g.holds(topic) {
-			return g, g.failure
+		if !g.holds(topic) {
+			continue
 		}
+		if g.waited.IsZero() {
+			g.waited = time.Now()
+		}
+		if patience := gatePatience - time.Since(g.waited); patience > 0 || g.failure != nil {
+			return g, patience, g.failure
+		}
+		return g, 0, errNotBack
 	}
-	return nil, nil
+	return nil, 0, nil
 }

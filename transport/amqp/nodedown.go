@@ -29,24 +29,21 @@ const (
 // holdIfOutOfService makes an outage of the nacks in errs, if a classic queue's node is down. Such a queue nacks
 // just as a full one does. A nack names no queue and AMQP lists none, so it asks those that it knows of.
 func (s *session) holdIfOutOfService(ctx context.Context, msgs []*transport.Message, errs []error) {
-	topics := map[string]bool{}
-	for i, err := range errs {
-		if errors.Is(err, errNacked) {
-			topics[msgs[i].Topic] = true
-		}
-	}
-	if len(topics) == 0 {
+	nacked := resendable(msgs, errs)
+	if len(nacked) == 0 {
 		return
+	}
+	topics := map[string]bool{}
+	for _, i := range nacked {
+		topics[msgs[i].Topic] = true
 	}
 	queues := s.classicQueuesFor(slices.Collect(maps.Keys(topics)))
 	outage := s.outOfService(ctx, queues, answerTime)
 	if outage == nil {
 		return
 	}
-	for i, err := range errs {
-		if errors.Is(err, errNacked) {
-			errs[i] = event.MayArrive(outage)
-		}
+	for _, i := range nacked {
+		errs[i] = event.MayArrive(outage)
 	}
 	// Until the queue is back, each try would give the topic's other groups one more copy.
 	held := s.gates.add(func(topic string) bool { return topics[topic] })

@@ -75,8 +75,8 @@ func (p *patrol) walk() {
 	p.round++
 	watched := p.watched()
 	maps.DeleteFunc(p.missing, func(o object, _ bool) bool { _, wanted := watched[o]; return !wanted })
-	if p.round%roundsPerSearch == 0 && p.anyIsBack() {
-		p.s.newRestoration(false).run()
+	if p.round%roundsPerSearch == 0 {
+		p.search(watched)
 	}
 	var names []string
 	for o := range watched {
@@ -156,10 +156,16 @@ func (p *patrol) check(checks ...step) error {
 
 func (p *patrol) exists(o object) bool { return p.check(o.check()) == nil }
 
-func (p *patrol) anyIsBack() bool {
+// search tries again to declare the missing exchanges that events are published to, and binds to all that is back.
+func (p *patrol) search(watched map[object]bool) {
+	again := slices.DeleteFunc(slices.Clone(p.s.t.exchanges), func(s step) bool { return !p.missing[s.object] || !watched[s.object] })
+	if err := p.s.apply(p.s.ctx, p.s.declaringLink(), again); errors.Is(err, errPartly) {
+		p.s.t.hub.Problem(err)
+	}
 	before := len(p.missing)
-	maps.DeleteFunc(p.missing, func(o object, _ bool) bool { return p.exists(o) })
-	return len(p.missing) < before
+	if maps.DeleteFunc(p.missing, func(o object, _ bool) bool { return p.exists(o) }); len(p.missing) < before {
+		p.s.newRestoration(false).run()
+	}
 }
 
 // mend reports a missing object, and if it is ours, puts it back with all else that may have gone.
@@ -181,9 +187,9 @@ func (p *patrol) mend(gone object, ours bool) {
 		p.letOthersNotice(gone)
 	}
 	s.forgetDeclared()
-	_ = s.declareExchanges(s.ctx, s.declaringLink()) // it fails only with the link, and the next round tries again
+	_ = s.declareExchanges(s.ctx, s.declaringLink()) // search tries again
 	s.newRestoration(dealer).run()
-	if isMissing(p.check(gone.check())) {
+	if _, watched := p.watched()[gone]; watched && isMissing(p.check(gone.check())) {
 		p.missing[gone] = true
 	}
 }

@@ -83,3 +83,19 @@ func TestAPublisherLetsOtherProcessesSeeThatTheExchangeWasDeleted(t *testing.T) 
 		t.Error("the member did not report it")
 	}
 }
+
+func TestAnExchangeThatCouldNotBePutBackAtOnceIsTriedAgain(t *testing.T) {
+	r := shared(t)
+	user := r.cfg.Namespace
+	r.node.Ctl(t, "add_user", user, "secret")
+	r.node.Ctl(t, "set_permissions", user, ".*", ".*", ".*")
+	r.cfg.URLs = []string{"amqp://" + user + ":secret@" + r.proxy.Addr()}
+	tr := r.open()
+	problems := r.problems(tr)
+	r.send(tr, "before")
+	r.node.Ctl(t, "set_permissions", user, "^$", ".*", ".*")
+	r.must(r.channel().ExchangeDelete(r.cfg.Namespace, false, false))
+	r.eventually("it is refused", func() bool { return problems("ACCESS_REFUSED") > 0 })
+	r.node.Ctl(t, "set_permissions", user, ".*", ".*", ".*")
+	r.insist(tr, "n", "after")
+}

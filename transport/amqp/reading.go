@@ -39,20 +39,23 @@ type reading struct {
 	pages   []*page
 
 	stepping sync.WaitGroup
-	lockless bool // the broker refuses to make its lock
+	lockless bool // the broker refuses to make its lock, or its connection
+	borrows  bool // its link is the session's
 }
 
 func (a admin) openReading(ctx context.Context, group string) (*reading, error) {
 	release := a.t.loop.Hold()
 	v, err := a.visit(ctx, group)
-	if err == nil {
-		v.link, err = v.dial(ctx)
-	}
 	if err != nil {
 		release()
 		return nil, err
 	}
-	stop := context.AfterFunc(v.session.ctx, v.link.cut)
+	own, err := v.dial(ctx)
+	if err != nil { // an operator may allow no third connection
+		return &reading{visit: v, release: release, lockless: true, borrows: true}, nil
+	}
+	v.link = own
+	stop := context.AfterFunc(v.session.ctx, own.cut)
 	return &reading{visit: v, release: func() { stop(); release() }}, nil
 }
 
@@ -117,7 +120,13 @@ func (r *reading) close(ctx context.Context) {
 		defer r.release()
 		r.stepping.Wait()
 		r.giveBack(r.session.ctx)
-		r.link.close(r.session.ctx)
+		if !r.borrows {
+			r.link.close(r.session.ctx)
+			return nil
+		}
+		for _, p := range r.pages {
+			_ = p.ch.Close() // it is closed either way
+		}
 		return nil
 	})
 }

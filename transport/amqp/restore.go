@@ -15,9 +15,13 @@ import (
 // This many groups are declared at once, each on a channel of its own.
 const maxRestorers = 32
 
+// A node is left for the next if it cannot declare a group within this many times the ConnectTimeout.
+const nodePatience = 6
+
 // restoration declares all that a transport needs, in case the broker has lost any of it.
 type restoration struct {
 	s      *session
+	began  time.Time
 	groups map[*consumer]*restoring // read-only
 }
 
@@ -31,7 +35,7 @@ type restoring struct {
 // newRestoration covers the consumers of this moment. With hold, no event is sent from now until the groups that
 // want it are back.
 func (s *session) newRestoration(hold bool) *restoration {
-	r := &restoration{s: s, groups: map[*consumer]*restoring{}}
+	r := &restoration{s: s, began: time.Now(), groups: map[*consumer]*restoring{}}
 	for _, c := range s.t.consumers.All() {
 		part := &restoring{done: make(chan struct{})}
 		if r.groups[c] = part; hold {
@@ -85,8 +89,12 @@ func (r *restoration) finish(c *consumer, err error) {
 	}
 	r.s.upkeep.Go(func() {
 		for pauses := pace.Backoff(); pace.Sleep(r.s.ctx, pauses.NextBackOff()); {
-			if r.settle(c, c.redeclare(r.s.ctx, r.s)) {
+			err := c.redeclare(r.s.ctx, r.s)
+			if r.settle(c, err) {
 				return
+			}
+			if time.Since(r.began) > nodePatience*r.s.node.timeout {
+				r.s.moveOn(err)
 			}
 		}
 	})
@@ -100,6 +108,15 @@ func (r *restoration) settle(c *consumer, err error) bool {
 	}
 	r.groups[c].gate.settle(failure)
 	return failure == nil
+}
+
+// moveOn ends the session in favour of the next node, if there is another. One that is cut off from its cluster
+// still accepts logins.
+func (s *session) moveOn(cause error) {
+	if len(s.t.nodes) > 1 && s.ctx.Err() == nil {
+		s.t.firstNode.Store(int32(s.place + 1))
+		s.fail(event.Unavailable(fmt.Errorf("%s cannot serve a group: %v", s.node, cause))) //nolint:errorlint // no other class may match
+	}
 }
 
 // declared waits for c's part, and reports whether it has declared all that c needs.

@@ -3,10 +3,12 @@ package amqp_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/internal/testkit/field"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/amqp"
@@ -36,6 +38,15 @@ func (r *rig) cut(t transport.Transport, meanwhile func()) {
 	r.eventually("the cut is noticed", func() bool { return len(states.All()) > 1 })
 	meanwhile()
 	r.proxy.Restore()
+}
+
+// usurp replaces a queue with an exclusive one, which no other connection can declare until r.plain is closed.
+func (r *rig) usurp(queue string) {
+	r.Helper()
+	_, err := r.channel().QueueDelete(queue, false, false, false)
+	r.must(err)
+	_, err = r.channel().QueueDeclare(queue, false, false, true, false, amqp091.Table{"x-queue-type": "classic"})
+	r.must(err)
 }
 
 // Declaring one by one took a round trip for each of these: over 800 in every case.
@@ -74,14 +85,8 @@ func TestOnlyEventsThatAGroupWantsWaitForIt(t *testing.T) {
 	c, err := tr.Subscribe(r.ctx(), sub)
 	r.must(err)
 
-	// An exclusive queue of that name cannot be declared by another connection, until it goes.
 	queue := r.name("group.g")
-	r.cut(tr, func() {
-		_, err := r.channel().QueueDelete(queue, false, false, false)
-		r.must(err)
-		_, err = r.channel().QueueDeclare(queue, false, false, true, false, amqp091.Table{"x-queue-type": "classic"})
-		r.must(err)
-	})
+	r.cut(tr, func() { r.usurp(queue) })
 	r.insist(tr, "other", "passes")
 	err = tr.Publish(r.ctx(), &transport.Message{Topic: "wanted.one"})
 	r.refused(err, queue, "not back yet")
@@ -89,6 +94,22 @@ func TestOnlyEventsThatAGroupWantsWaitForIt(t *testing.T) {
 
 	r.must(r.plain.Close())
 	r.insist(tr, "wanted.one", "a")
+	r.expect(c, "a")
+}
+
+func TestANodeThatCannotServeAGroupIsLeftForTheNext(t *testing.T) {
+	r := shared(t)
+	next := faultnet.New(t, r.node.Addr())
+	r.cfg.URLs, r.cfg.ConnectTimeout = append(r.cfg.URLs, r.node.URLVia(next.Addr())), 2*time.Second
+	tr := r.open()
+	c := r.join(tr)
+	next.Cut()
+	r.cut(tr, func() { r.usurp(r.name("group.g")) })
+	r.eventually("it is back on the first node", func() bool { return tr.Connect(r.ctx()) == nil })
+	next.Restore()
+	r.eventually("it has moved on", func() bool { return next.Open() == 2 })
+	r.must(r.plain.Close())
+	r.insist(tr, "n", "a")
 	r.expect(c, "a")
 }
 

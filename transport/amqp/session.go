@@ -18,11 +18,12 @@ import (
 // session is the connections to one node. They stand and fall together, so that no event is published
 // to a broker on which the queues that want it have not been restored.
 type session struct {
-	t    *Transport
-	node node
-	id   string
-	ctx  context.Context // ends with the session
-	fail context.CancelCauseFunc
+	t     *Transport
+	node  node
+	place int // of node, among the transport's
+	id    string
+	ctx   context.Context // ends with the session
+	fail  context.CancelCauseFunc
 
 	publishing              *link
 	events, copies, replies *laneSlot
@@ -50,8 +51,9 @@ type session struct {
 // open connects to the first node that works.
 func (t *Transport) open(ctx context.Context) (*session, error) {
 	var failures error
-	for _, n := range t.nodes {
-		s, err := t.openAt(ctx, n)
+	first := int(t.firstNode.Swap(0))
+	for i := range t.nodes {
+		s, err := t.openAt(ctx, (first+i)%len(t.nodes))
 		switch {
 		case err == nil:
 			if t.reached.Swap(true) {
@@ -67,9 +69,9 @@ func (t *Transport) open(ctx context.Context) (*session, error) {
 	return nil, failures
 }
 
-func (t *Transport) openAt(ctx context.Context, n node) (*session, error) {
+func (t *Transport) openAt(ctx context.Context, place int) (*session, error) {
 	s := &session{
-		t: t, node: n, id: rand.Text(), gone: make(chan string, 1), survey: newSurvey(),
+		t: t, node: t.nodes[place], place: place, id: rand.Text(), gone: make(chan string, 1), survey: newSurvey(),
 		dialling: semaphore.NewWeighted(1), declaring: semaphore.NewWeighted(1),
 	}
 	s.ctx, s.fail = context.WithCancelCause(context.Background())
