@@ -7,6 +7,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"testing"
@@ -28,7 +29,8 @@ func init() {
 
 // BenchmarkMemory gives the peak resident memory of processes that face large events.
 func BenchmarkMemory(b *testing.B) {
-	command := release.BuildInPlace(b, "../cmd/holdfast")
+	command := filepath.Join(b.TempDir(), "holdfast")
+	release.Go(b, "../cmd/holdfast", "build", "-o", command, ".")
 	headings := []string{"Consuming 100 events of 10 MB", "The same, ordered", "`dead list` of 500 of 1 MB", "With `--limit 1`"}
 	onEachBroker(b, headings, func(b *testing.B, r remote) (row []string) {
 		bus := r.open(b)

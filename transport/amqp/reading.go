@@ -52,6 +52,10 @@ func (a admin) openReading(ctx context.Context, group string) (*reading, error) 
 	}
 	own, err := v.dial(ctx)
 	if err != nil { // an operator may allow no third connection
+		if v.link, err = v.session.consumingLink(ctx); err != nil {
+			release()
+			return nil, err
+		}
 		return &reading{visit: v, release: release, lockless: true, borrows: true}, nil
 	}
 	v.link = own

@@ -50,7 +50,7 @@ func onRabbitMQ(t *testing.T, c rabbittest.Cluster) *broker {
 func onNATS(t *testing.T) *broker {
 	port, err := faultnet.FreePort()
 	check.OK(t, err)
-	server := newMember(t, spec{Role: "nats", Name: "nats", Path: t.TempDir(), Port: port}, func(report) {})
+	server := newMember(t, spec{Role: "nats", Name: "nats", Path: t.TempDir(), Port: port, Hosted: profile(t).Hosted}, func(report) {})
 	link := faultnet.New(t, net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
 	return &broker{
 		name: "NATS", namespace: kafkatest.Namespace(), urls: []string{"nats://" + link.Addr()}, links: []*faultnet.Proxy{link},

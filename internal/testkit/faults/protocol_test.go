@@ -21,6 +21,7 @@ type spec struct {
 	Database   string
 	Path       string // of a spool, or of a NATS server's data
 	Port       int    // of a NATS server
+	Hosted     bool   // a NATS server has a hosted one's limits
 	NoConfirms bool
 
 	SessionTimeout time.Duration // of a Kafka group; 0 is the default

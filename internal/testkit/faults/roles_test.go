@@ -23,6 +23,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/testkit/natstest"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -241,7 +242,11 @@ func (c *child) apply(ctx context.Context, m *eventbus.Message) error {
 }
 
 func (c *child) natsServer(context.Context) error {
-	s, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: c.Port, JetStream: true, StoreDir: c.Path, NoSigs: true})
+	options := &server.Options{Host: "127.0.0.1", Port: c.Port, JetStream: true, StoreDir: c.Path, NoSigs: true}
+	if c.Hosted {
+		natstest.Hosted(options)
+	}
+	s, err := server.NewServer(options)
 	if err != nil {
 		return err
 	}
