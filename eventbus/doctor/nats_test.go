@@ -1,7 +1,9 @@
 package doctor_test
 
 import (
+	"context"
 	"fmt"
+	"sync/atomic"
 	"os"
 	"path/filepath"
 	"slices"
@@ -222,4 +224,17 @@ func TestANATSThatWantsAnotherWayInSaysWhich(t *testing.T) {
 	check.Contains(t, with(nats.Config{HandshakeFirst: true}).fails("login", "authorization").String(), "nkey_file")
 	with(nats.Config{HandshakeFirst: true, NKeyFile: file, Domain: "edge"}).fails("scratch", "domain")
 	with(nats.Config{HandshakeFirst: true, NKeyFile: file, Domain: "hub"}).passes("delay")
+}
+
+func TestTheDoctorSharesTheServicesCredentialsOnNATS(t *testing.T) {
+	t.Parallel()
+	s := natstest.Start(t, func(o *server.Options) { o.Authorization = "token" })
+	var calls atomic.Int64
+	tr := openNATS(t, "nats://"+s.Addr(), nats.Config{Credentials: func(context.Context) (transport.Credentials, error) {
+		calls.Add(1)
+		return transport.Credentials{Secret: "token", Expires: time.Now().Add(time.Hour)}, nil
+	}})
+	check.OK(t, tr.Connect(t.Context()))
+	review(t, tr, "").hasNoFailure()
+	check.Equal(t, "calls of Credentials", calls.Load(), 1)
 }

@@ -44,6 +44,9 @@ func (t *Transport) Examine(managementURL string) (_ *transport.Exam, err error)
 	if e.scratch, err = New(cfg); err != nil {
 		return nil, err
 	}
+	for i := range e.scratch.nodes { // Credentials is never called twice at once
+		e.scratch.nodes[i].credentials = t.nodes[i].credentials
+	}
 	e.scratch.cfg.Namespace = namespace
 	e.scratch.loop = reconnect.New(&e.scratch.hub, e.open)
 	return &transport.Exam{

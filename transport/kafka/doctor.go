@@ -36,7 +36,7 @@ func (t *Transport) Examine(managementURL string) (*transport.Exam, error) {
 	if cfg.NoCreateTopics {
 		cfg.Partitions = 0 // New refuses the default that it filled in
 	}
-	scratch, err := New(cfg)
+	scratch, err := t.sibling(cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -45,6 +45,16 @@ func (t *Transport) Examine(managementURL string) (*transport.Exam, error) {
 		Namespace: t.cfg.Namespace, ScratchNamespace: cfg.Namespace, Scratch: scratch,
 		Login: scratch.Connect, Review: e.review, Explain: e.explain, Remove: e.remove,
 	}, nil
+}
+
+// sibling returns a transport that shares t's login, so that Credentials is never called twice at once.
+func (t *Transport) sibling(cfg Config) (*Transport, error) {
+	other, err := New(cfg)
+	if err != nil {
+		return nil, err
+	}
+	other.dialer.login = t.dialer.login
+	return other, nil
 }
 
 // prefix begins the name of each topic and group of the scratch namespace.

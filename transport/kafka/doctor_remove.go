@@ -24,7 +24,7 @@ func (e *examination) remove(ctx context.Context) (left []string, err error) {
 		return nil, nil
 	}
 	left = []string{fmt.Sprintf("the topics and groups that begin with %q", e.prefix())}
-	t, err := New(e.scratch.cfg) // the scratch transport is closed
+	t, err := e.scratch.sibling(e.scratch.cfg) // the scratch transport is closed
 	if err != nil {
 		return left, err
 	}
