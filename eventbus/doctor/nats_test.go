@@ -238,3 +238,14 @@ func TestTheDoctorSharesTheServicesCredentialsOnNATS(t *testing.T) {
 	review(t, tr, "").hasNoFailure()
 	check.Equal(t, "calls of Credentials", calls.Load(), 1)
 }
+
+func TestTheDoctorReservesTheStorageThatItsManualSays(t *testing.T) {
+	t.Parallel()
+	a := onNATS(t, natstest.Hosted)
+	e, err := a.open().Examine("")
+	check.OK(t, err)
+	check.OK(t, opened(t, e.Scratch, nil).Connect(t.Context()))
+	info, err := a.js.AccountInfo(t.Context())
+	check.OK(t, err)
+	check.Equal(t, "reserved bytes", info.ReservedStore, 9<<20/4)
+}

@@ -45,6 +45,7 @@ func (t *Transport) Examine(managementURL string) (*transport.Exam, error) {
 	if err != nil {
 		return nil, err
 	}
+	scratch.maxStateBytes = minStateBytes
 	scratch.login = t.login // Credentials is never called twice at once
 	e := &examination{real: t, scratch: scratch}
 	return &transport.Exam{

@@ -140,12 +140,16 @@ func (e *examination) reviewAccount(ctx context.Context, s *session) (spareStrea
 			Detail: "it has limits only for " + strings.Join(slices.Sorted(maps.Keys(account.Tiers)), ", "),
 		})
 	}
-	if !tiered {
-		tier = account.Tier
+	var needed int64
+	for _, stream := range e.scratch.streams() {
+		needed += stream.MaxBytes
+	}
+	if !tiered { // a tier's limit is for each replica
+		tier, needed = account.Tier, needed*int64(max(e.real.cfg.Replicas, 1))
 	}
 	var noted findings
 	limits := tier.Limits
-	e.reserved = limits.MaxStore > 0 && int64(tier.ReservedStore)+2*scratchBytes > limits.MaxStore
+	e.reserved = limits.MaxStore > 0 && int64(tier.ReservedStore)+needed > limits.MaxStore
 	noted.add(limits.MaxStore > 0, "max_file is %d bytes, of which %d are used and %d reserved; when it is full, publishing fails with ErrQuota and groups go on",
 		limits.MaxStore, tier.Store, tier.ReservedStore)
 	noted.add(limits.MaxStreams > 0, "max_streams is %d, and it has %d", limits.MaxStreams, tier.Streams)

@@ -28,6 +28,8 @@ type Transport struct {
 	hub   observe.Hub
 	loop  *reconnect.Loop[*session]
 
+	maxStateBytes int64 // 0 but for the doctor's scratch namespace
+
 	wasUp bool // some session has been opened; only the loop's goroutine uses it
 
 	verdicts sync.Map // by stream, what was last reported of its settings

@@ -32,7 +32,7 @@ func (t *Transport) streams() []jetstream.StreamConfig {
 		{
 			// Apart from the events, so that a full stream cannot stop the retries that would empty it.
 			Name: t.names.state(), Subjects: []string{t.names.state() + ".>"}, Replicas: t.cfg.Replicas,
-			MaxMsgsPerSubject: 1, MaxAge: stateLifetime,
+			MaxMsgsPerSubject: 1, MaxAge: stateLifetime, MaxBytes: t.maxStateBytes,
 		},
 	}
 }
