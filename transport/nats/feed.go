@@ -170,7 +170,7 @@ func (f *feed) keepChecking(ctx context.Context) {
 		select {
 		case <-f.doubt:
 		case <-time.After(checkInterval):
-			if f.isIdle() && !f.group.seen.Load().Paused && time.Since(checked) < idleCheckInterval {
+			if f.isIdle() && !f.group.seen.Load().Paused && !f.group.isDue(checked, idleCheckInterval) {
 				continue
 			}
 		case <-ctx.Done():

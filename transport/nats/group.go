@@ -34,6 +34,8 @@ type group struct {
 	sub  transport.Subscription
 	seen atomic.Pointer[jetstream.ConsumerInfo] // the latest; nil until it has been declared
 
+	raced atomic.Pointer[time.Time] // when this member last made a change that another's may overwrite
+
 	partition, partitions int     // both 0 unless it is ordered
 	progress              *ledger // nil unless it is ordered
 }
@@ -112,7 +114,7 @@ func (g *group) upToDate(t *Transport, info *jetstream.ConsumerInfo) bool {
 	case seen != nil && slices.Equal(has, patternsOf(seen)) && slices.Equal(config.FilterSubjects, seen.Config.FilterSubjects):
 		return true
 	}
-	return !slices.ContainsFunc(g.sub.Topics, func(p string) bool { return !slices.Contains(has, p) }) &&
+	return len(g.lacking(info)) == 0 &&
 		(g.sub.Ephemeral || takesReplays(t.names, info)) &&
 		covers(config.FilterSubjects, t.names.filters(slotsOf(g.partition, g.partitions), has))
 }
@@ -135,6 +137,7 @@ func (g *group) change(ctx context.Context, s *session, edit func(*jetstream.Con
 	config := jetstream.ConsumerConfig{
 		Name: g.name, DeliverPolicy: jetstream.DeliverNewPolicy, AckPolicy: jetstream.AckExplicitPolicy, MaxWaiting: 1 << 16,
 	}
+	began, locked := time.Now(), true
 	if g.sub.Ephemeral {
 		config.InactiveThreshold = ephemeralLifetime
 	} else {
@@ -144,6 +147,8 @@ func (g *group) change(ctx context.Context, s *session, edit func(*jetstream.Con
 			defer unlock()
 		case !isFull(err): // a full server must let in the members that would empty it; each puts back a pattern that it loses
 			return nil, err
+		default:
+			locked = false
 		}
 	}
 	before, err := g.find(ctx, s)
@@ -188,6 +193,13 @@ func (g *group) change(ctx context.Context, s *session, edit func(*jetstream.Con
 	info, err := g.ask(ctx, s, "CREATE", func(ctx context.Context, stream string) (jetstream.Consumer, error) {
 		return s.js.CreateOrUpdateConsumer(ctx, stream, config)
 	})
+	// Even under the lock, an update can meet that of a member that had none, and a slow holder loses the lock.
+	if !missing || !locked || time.Since(began) > answerTimeout {
+		g.raced.Store(new(time.Now()))
+	}
+	if lost := g.lacking(before); err == nil && !missing && g.seen.Load() != nil && len(lost) > 0 {
+		s.t.hub.Problem(fmt.Errorf("consumer %q had lost the patterns %q, which have been put back; its group missed their events between", g.name, lost))
+	}
 	if err == nil && missing && before != nil && !g.sub.Ephemeral {
 		s.t.hub.Problem(fmt.Errorf("consumer %q was gone and has been made again; its group missed the events between", g.name))
 	}
@@ -195,6 +207,24 @@ func (g *group) change(ctx context.Context, s *session, edit func(*jetstream.Con
 		s.t.hub.Notice(fmt.Sprintf("consumer %q had %s, which could stall or delete its group; that has been lifted", g.name, strings.Join(overridden, ", ")))
 	}
 	return info, err
+}
+
+// lacking returns the subscription's patterns that the consumer does not have.
+func (g *group) lacking(info *jetstream.ConsumerInfo) []string {
+	has := patternsOf(info)
+	return slices.DeleteFunc(slices.Clone(g.sub.Topics), func(p string) bool { return slices.Contains(has, p) })
+}
+
+// isDue reports whether to read the consumer again. That is every interval, and sooner after a change that may be
+// overwritten: a second after it, and then at growing gaps.
+func (g *group) isDue(checked time.Time, interval time.Duration) bool {
+	if raced := g.raced.Load(); raced != nil {
+		if checked.Before(*raced) {
+			return time.Since(*raced) >= time.Second
+		}
+		interval = min(interval, max(time.Second, 2*checked.Sub(*raced)))
+	}
+	return time.Since(checked) >= interval
 }
 
 // checkInheritance fails if a consumer that is made or changed now would get an expiry from its stream.

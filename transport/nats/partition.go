@@ -45,10 +45,11 @@ type partition struct {
 	group   *group
 	members *members
 	lease   lease
+	checked time.Time // when the consumer was last read while another member had it
 }
 
 func newPartition(c *consumer, g *group, m *members) *partition {
-	return &partition{c: c, group: g, members: m, lease: lease{
+	return &partition{c: c, group: g, members: m, checked: time.Now(), lease: lease{
 		subject: c.t.names.leaseSubject(g.name), member: m.self, term: c.t.cfg.AckTimeout, progress: g.progress,
 		standIn: standIn{group: g, term: c.t.cfg.AckTimeout},
 	}}
@@ -60,6 +61,9 @@ func (p *partition) serve(s *session) error {
 	defer cancel(nil)
 	for pace.Sleep(ctx, lookInterval) {
 		if !p.members.owns(p.group.partition) {
+			if err := p.keepPatterns(ctx, s); err != nil {
+				return err
+			}
 			continue
 		}
 		taken, err := p.lease.take(s.aside())
@@ -71,6 +75,19 @@ func (p *partition) serve(s *session) error {
 		}
 	}
 	return nil
+}
+
+// keepPatterns puts back this member's patterns if another's change has overwritten them. The owner cannot, as it
+// may not know them. All of a group's partitions together cost as much as one idle feed.
+func (p *partition) keepPatterns(ctx context.Context, s *session) error {
+	if !p.group.isDue(p.checked, idleCheckInterval*time.Duration(p.group.partitions)) {
+		return nil
+	}
+	_, err := p.group.declare(ctx, s)
+	if err == nil {
+		p.checked = time.Now()
+	}
+	return err
 }
 
 // hold runs one feed under the lease. Its claims end before the lease does.
