@@ -26,6 +26,8 @@ type delivery struct {
 	deadAt time.Time // zero unless it is a replay
 	record retryRecord
 
+	extended time.Time // when its deadline was last restarted; the feed's mu guards it
+
 	lookedUp bool // record is what the server has
 	finished bool // it comes again only because its consumer was rewound
 

@@ -154,14 +154,35 @@ func (f *feed) answer(d *delivery, word []byte) error {
 	return nil
 }
 
-// keepExtending restarts the ack deadline of each held delivery, which runs while it waits too.
+// keepExtending restarts the ack deadline of each held delivery, which runs while it waits too. On a full link a
+// round waits for the one before to leave, which bounds what is queued. To wait for the window instead would let a
+// busy publisher starve it.
 func (f *feed) keepExtending(ctx context.Context) {
+	var queued uint64 // what the socket had been given after the last round
+	last, reported := time.Now(), false
 	for pace.Sleep(ctx, min(time.Duration(f.ackWait.Load())/5, checkInterval)) {
-		f.mu.Lock()
-		for _, d := range f.held {
+		socket, ackWait := f.s.socket, time.Duration(f.ackWait.Load())
+		if socket.Sent() >= queued || socket.Unsent() <= f.s.up.size() {
+			f.extend(min(ackWait*3/10, checkInterval*3/2)) // every second round
+			queued, last, reported = socket.Sent()+uint64(socket.Unsent()), time.Now(), false
+		} else if !reported && time.Since(last) > ackWait && f.holds() {
+			reported = true
+			f.s.t.hub.Problem(fmt.Errorf("consumer %q: the link is too slow to extend the deliveries that are held, "+
+				"so they may come again; lower Prefetch or raise AckTimeout", f.group.name))
+		}
+	}
+}
+
+// extend restarts the deadlines that have run for at least age.
+func (f *feed) extend(age time.Duration) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	now := time.Now()
+	for _, d := range f.held {
+		if now.Sub(d.came) >= age && now.Sub(d.extended) >= age {
+			d.extended = now
 			_ = f.s.conn.Publish(d.raw.Reply, inProgress) // it fails only as the session ends
 		}
-		f.mu.Unlock()
 	}
 }
 
