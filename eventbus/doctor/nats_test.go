@@ -124,7 +124,7 @@ func TestEachHarmfulSettingOfANATSStreamIsNamed(t *testing.T) {
 		{"shop", "consumer_limits.inactive_threshold", transport.Failed, func(c *config) { c.ConsumerLimits.InactiveThreshold = time.Hour }},
 		{"shop~dead", "consumer_limits.inactive_threshold", transport.Failed, func(c *config) { c.ConsumerLimits.InactiveThreshold = time.Second }},
 		{"shop~dead", "deny_delete", transport.Failed, func(c *config) { c.DenyDelete = true }},
-		{"shop~dead", "subject_delete_marker_ttl", transport.Failed, func(c *config) { c.AllowMsgTTL, c.SubjectDeleteMarkerTTL = true, time.Minute }},
+		{"shop~dead", "subject_delete_marker_ttl", transport.Failed, func(c *config) { c.MaxAge, c.SubjectDeleteMarkerTTL = time.Hour, time.Minute }},
 		{"shop~state", "max_msgs", transport.Failed, func(c *config) { c.MaxMsgs = 10 }},
 		{"shop", "max_msgs", transport.Noted, func(c *config) { c.MaxMsgs = 10 }},
 		{"shop", "max_msg_size", transport.Noted, func(c *config) { c.MaxMsgSize = 1000 }},

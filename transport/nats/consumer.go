@@ -83,6 +83,11 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 
 // declare begins with the first partition, which settles how many there are.
 func (c *consumer) declare(ctx context.Context, s *session) error {
+	if sub := c.groups[0].sub; sub.Ordered && !sub.Ephemeral {
+		if err := s.checkLeases(ctx); err != nil {
+			return err
+		}
+	}
 	if _, err := c.groups[0].declare(ctx, s); err != nil {
 		return err
 	}

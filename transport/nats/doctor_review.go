@@ -67,7 +67,7 @@ func (e *examination) judgeStream(object string, info *jetstream.StreamInfo, wan
 	got, n := info.Config, e.real.names
 	const cure = "Change it with: nats stream edit. What cannot be edited needs a new stream."
 	e.report(object, transport.Failed, reasons(n.checkStream(got, want)), "%s; a service does not start with that", cure)
-	losses := n.losses(got)
+	losses := slices.Concat(n.losses(got), e.real.hindrances(got))
 	if after := got.ConsumerLimits.InactiveThreshold; want.Name != n.events() {
 		losses.add(after > 0 && (after < time.Minute || after <= e.real.cfg.AckTimeout),
 			"consumer_limits.inactive_threshold is %v, and Holdfast's own consumers need a minute, and more than AckTimeout", after)

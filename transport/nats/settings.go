@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -19,6 +20,9 @@ const (
 	minStateBytes    = 1 << 20
 	minStateMessage  = 32 << 10 // a lease that lists maxListed events
 )
+
+// minRetryMessage is the size of a retry record, at most.
+const minRetryMessage = 256
 
 // findings are the settings that are wrong with one object.
 type findings []string
@@ -56,23 +60,52 @@ func (n names) checkStream(got, want jetstream.StreamConfig) error {
 	f.add(got.Sealed, "it is sealed")
 	f.add(got.Mirror != nil, "it is a mirror")
 	f.add(got.AllowMsgCounter, "allow_msg_counter is set, so it takes only counters")
-	f.add(got.SubjectDeleteMarkerTTL > 0, "subject_delete_marker_ttl is set, and its markers would be read as Holdfast's messages")
+	f.add(got.SubjectDeleteMarkerTTL > 0 && got.MaxAge > 0, "subject_delete_marker_ttl is set beside max_age, and its markers would be read as Holdfast's messages")
 	if t := got.SubjectTransform; t != nil {
 		f.add(slices.ContainsFunc(want.Subjects, func(s string) bool { return t.Source == "" || overlap(t.Source, s) }),
 			"its subject_transform would move Holdfast's messages to other subjects")
 	}
 	if want.Name == n.events() {
 		f.inheritedExpiry(got)
-	} else {
-		f.add(got.DenyDelete, "deny_delete is set, and Holdfast must be able to remove messages")
 	}
-	if want.Name == n.state() {
-		f.add(got.MaxAge > 0 && got.MaxAge < delay.Max, "max_age is %v, less than the longest retry of %v", got.MaxAge, delay.Max)
-		f.add(got.MaxMsgs > 0 && got.MaxMsgs < minStateMessages, "max_msgs is %d, less than %d", got.MaxMsgs, minStateMessages)
-		f.add(got.MaxBytes > 0 && got.MaxBytes < minStateBytes, "max_bytes is %d, less than %d", got.MaxBytes, minStateBytes)
-		f.add(got.MaxMsgSize > 0 && got.MaxMsgSize < minStateMessage, "max_msg_size is %d, less than %d", got.MaxMsgSize, minStateMessage)
-	}
+	f.add(want.Name == n.state() && got.MaxMsgSize > 0 && got.MaxMsgSize < minRetryMessage, "max_msg_size is %d, too small for a retry record", got.MaxMsgSize)
 	return f.refuse(fmt.Sprintf("stream %q", want.Name))
+}
+
+// hindrances names the settings that lose no event, and affect only some uses.
+func (t *Transport) hindrances(got jetstream.StreamConfig) (f findings) {
+	switch got.Name {
+	case t.names.dead():
+		f.add(got.DenyDelete, "deny_delete is set, so dead letters cannot be replayed or purged")
+	case t.names.state():
+		f.add(got.DenyDelete, "deny_delete is set, so retry records stay until they expire, and a change to a group waits %v for its lock", answerTimeout)
+		f.add(got.MaxAge > 0 && got.MaxAge < delay.Max, "max_age is %v, so a retry that waits longer starts its count again", got.MaxAge)
+		for _, limit := range t.leaseLimits(got) {
+			f.add(true, "%s, so an ordered group is refused", limit)
+		}
+	}
+	return f
+}
+
+// leaseLimits names the state stream's limits under which a lease could be refused or pushed out.
+func (t *Transport) leaseLimits(got jetstream.StreamConfig) (f findings) {
+	f.add(got.MaxAge > 0 && got.MaxAge < t.cfg.AckTimeout, "max_age is %v, less than AckTimeout", got.MaxAge)
+	f.add(got.MaxMsgs > 0 && got.MaxMsgs < minStateMessages, "max_msgs is %d, less than %d", got.MaxMsgs, minStateMessages)
+	f.add(got.MaxBytes > 0 && got.MaxBytes < minStateBytes, "max_bytes is %d, less than %d", got.MaxBytes, minStateBytes)
+	f.add(got.MaxMsgSize > 0 && got.MaxMsgSize < minStateMessage, "max_msg_size is %d, less than %d", got.MaxMsgSize, minStateMessage)
+	return f
+}
+
+// checkLeases fails if the state stream cannot keep an ordered group's leases.
+func (s *session) checkLeases(ctx context.Context) error {
+	if s.t.leaseLimits(s.state.CachedInfo().Config) == nil {
+		return nil
+	}
+	stream, err := s.findStream(ctx, s.t.names.state()) // it may have been corrected since the connect
+	if err != nil {
+		return err
+	}
+	return s.t.leaseLimits(stream.CachedInfo().Config).refuse(fmt.Sprintf("for an ordered group, stream %q", s.t.names.state()))
 }
 
 // inheritedExpiry finds the one limit that a consumer cannot opt out of. Each gets it when it is made or changed.

@@ -74,15 +74,10 @@ func TestStreamSettingsThatWouldBreakAPromiseAreRefused(t *testing.T) {
 		{eventStream, "subject_transform", func(c *streamConfig) {
 			c.SubjectTransform = &jetstream.SubjectTransformConfig{Source: "holdfast.*.n", Destination: "other.{{wildcard(1)}}"}
 		}},
-		{deadStream, "deny_delete", func(c *streamConfig) { c.DenyDelete = true }},
 		{deadStream, "sealed", func(c *streamConfig) { c.Sealed = true }},
 		{stateStream, "allow_msg_counter", func(c *streamConfig) { c.AllowMsgCounter = true }},
 		{stateStream, "subject_delete_marker_ttl", func(c *streamConfig) { c.SubjectDeleteMarkerTTL = time.Minute }},
-		{stateStream, "deny_delete", func(c *streamConfig) { c.DenyDelete = true }},
-		{stateStream, "max_age", func(c *streamConfig) { c.MaxAge = time.Hour }},
-		{stateStream, "max_msgs", func(c *streamConfig) { c.MaxMsgs = 100 }},
-		{stateStream, "max_bytes", func(c *streamConfig) { c.MaxBytes = 10_000 }},
-		{stateStream, "max_msg_size", func(c *streamConfig) { c.MaxMsgSize = 1000 }},
+		{stateStream, "max_msg_size", func(c *streamConfig) { c.MaxMsgSize = 100 }},
 	} {
 		t.Run(c.stream+" "+c.setting, func(t *testing.T) {
 			t.Parallel()
@@ -95,6 +90,31 @@ func TestStreamSettingsThatWouldBreakAPromiseAreRefused(t *testing.T) {
 			r.isRefused(`"`+c.stream+`"`, c.setting)
 		})
 	}
+}
+
+func TestASettingThatHindersOneUseRefusesOnlyThat(t *testing.T) {
+	t.Parallel()
+	r := withStreams(t)
+	r.server.RemakeStream(t, deadStream, func(c *streamConfig) { c.DenyDelete, c.SubjectDeleteMarkerTTL = true, time.Minute })
+	r.server.RemakeStream(t, stateStream, func(c *streamConfig) {
+		c.DenyDelete, c.MaxAge, c.MaxMsgs, c.MaxBytes, c.MaxMsgSize = true, time.Hour, 100, 10_000, 1000
+	})
+	tr := r.open()
+	c := r.join(tr, "g", "n")
+	r.send(tr, "n", "a")
+	r.settle(r.expect(c, "a"), transport.Settlement{Action: transport.Retry, Retries: 1})
+	r.kill(r.expect(c, "a"))
+	check.Contains(t, strings.Join(r.notices.All(), "\n"), "deny_delete", "max_age", "max_msgs")
+
+	_, _, err := r.sweep(transport.Replay, nil)
+	check.Is(t, err, transport.ErrPermanent)
+	check.Names(t, err, "deny_delete")
+	check.List(t, "dead letters", r.mustSweep(transport.Keep), "a")
+	r.awaitStored(eventStream, 0)
+
+	_, err = tr.Subscribe(r.ctx, transport.Subscription{Group: "o", Topics: []string{"n"}, Ordered: true, Prefetch: 1})
+	check.Is(t, err, transport.ErrPermanent)
+	check.Names(t, err, "max_msgs", "max_bytes", "max_msg_size")
 }
 
 func TestHarmlessStreamSettingsAreAccepted(t *testing.T) {

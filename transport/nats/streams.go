@@ -121,12 +121,16 @@ func (s *session) createStream(ctx context.Context, want jetstream.StreamConfig)
 // service.
 func (s *session) review(got, want jetstream.StreamConfig) {
 	err, losses := s.t.names.checkStream(got, want), s.t.names.losses(got)
-	verdict := fmt.Sprint(err, losses)
+	hindrances := s.t.hindrances(got)
+	verdict := fmt.Sprint(err, losses, hindrances)
 	if before, _ := s.t.verdicts.Swap(want.Name, verdict); before == verdict {
 		return
 	}
 	if err != nil {
 		s.t.hub.Problem(err)
+	}
+	if hindrances != nil {
+		s.t.hub.Notice(fmt.Sprintf("stream %q: %s", want.Name, strings.Join(hindrances, "; ")))
 	}
 	if losses != nil {
 		s.t.hub.Notice(fmt.Sprintf("stream %q can lose messages: %s", want.Name, strings.Join(losses, "; ")))

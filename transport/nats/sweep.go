@@ -95,6 +95,10 @@ func (w *sweep) decide(ctx context.Context, page []*letter) (more bool, err erro
 
 // apply carries out the decisions so far. The replays that were confirmed take effect even if others fail.
 func (w *sweep) apply(ctx context.Context) error {
+	if w.began.Config.DenyDelete && len(w.replays)+len(w.removes) > 0 { // a replay would leave its letter, to be replayed again
+		w.replays, w.removes = nil, nil
+		return findings{"deny_delete is set, so dead letters cannot be replayed or purged"}.refuse(fmt.Sprintf("stream %q", w.dead.name))
+	}
 	confirmed, replayErr := w.replay(ctx, w.replays)
 	gone := slices.Concat(w.removes, confirmed)
 	w.replays, w.removes = nil, nil
