@@ -124,6 +124,7 @@ func TestTheIncidentGoesAsTheOperationsPageSaysAndLeaksNoPassword(t *testing.T) 
 	shop, mailer := s.service("shop", s.URL(), buffer.Config{}), s.startMailer("en")
 	s.subscribe(s.service("auditor", s.URL(), buffer.Config{}), "audit", func(context.Context, *eventbus.Message) error { return nil })
 	cutOff := s.service("shop", s.URLVia(faultnet.DeadAddr(t)), buffer.Config{FromStart: true, MaxAge: 10 * time.Millisecond})
+	_ = cutOff.Connect(t.Context()) // so that it knows of the outage, and holds the event before that expires
 	failed, lost := signup("42", "Ada", "cy"), signup("43", "Grace", "en")
 	check(t, shop.Publish(t.Context(), failed))
 	check(t, cutOff.Publish(t.Context(), lost))
