@@ -60,9 +60,9 @@ func TestTheDefaultKafkaSessions(t *testing.T) {
 }
 
 // The release's memory transport, moved to a module of its own, stands for a third party's. It knows nothing of
-// what the contract has gained since.
+// what the contract has gained since. The test is not parallel: the suite checks deadlines, which a process that
+// is starved by the other tests' brokers cannot keep.
 func TestATransportWrittenForTheReleasePassesTheConformanceSuite(t *testing.T) {
-	t.Parallel()
 	const holdfast, thirdParty = "github.com/holdfast/holdfast", "example.com/thirdparty"
 	source, root, module := release.Source(t), release.Root(t), t.TempDir()
 	moved := strings.NewReplacer(holdfast+"/internal/", thirdParty+"/internal/", holdfast+"/transport/memory", thirdParty+"/transport/memory")
@@ -85,6 +85,6 @@ func TestATransportWrittenForTheReleasePassesTheConformanceSuite(t *testing.T) {
 	copyFile(os.DirFS(root), "go.sum")
 	release.Go(t, module, "mod", "edit", "-module="+thirdParty, "-require="+holdfast+"@v0.0.0", "-replace="+holdfast+"="+root)
 
-	out := release.Go(t, module, "test", "-trimpath", "-vet=off", "-count=1", "-parallel=16", "-timeout=5m", "-v", "./transport/memory")
+	out := release.Go(t, module, "test", "-trimpath", "-vet=off", "-count=1", "-parallel=4", "-timeout=5m", "-v", "./transport/memory")
 	check.Contains(t, out, "--- PASS: TestConformance ")
 }
