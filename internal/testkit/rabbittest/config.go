@@ -86,6 +86,9 @@ func (n *Node) environ() []string {
 		// Nodes side by side would otherwise pin their schedulers to the same cores.
 		"RABBITMQ_SCHEDULER_BIND_TYPE=u",
 		"ERL_CRASH_DUMP_SECONDS=0",
+		// RabbitMQ 3.10 reserves file handles for each quorum queue. It may take its limit for 1,024 whatever the
+		// system's is, and then stops accepting connections at under 200 queues.
+		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=-rabbit file_handles_high_watermark 100000",
 		// Makes rabbitmq-server exec the VM, so that our child is the broker itself.
 		"RUNNING_UNDER_SYSTEMD=true",
 	}
