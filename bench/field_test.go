@@ -14,6 +14,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/internal/testkit/field"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
@@ -93,17 +94,6 @@ func must(b *testing.B, err error) {
 	}
 }
 
-func await(b *testing.B, what string, done func() bool) {
-	b.Helper()
-	ctx, cancel := context.WithTimeout(b.Context(), patience)
-	defer cancel()
-	for !done() {
-		if !pace.Sleep(ctx, 5*time.Millisecond) {
-			b.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
 func seconds(d time.Duration) string { return fmt.Sprintf("%.1f s", d.Seconds()) }
 
 // BenchmarkReconnect cuts the far link of a busy service for three seconds, and times its recovery.
@@ -118,7 +108,7 @@ func BenchmarkReconnect(b *testing.B) {
 			time.Sleep(3 * time.Second)
 			r.proxy.Restore()
 			restored, next, before := time.Now(), s.next.Load(), s.bus.Stats()
-			await(b, "the held events are confirmed", func() bool {
+			check.Eventually(b, "the held events are confirmed", func() bool {
 				now := s.bus.Stats()
 				return now.Confirmed+now.Dropped >= before.Accepted
 			})
@@ -185,7 +175,7 @@ func startService(b *testing.B, bus *eventbus.Bus) *busyService {
 
 func (s *busyService) awaitEveryGroup(from int64) {
 	for g := range s.newest {
-		await(s.B, fmt.Sprint("group ", g, " handles a new event"), func() bool { return s.newest[g].Load() >= from })
+		check.Eventually(s.B, fmt.Sprint("group ", g, " handles a new event"), func() bool { return s.newest[g].Load() >= from })
 	}
 }
 
@@ -193,7 +183,7 @@ func (s *busyService) awaitEveryGroup(from int64) {
 func (s *busyService) finish() {
 	s.stop()
 	must(s.B, s.sending.Wait())
-	await(s.B, "every event has arrived", func() bool {
+	check.Eventually(s.B, "every event has arrived", func() bool {
 		missing := s.next.Load()
 		s.handled.Range(func(_, _ any) bool { missing--; return true })
 		return missing <= s.bus.Stats().Dropped
@@ -214,11 +204,11 @@ func BenchmarkThinLink(b *testing.B) {
 		for n := range arrived.seen {
 			must(b, bus.Publish(b.Context(), &eventbus.Message{Topic: topic, Key: events.key(n), Body: events.body(n)}))
 		}
-		await(b, "all are confirmed", func() bool { return bus.Stats().Confirmed == 5 })
+		check.Eventually(b, "all are confirmed", func() bool { return bus.Stats().Confirmed == 5 })
 		confirmed := time.Now()
 		_, err = bus.Subscribe(b.Context(), sub, handle)
 		must(b, err)
-		await(b, "all are handled", func() bool { return pace.Closed(arrived.done) })
+		check.Eventually(b, "all are handled", func() bool { return pace.Closed(arrived.done) })
 		megabytes := func(n int) string { return fmt.Sprintf("%.1f MB", float64(n)/1e6) }
 		return []string{seconds(confirmed.Sub(began)), megabytes(wire.BytesUp()), seconds(time.Since(confirmed)), megabytes(wire.BytesDown()), fmt.Sprint(bus.Stats().Outages)}
 	})

@@ -15,6 +15,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/release"
 )
 
@@ -51,7 +52,7 @@ func BenchmarkMemory(b *testing.B) {
 		})
 		must(b, err)
 		fill(b, bus, "bad", deadLetters, 1e6)
-		await(b, "all are dead", func() bool { return bus.Stats().DeadLettered == deadLetters })
+		check.Eventually(b, "all are dead", func() bool { return bus.Stats().DeadLettered == deadLetters })
 		for _, limit := range []string{"0", "1"} {
 			row = append(row, peak(b, exec.Command(command, "dead", "list", "--url", r.url, "--group", "dead", "--limit", limit)))
 		}

@@ -21,8 +21,8 @@ import (
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/broker"
+	testcheck "github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
-	"github.com/holdfast/holdfast/internal/testkit/sqltest"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/eventlog"
 	"github.com/holdfast/holdfast/middleware/otel"
@@ -100,7 +100,7 @@ func (s *system) startMailer(locales ...string) *eventbus.Bus {
 
 // settles waits until the log has this many records of a key, and the group "mail" has this status.
 func (s *system) settles(bus *eventbus.Bus, key string, records int, want eventbus.GroupStatus) {
-	sqltest.Eventually(s.t, fmt.Sprintf("key %s has %d records and mail is %+v", key, records, want), func() bool {
+	testcheck.Eventually(s.t, fmt.Sprintf("key %s has %d records and mail is %+v", key, records, want), func() bool {
 		found := 0
 		for _, err := range s.reader.Records(s.t.Context(), eventlog.Query{Key: key}) {
 			check(s.t, err)

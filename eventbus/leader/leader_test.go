@@ -60,7 +60,7 @@ func (r *replica) start(jobs ...leader.Job) *replica {
 
 func (r *replica) term() *leader.Term {
 	r.t.Helper()
-	sqltest.Eventually(r.t, "the replica leads", func() bool { return len(r.terms.All()) > 0 })
+	check.Eventually(r.t, "the replica leads", func() bool { return len(r.terms.All()) > 0 })
 	return r.terms.All()[0]
 }
 
@@ -88,7 +88,7 @@ func TestAStaleLeaderIsFencedAndStops(t *testing.T) {
 		tx = db.Tx(t)
 		check.Is(t, stale.Fence(t.Context(), tx), leader.ErrLost)
 		check.OK(t, tx.Rollback())
-		sqltest.Eventually(t, "its job ends", func() bool { return len(old.ends.All()) > 0 })
+		check.Eventually(t, "its job ends", func() bool { return len(old.ends.All()) > 0 })
 		check.Is(t, old.ends.All()[0], leader.ErrLost)
 	})
 }
@@ -153,7 +153,7 @@ func TestOnlyTheLeaderPublishesAndConsumesAndItsDeliveriesPassOnAtNoCost(t *test
 		m := &eventbus.Message{Topic: "t"}
 		check.Is(t, passiveBus.Publish(t.Context(), m), leader.ErrPassive, transport.ErrNotSent)
 		check.OK(t, activeBus.Publish(t.Context(), m, m))
-		sqltest.Eventually(t, "the leader's handler runs", func() bool { return len(attempts.All()) == 1 })
+		check.Eventually(t, "the leader's handler runs", func() bool { return len(attempts.All()) == 1 })
 		check.Equal(t, "handled while passive", passiveBus.Stats().Handled, 0)
 
 		db.Do(t, expire)
@@ -161,7 +161,7 @@ func TestOnlyTheLeaderPublishesAndConsumesAndItsDeliveriesPassOnAtNoCost(t *test
 		tx := db.Tx(t)
 		check.Is(t, term.Fence(t.Context(), tx), leader.ErrLost) // which is how the old leader learns
 		check.OK(t, tx.Rollback())
-		sqltest.Eventually(t, "the new leader has both", func() bool { return passiveBus.Stats().Handled == 2 })
+		check.Eventually(t, "the new leader has both", func() bool { return passiveBus.Stats().Handled == 2 })
 		check.List(t, "attempts", attempts.All(), 1, 1, 1)
 		check.Is(t, activeBus.Publish(t.Context(), m), leader.ErrPassive)
 	})

@@ -87,7 +87,7 @@ func (r *rig) commit(msgs ...*transport.Message) {
 
 func (r *rig) wantSent(want ...string) {
 	r.t.Helper()
-	sqltest.Eventually(r.t, fmt.Sprint(want, " are sent"), func() bool { return len(r.sent.All()) >= len(want) })
+	check.Eventually(r.t, fmt.Sprint(want, " are sent"), func() bool { return len(r.sent.All()) >= len(want) })
 	var got []string
 	for _, m := range r.sent.All() {
 		got = append(got, m.ID)
@@ -113,7 +113,7 @@ func TestOnlyCommittedEventsAreSentWholeAndThenPruned(t *testing.T) {
 		if m := r.sent.All()[0]; m.Key != odd+"\xff" || string(m.Body) != "\x00\xff" || m.Source != "shop" || m.CausationID != "cause" || m.Time.IsZero() {
 			t.Errorf("got %+v", m)
 		}
-		sqltest.Eventually(t, "the row is pruned", func() bool { return db.Count(t, "holdfast_outbox") == 0 })
+		check.Eventually(t, "the row is pruned", func() bool { return db.Count(t, "holdfast_outbox") == 0 })
 	})
 }
 
@@ -135,7 +135,7 @@ func TestTransactionsThatPublishOneKeyTakeTurns(t *testing.T) {
 	check.OK(t, r.In(first).Publish(t.Context(), events("a1")...))
 	done := make(chan error, 1)
 	go func() { done <- errors.Join(r.In(second).Publish(t.Context(), events("a2")...), second.Commit()) }()
-	sqltest.Eventually(t, "the second waits", func() bool {
+	check.Eventually(t, "the second waits", func() bool {
 		return r.db.Count(t, "pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'") == 1
 	})
 	check.OK(t, errors.Join(first.Commit(), <-done))
@@ -176,7 +176,7 @@ func TestARefusedRowIsReportedAndKeptUntilItIsRetriedOrDiscarded(t *testing.T) {
 		r.commit(msgs...)
 		var reported atomic.Int32
 		r.relay(r, outbox.RelayConfig{OnFailure: func(outbox.Failure) { reported.Add(1) }})
-		sqltest.Eventually(t, "both are reported", func() bool { return reported.Load() == 2 })
+		check.Eventually(t, "both are reported", func() bool { return reported.Load() == 2 })
 		failures, err := r.Failures(t.Context())
 		check.OK(t, err)
 		if len(failures) != 2 || failures[0].ID != "a1" || failures[0].State != outbox.Parked || failures[0].Cause != "refused [redacted]" {
@@ -204,9 +204,9 @@ func TestARowIsNotMarkedForAnEventThatTheBusMerelyHolds(t *testing.T) {
 		r := newRig(t, db)
 		r.commit(events("a1")...)
 		r.relay(bus, outbox.RelayConfig{SendTimeout: 50 * time.Millisecond})
-		sqltest.Eventually(t, "it has failed twice", func() bool { return db.Count(t, "holdfast_outbox WHERE attempts > 1 AND done_at IS NULL") == 1 })
+		check.Eventually(t, "it has failed twice", func() bool { return db.Count(t, "holdfast_outbox WHERE attempts > 1 AND done_at IS NULL") == 1 })
 		broker.SetDown(false)
-		sqltest.Eventually(t, "it is marked", func() bool { return db.Count(t, "holdfast_outbox WHERE state = 'sent'") == 1 })
+		check.Eventually(t, "it is marked", func() bool { return db.Count(t, "holdfast_outbox WHERE state = 'sent'") == 1 })
 	})
 }
 

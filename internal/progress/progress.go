@@ -6,6 +6,7 @@ package progress
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 )
@@ -122,11 +123,7 @@ func (w *watchdog) check() {
 }
 
 // errStalled is the cause that tells the watchdog's own timeout from its parent's end.
-var errStalled error = stalledError{}
-
-type stalledError struct{}
-
-func (stalledError) Error() string { return "no progress" }
+var errStalled = errors.New("no progress")
 
 // Deadline is the parent's alone once the worker reports progress, since its own may then move.
 func (w *watchdog) Deadline() (time.Time, bool) {

@@ -100,7 +100,7 @@ func TestAVersion1OutboxIsRelayedUnderAVersion1Lease(t *testing.T) {
 		relay, err := outbox.NewRelay(box, &sent, outbox.RelayConfig{Poll: 5 * time.Millisecond, Logger: quiet})
 		check.OK(t, err)
 		lead(t, db, relay.Run)
-		sqltest.Eventually(t, "both rows are sent", func() bool { return db.Count(t, "holdfast_outbox WHERE state = 'sent'") == 2 })
+		check.Eventually(t, "both rows are sent", func() bool { return db.Count(t, "holdfast_outbox WHERE state = 'sent'") == 2 })
 		same(t, "the events", sent.All(), []*transport.Message{sampleEvent(), sampleEvent()})
 		check.Equal(t, "leases with the token after the stored one", db.Count(t, "holdfast_lease WHERE token = 42"), 1)
 	})
@@ -141,7 +141,7 @@ func logSampleEvent(t *testing.T, store eventlog.Store) {
 	check.OK(t, err)
 	defer closeBus()
 	check.OK(t, bus.Publish(t.Context(), sampleEvent()))
-	sqltest.Eventually(t, "the record is written", func() bool { return log.Stats().Written == 1 })
+	check.Eventually(t, "the record is written", func() bool { return log.Stats().Written == 1 })
 }
 
 func TestAVersion1EventLogIsDecryptedAndResent(t *testing.T) {

@@ -156,7 +156,7 @@ func (r *rig) publish(msgs ...*transport.Message) {
 
 func (r *rig) written(n int64) {
 	r.t.Helper()
-	sqltest.Eventually(r.t, "the records are written", func() bool { s := r.log.Stats(); return s.Written+s.Missed >= n })
+	check.Eventually(r.t, "the records are written", func() bool { s := r.log.Stats(); return s.Written+s.Missed >= n })
 	check.Equal(r.t, "stats", r.log.Stats(), eventlog.Stats{Written: n})
 }
 

@@ -174,7 +174,7 @@ func TestABacklogOfOldRecordsIsPrunedInParts(t *testing.T) {
 	check.OK(t, err)
 	check.Equal(t, "after one call", fmt.Sprint(more, db.Count(t, "holdfast_events")), "true 10001")
 	newRig(t, s, eventlog.Config{}, eventbus.Config{})
-	sqltest.Eventually(t, "the writer has pruned the rest", func() bool { return db.Count(t, "holdfast_events") == 0 })
+	check.Eventually(t, "the writer has pruned the rest", func() bool { return db.Count(t, "holdfast_events") == 0 })
 }
 
 func TestServicesShareATable(t *testing.T) {

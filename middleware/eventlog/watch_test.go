@@ -152,7 +152,7 @@ func TestAPlantedPasswordIsNowhereInTheDatabase(t *testing.T) {
 			&transport.Message{Topic: "t", Body: []byte("opaque " + password)},
 			&transport.Message{Topic: "t", Headers: map[string]string{"Authorization": "Bearer " + password}, ContentType: "a/b; token=" + password},
 		)
-		sqltest.Eventually(t, "both groups have failed", func() bool { return r.log.Stats().Written >= 9 })
+		check.Eventually(t, "both groups have failed", func() bool { return r.log.Stats().Written >= 9 })
 		check.OK(t, r.bus.Close(t.Context()))
 		check.OK(t, r.log.Close(t.Context()))
 

@@ -11,7 +11,6 @@ import (
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/internal/testkit/check"
-	"github.com/holdfast/holdfast/internal/testkit/sqltest"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/otel"
 )
@@ -43,7 +42,7 @@ func TestATraceContinuesThroughTheOutbox(t *testing.T) {
 	_, stop, err := leader.Start(t.Context(), lease, []leader.Job{relay.Run})
 	check.OK(t, err)
 	t.Cleanup(stop)
-	sqltest.Eventually(t, "three creates, two sends and three attempts have ended", func() bool { return len(r.ended.Ended()) >= 8 })
+	check.Eventually(t, "three creates, two sends and three attempts have ended", func() bool { return len(r.ended.Ended()) >= 8 })
 
 	for _, topic := range []string{"a", "b", "c"} {
 		r.wantChild(r.span("create "+topic), request)

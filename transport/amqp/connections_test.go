@@ -5,14 +5,14 @@ import (
 	"testing"
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 )
 
 func TestDeadLettersAreListedAndReplayedOnTwoConnections(t *testing.T) {
 	r := shared(t)
 	user := r.cfg.Namespace
-	r.node.Ctl(t, "add_user", user, "secret")
-	r.node.Ctl(t, "set_permissions", user, ".*", ".*", ".*")
+	r.node.AddUser(t, user, "secret", rabbittest.AllRights)
 	r.node.Ctl(t, "set_user_limits", user, `{"max-connections": 2}`)
 	r.cfg.URLs = []string{strings.Replace(r.cfg.URLs[0], r.node.User()+":"+r.node.Password(), user+":secret", 1)}
 	tr := r.open()

@@ -87,18 +87,11 @@ func (c *consumer) start(ctx context.Context, running *sync.WaitGroup) error {
 
 // redeclare makes c's queues and bindings. If ctx ends first, that goes on in the background.
 func (c *consumer) redeclare(ctx context.Context, s *session) error {
-	done := make(chan error, 1)
-	go func() {
-		p := &pipeline{session: s, applied: new(stepSet)}
+	return await(ctx, func() error {
+		p := s.newPipeline(nil)
 		defer p.close()
-		done <- c.declareOn(p)
-	}()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return event.Interrupted(ctx)
-	}
+		return c.declareOn(p)
+	})
 }
 
 // declareOn does nothing if c is closed: nobody would delete what it made. It uses the consuming connection,

@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/amqp"
 )
@@ -64,8 +65,7 @@ func (r *rig) vault() *vault {
 func TestAChangedPasswordIsNamedOrFetched(t *testing.T) {
 	r := shared(t)
 	user := r.cfg.Namespace
-	r.node.Ctl(t, "add_user", user, "first-secret")
-	r.node.Ctl(t, "set_permissions", user, ".*", ".*", ".*")
+	r.node.AddUser(t, user, "first-secret", rabbittest.AllRights)
 	r.cfg.URLs = []string{"amqp://" + user + ":first-secret@" + r.proxy.Addr()}
 	fixed, log := r.loggedBus()
 	r.send(fixed, "unheard")

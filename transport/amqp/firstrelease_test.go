@@ -9,6 +9,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/amqp"
 )
@@ -91,8 +92,7 @@ func TestTheFirstReleasesRightsAreEnough(t *testing.T) {
 	r := shared(t)
 	user := r.cfg.Namespace
 	names := fmt.Sprintf(`^(amq\.default|%s(\.((group|dead)\.mail|retry|orphans|delay\.quorum\.\d+ms|later\.(\d+|due)|ephemeral\..+))?)$`, user)
-	r.node.Ctl(t, "eval", fmt.Sprintf(`U = <<%q>>, P = <<%q>>, ok = rabbit_auth_backend_internal:add_user(U, <<"secret">>, <<"test">>),
-		rabbit_auth_backend_internal:set_permissions(U, <<"/">>, P, P, P, <<"test">>).`, user, names))
+	r.node.AddUser(t, user, "secret", rabbittest.Rights{Configure: names, Write: names, Read: names})
 	r.cfg.URLs = []string{"amqp://" + user + ":secret@" + r.proxy.Addr()}
 	tr := r.open()
 	problems := r.problems(tr)

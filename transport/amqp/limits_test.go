@@ -98,8 +98,7 @@ func TestTheLargestHeadersSurviveRetryAndDeadLettering(t *testing.T) {
 func TestADeniedTopicFailsAlone(t *testing.T) {
 	r := shared(t)
 	user := r.cfg.Namespace
-	r.node.Ctl(t, "add_user", user, "secret")
-	r.node.Ctl(t, "set_permissions", user, ".*", ".*", ".*")
+	r.node.AddUser(t, user, "secret", rabbittest.AllRights)
 	r.node.Ctl(t, "set_topic_permissions", user, r.cfg.Namespace, "^n$", ".*")
 	r.cfg.URLs = []string{"amqp://" + user + ":secret@" + r.proxy.Addr()}
 	tr := r.open()

@@ -39,13 +39,13 @@ type patrol struct {
 	s       *session
 	kind    objectKind
 	limit   int // of checks in a round
-	pipe    pipeline
+	pipe    *pipeline
 	round   int
 	missing map[object]bool // reported, and not back yet
 }
 
 func (s *session) patrol(kind objectKind, limit int, gone <-chan string) {
-	p := &patrol{s: s, kind: kind, limit: limit, pipe: pipeline{session: s}, missing: map[object]bool{}}
+	p := &patrol{s: s, kind: kind, limit: limit, pipe: s.newPipeline(nil), missing: map[object]bool{}}
 	defer p.pipe.close()
 	rounds := time.NewTicker(patrolInterval)
 	defer rounds.Stop()

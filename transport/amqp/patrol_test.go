@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -87,8 +88,7 @@ func TestAPublisherLetsOtherProcessesSeeThatTheExchangeWasDeleted(t *testing.T) 
 func TestAnExchangeThatCouldNotBePutBackAtOnceIsTriedAgain(t *testing.T) {
 	r := shared(t)
 	user := r.cfg.Namespace
-	r.node.Ctl(t, "add_user", user, "secret")
-	r.node.Ctl(t, "set_permissions", user, ".*", ".*", ".*")
+	r.node.AddUser(t, user, "secret", rabbittest.AllRights)
 	r.cfg.URLs = []string{"amqp://" + user + ":secret@" + r.proxy.Addr()}
 	tr := r.open()
 	problems := r.problems(tr)

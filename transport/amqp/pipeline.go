@@ -38,6 +38,11 @@ type pipeline struct {
 	idle   chan struct{} // closed when no call into ch is under way
 }
 
+// newPipeline returns a pipeline that has sent nothing. With a nil l, the caller sets the link before it sends.
+func (s *session) newPipeline(l *link) *pipeline {
+	return &pipeline{session: s, link: l, applied: new(stepSet)}
+}
+
 // stepSet holds the IDs of steps. It is safe for concurrent use.
 type stepSet struct{ ids sync.Map }
 
@@ -50,7 +55,7 @@ func (s *stepSet) add(st step) { s.ids.Store(st.id, struct{}{}) }
 
 // apply runs steps on l, and returns the first failure.
 func (s *session) apply(ctx context.Context, l *link, steps []step) error {
-	p := &pipeline{session: s, link: l, applied: new(stepSet)}
+	p := s.newPipeline(l)
 	defer p.close()
 	return p.apply(ctx, steps)
 }

@@ -106,8 +106,7 @@ func (r *rig) leastRights(topology amqp.TopologyMode) eventbus.Group {
 	if topology == amqp.Declare {
 		configure = "^" + regexp.QuoteMeta(r.cfg.Namespace) + "$"
 	}
-	r.node.Ctl(r, "add_user", user, "secret")
-	r.node.Ctl(r, "set_permissions", user, configure, `^amq\.default$`, "^"+regexp.QuoteMeta(r.name("dead.g"))+"$")
+	r.node.AddUser(r, user, "secret", rabbittest.Rights{Configure: configure, Write: `^amq\.default$`, Read: "^" + regexp.QuoteMeta(r.name("dead.g")) + "$"})
 	service := r.cfg
 	defer func() { r.cfg = service }()
 	r.cfg = amqp.Config{URLs: []string{"amqp://" + user + ":secret@" + r.proxy.Addr()}, Namespace: user, Topology: topology}

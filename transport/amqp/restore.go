@@ -66,7 +66,8 @@ func (r *restoration) run() {
 	var restorers sync.WaitGroup
 	for range min(len(r.groups), maxRestorers, max(int(s.publishing.conn.Config.ChannelMax)/8, 1)) {
 		restorers.Go(func() {
-			p := &pipeline{session: s, applied: applied}
+			p := s.newPipeline(nil)
+			p.applied = applied
 			defer p.close()
 			for c := range waiting {
 				r.finish(c, c.declareOn(p))

@@ -71,7 +71,7 @@ func (s *session) probe(ctx context.Context) (replaced bool, err error) {
 	l := s.ladder()
 	inbox := object{queueObject, l.name("probe." + s.id)}
 	var deliveries <-chan amqp091.Delivery
-	p := &pipeline{session: s, link: s.publishing, applied: new(stepSet)}
+	p := s.newPipeline(s.publishing)
 	defer p.close()
 	err = p.apply(ctx, s.t.cfg.steps(func(b *builder) {
 		b.add(step{object: inbox, id: "declare", private: true, send: func(ch *amqp091.Channel, noWait bool) error {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/amqp"
 )
@@ -13,8 +14,7 @@ import (
 func TestAnAccountWithNoConfigureRight(t *testing.T) {
 	admin := shared(t)
 	user := admin.cfg.Namespace
-	admin.node.Ctl(t, "add_user", user, "secret")
-	admin.node.Ctl(t, "set_permissions", user, "^$", ".*", ".*")
+	admin.node.AddUser(t, user, "secret", rabbittest.Rights{Configure: "^$", Write: ".*", Read: ".*"})
 	sub := transport.Subscription{Group: "g", Topics: []string{"n"}, Prefetch: 1, Delays: []time.Duration{20 * time.Millisecond}}
 	later := func() *transport.Message {
 		return &transport.Message{Topic: "n", Body: []byte("later"), DeliverAt: time.Now().Add(100 * time.Millisecond)}

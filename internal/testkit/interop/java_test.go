@@ -112,7 +112,7 @@ func holdfastReadsJava(t *testing.T, java *program, c codec) {
 // awaitBody returns all that was delivered, once that includes an event with the given body.
 func awaitBody(t *testing.T, delivered *check.Record[*eventbus.Message], body string) []*eventbus.Message {
 	t.Helper()
-	await(t, "the event "+strconv.Quote(body), func() bool {
+	check.Eventually(t, "the event "+strconv.Quote(body), func() bool {
 		return slices.ContainsFunc(delivered.All(), func(m *eventbus.Message) bool { return string(m.Body) == body })
 	})
 	return delivered.All()

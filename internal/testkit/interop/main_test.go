@@ -21,24 +21,10 @@ const (
 	group = "g"
 
 	// patience bounds each wait, so that a lost event fails its test and not the whole binary.
-	patience     = 2 * time.Minute
-	pollInterval = 20 * time.Millisecond
+	patience = 2 * time.Minute
 )
 
 func TestMain(m *testing.M) { os.Exit(kafkatest.Around(m).Run()) }
-
-// await polls until done returns true.
-func await(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	timeout := time.After(patience)
-	for !done() {
-		select {
-		case <-time.After(pollInterval):
-		case <-timeout:
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
 
 func bounded(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)

@@ -39,6 +39,20 @@ func (n *Node) ctl(args []string) (string, error) {
 	return strings.TrimSpace(string(out)), nil
 }
 
+// Rights are an account's patterns for the names that it may use in the default virtual host.
+type Rights struct{ Configure, Write, Read string }
+
+// AllRights lets an account use every name.
+var AllRights = Rights{".*", ".*", ".*"}
+
+// AddUser makes an account. It takes one run of rabbitmqctl, since each starts an Erlang VM.
+func (n *Node) AddUser(tb testing.TB, user, password string, may Rights) {
+	tb.Helper()
+	n.Ctl(tb, "eval", fmt.Sprintf(`ok = rabbit_auth_backend_internal:add_user(<<%[1]q>>, <<%[2]q>>, <<"test">>),
+		ok = rabbit_auth_backend_internal:set_permissions(<<%[1]q>>, <<"/">>, <<%[3]q>>, <<%[4]q>>, <<%[5]q>>, <<"test">>).`,
+		user, password, may.Configure, may.Write, may.Read))
+}
+
 // SetMemoryAlarm raises or clears the memory alarm, and returns once the broker
 // reports it so. A connection is blocked only after it next publishes.
 func (n *Node) SetMemoryAlarm(tb testing.TB, on bool) {

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"path/filepath"
 	"testing"
-	"time"
 
 	_ "modernc.org/sqlite" // registers "sqlite"
 
@@ -64,14 +63,4 @@ func (db DB) Count(t *testing.T, from string) (n int) {
 	t.Helper()
 	check.OK(t, db.QueryRowContext(t.Context(), "SELECT count(*) FROM "+from).Scan(&n))
 	return n
-}
-
-// Eventually waits for done, and ends the test if that takes a minute.
-func Eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for giveUp := time.Now().Add(time.Minute); !done(); <-time.After(5 * time.Millisecond) {
-		if time.Now().After(giveUp) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
 }

@@ -121,8 +121,7 @@ func rabbitAccount(mayConfigure bool) func(*testing.T, *replica.Broker) {
 		if mayConfigure {
 			configure = names
 		}
-		node.Ctl(t, "add_user", user, password)
-		node.Ctl(t, "set_permissions", user, configure, names+`|^amq\.default$`, names)
+		node.AddUser(t, user, password, rabbittest.Rights{Configure: configure, Write: names + `|^amq\.default$`, Read: names})
 		b.URL = login("amqp", user, password, node.Addr())
 	}
 }

@@ -54,7 +54,7 @@ func TestTheDefaultKafkaSessions(t *testing.T) {
 		})
 		d.config.Broker.URL = links.URLs()[0]
 		d.start(c.version).join(c.group)
-		await(t, "a member to join", func() bool { return len(sessions.All()) > 0 })
+		check.Eventually(t, "a member to join", func() bool { return len(sessions.All()) > 0 })
 		check.List(t, fmt.Sprintf("the session of a %s member of %s", c.version, c.group.Name), slices.Compact(sessions.All()), c.want)
 	}
 }

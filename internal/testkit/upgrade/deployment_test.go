@@ -114,11 +114,11 @@ func (p *process) publish(events []*event) []*event {
 func (d *deployment) checkDead(reader *process, g replica.Group, events []*event) {
 	d.t.Helper()
 	var letters []eventbus.Dead
-	await(d.t, fmt.Sprintf("%s to list %d dead letters", reader.name, len(events)), func() bool {
+	check.Eventually(d.t, fmt.Sprintf("%s to list %d dead letters", reader.name, len(events)), func() bool {
 		letters = ask[[]eventbus.Dead](reader, "Dead", g.Name)
 		return len(letters) == len(events)
 	})
-	await(d.t, reader.name+" to count the dead letters", func() bool {
+	check.Eventually(d.t, reader.name+" to count the dead letters", func() bool {
 		return ask[eventbus.GroupStatus](reader, "Status", g.Name).Dead == int64(len(events))
 	})
 	for _, e := range events {

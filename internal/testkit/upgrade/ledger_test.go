@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/upgrade/testdata/replica"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -167,18 +168,19 @@ func (l *ledger) having(events []*event, match func(attempt) bool) []*event {
 // await waits until each of the events has had an attempt that matches.
 func (l *ledger) await(what string, events []*event, match func(attempt) bool) {
 	l.t.Helper()
-	for _, e := range events {
-		await(l.t, lazily(func() string {
+	var awaited *event
+	defer func() {
+		if awaited != nil {
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			return fmt.Sprint(what, " ", e)
-		}), func() bool { return len(l.having([]*event{e}, match)) == 1 })
+			l.t.Log("the event that it waited for:", awaited)
+		}
+	}()
+	for _, awaited = range events {
+		check.Eventually(l.t, what+" an event", func() bool { return len(l.having([]*event{awaited}, match)) == 1 })
 	}
+	awaited = nil
 }
-
-type lazily func() string
-
-func (f lazily) String() string { return f() }
 
 func (l *ledger) awaitTried(events []*event) {
 	l.t.Helper()

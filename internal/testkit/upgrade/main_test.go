@@ -17,8 +17,7 @@ import (
 
 const (
 	// patience bounds each wait, so that a lost event fails its test and not the whole binary.
-	patience     = 90 * time.Second
-	pollInterval = 20 * time.Millisecond
+	patience = 90 * time.Second
 
 	// replicaVar makes the test binary a replica.
 	replicaVar = "HOLDFAST_TEST_REPLICA"
@@ -63,18 +62,4 @@ func (v version) command(t *testing.T) *exec.Cmd {
 	cmd := exec.Command(self)
 	cmd.Env = append(os.Environ(), replicaVar+"=1", "GORACE=atexit_sleep_ms=0")
 	return cmd
-}
-
-// await polls until done returns true. It ends a test that has failed, whose events may never come.
-func await(t *testing.T, what any, done func() bool) {
-	t.Helper()
-	for giveUp := time.Now().Add(patience); !t.Failed(); <-time.After(pollInterval) {
-		if done() {
-			return
-		}
-		if time.Now().After(giveUp) {
-			t.Fatalf("gave up waiting for %v", what)
-		}
-	}
-	t.FailNow()
 }

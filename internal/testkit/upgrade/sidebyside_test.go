@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/upgrade/testdata/replica"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -71,7 +72,7 @@ type mixedGroup struct {
 func (m mixedGroup) publishUntil(publisher *process, round func() []*event, members ...*process) (events []*event) {
 	m.t.Helper()
 	idle := func(p *process) bool { return len(m.having(events, by(p))) == 0 }
-	await(m.t, "each member to get events", func() bool {
+	check.Eventually(m.t, "each member to get events", func() bool {
 		events = append(events, publisher.publish(round())...)
 		m.awaitTried(events)
 		return m.group.Ordered && m.broker.standbys || !slices.ContainsFunc(members, idle)

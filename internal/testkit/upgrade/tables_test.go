@@ -52,7 +52,7 @@ func TestTheReleaseTakesOverTablesThatTheCurrentCodeMade(t *testing.T) {
 // handOverTables has a leader fill every table and stop, and its successor go on from there.
 func (d *deployment) handOverTables(leader, successor *process) {
 	d.t.Helper()
-	await(d.t, leader.name+" to lead", func() bool { return ask[int64](leader, "Token", none) > 0 })
+	check.Eventually(d.t, leader.name+" to lead", func() bool { return ask[int64](leader, "Token", none) > 0 })
 	token := ask[int64](leader, "Token", none)
 
 	// The leader relays the successor's rows, and its inbox and event log record them.
@@ -68,7 +68,7 @@ func (d *deployment) handOverTables(leader, successor *process) {
 	}
 	leader.store(append(refused, messages(waiting)...)...)
 	var parked []outbox.Failure
-	await(d.t, "the rows to be parked", func() bool {
+	check.Eventually(d.t, "the rows to be parked", func() bool {
 		parked = ask[[]outbox.Failure](leader, "Failures", none)
 		return len(parked) == len(refused)
 	})
@@ -80,7 +80,7 @@ func (d *deployment) handOverTables(leader, successor *process) {
 	check.Equal(d.t, "the rows that passed a parked one", len(d.having(waiting, tried)), 0)
 	check.Equal(d.t, "the token of "+successor.name+" while another leads", ask[int64](successor, "Token", none), 0)
 	leader.stop()
-	await(d.t, successor.name+" to lead with a higher token", func() bool { return ask[int64](successor, "Token", none) > token })
+	check.Eventually(d.t, successor.name+" to lead with a higher token", func() bool { return ask[int64](successor, "Token", none) > token })
 
 	successor.join(ordered)
 	check.List(d.t, "the failed rows", ask[[]outbox.Failure](successor, "Failures", none), parked...)
@@ -138,7 +138,7 @@ func TestWritersOfBothVersionsTakeTurnsAtAKey(t *testing.T) {
 	for _, writers := range [][2]*process{{older, newer}, {newer, older}} {
 		writers[0].do("Store", messages(d.round(ordered, "key", acceptAll)))
 		second := writers[1].client.Go("Replica.Store", messages(d.round(ordered, "key", acceptAll)), new(replica.None), nil)
-		await(t, writers[1].name+" to wait for a lock", func() bool {
+		check.Eventually(t, writers[1].name+" to wait for a lock", func() bool {
 			if len(second.Done) > 0 {
 				t.Errorf("%s did not wait for %s: %v", writers[1].name, writers[0].name, second.Error)
 			}
