@@ -121,6 +121,17 @@ func TestMessagesThatAreHardToDeliver(t *testing.T) {
 			r.refused(err, "stays in the dead letters")
 		})
 	}
+
+	t.Run("ARaisedFrameMaxMakesRoomForThem", func(t *testing.T) {
+		node.Ctl(t, "eval", "application:set_env(rabbit, frame_max, 1048576).") // which each new connection reads
+		r := newRig(t, node)
+		tr := r.open()
+		c := r.join(tr)
+		check.Equal(t, "status", r.post("n", map[string]any{"headers": map[string]any{"h": value}}), http.StatusOK)
+		r.handleAndList(tr, c)
+		r.must(tr.Capabilities().Admin.Sweep(r.ctx(), transport.Sweep{Group: "g", Decide: func(transport.Dead) (transport.Fate, bool) { return transport.Replay, true }}))
+		check.Equal(t, "the replayed header is whole", r.expect(c, "odd").Message.Headers["h"] == value, true)
+	})
 }
 
 func TestHeadersThatTheClientWouldHangUpAtAreRead(t *testing.T) {
