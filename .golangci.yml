@@ -38,12 +38,45 @@ linters:
         - name: var-naming
 
     # eventbus -> middleware -> buffer -> transport <- each broker's package.
+    # The core is below them all, the engine is eventbus's own, and the driver is the brokers'.
     # Tests may import anything.
     depguard:
       rules:
         transport:
           files: ["${base-path}/transport/*.go", "!$test"]
           allow: [$gostd]
+        core:
+          files: ["${base-path}/internal/core/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/holdfast/holdfast/internal/core, github.com/holdfast/holdfast/transport$]
+          deny:
+            - {pkg: github.com/holdfast/holdfast, desc: the core knows only the transport contract}
+        driver:
+          files: ["${base-path}/internal/driver/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/holdfast/holdfast/internal/core, github.com/holdfast/holdfast/internal/driver, github.com/holdfast/holdfast/transport$]
+          deny:
+            - {pkg: github.com/holdfast/holdfast, desc: the driver knows only the core and the transport contract}
+        store:
+          files: ["${base-path}/internal/{store,sqlstore}/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/holdfast/holdfast/internal/core, github.com/holdfast/holdfast/internal/store, github.com/holdfast/holdfast/transport$]
+          deny:
+            - {pkg: github.com/holdfast/holdfast, desc: the stores know only the core and the transport contract}
+        engine:
+          files: ["${base-path}/internal/consume/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/holdfast/holdfast/internal/core, github.com/holdfast/holdfast/middleware$, github.com/holdfast/holdfast/transport$]
+          deny:
+            - {pkg: github.com/holdfast/holdfast, desc: the engine is below eventbus and knows no broker}
+        only-the-bus-uses-the-engine:
+          files: ["**", "!${base-path}/eventbus/*.go", "!${base-path}/eventbus/bustest/**", "!$test"]
+          deny:
+            - {pkg: github.com/holdfast/holdfast/internal/consume, desc: links and the engine share internal/core}
+        only-brokers-use-the-driver:
+          files: ["${base-path}/{buffer,middleware,eventbus}/**", "!$test"]
+          deny:
+            - {pkg: github.com/holdfast/holdfast/internal/driver, desc: it is what the broker transports share}
         only-tests-use-the-test-kit:
           files: ["**", "!${base-path}/internal/testkit/**", "!$test"]
           deny:

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/event"
+	"github.com/holdfast/holdfast/internal/core/event"
 )
 
 // denialGrace is how long an operator has to grant a missing right. A topic that is forbidden for good

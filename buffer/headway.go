@@ -3,7 +3,7 @@ package buffer
 import (
 	"sync"
 
-	"github.com/holdfast/holdfast/internal/progress"
+	"github.com/holdfast/holdfast/internal/core/progress"
 )
 
 // flight is a batch that the sender is waiting on.

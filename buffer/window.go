@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
 // With a store, the queue is a window on the oldest events, of about this size.

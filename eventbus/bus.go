@@ -19,9 +19,9 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/holdfast/holdfast/buffer"
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/lineage"
-	"github.com/holdfast/holdfast/internal/shutdown"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/lineage"
+	"github.com/holdfast/holdfast/internal/core/shutdown"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -112,7 +112,7 @@ func (b *Bus) stamp(ctx context.Context, m *Message) (*Message, error) {
 		m = new(*m) // the built-in links change neither body nor headers
 	}
 	m.Source = cmp.Or(m.Source, b.cfg.Service)
-	lineage.Inherit(ctx, m)
+	lineage.Inherit(m, DeliveryFrom(ctx).Message)
 	return event.Stamp(m), nil
 }
 

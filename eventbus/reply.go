@@ -6,7 +6,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/holdfast/holdfast/internal/event"
+	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/middleware"
 )
 

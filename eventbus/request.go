@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/lineage"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/lineage"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -77,7 +77,7 @@ func (b *Bus) Request(ctx context.Context, m *Message) (*Message, error) {
 
 func newRequest(ctx context.Context, m *Message, replyTo string) *Message {
 	m = m.Clone()
-	if lineage.Inherit(ctx, m); m.CorrelationID != "" {
+	if lineage.Inherit(m, DeliveryFrom(ctx).Message); m.CorrelationID != "" {
 		if m.Headers == nil {
 			m.Headers = map[string]string{}
 		}

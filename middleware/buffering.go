@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/holdfast/holdfast/buffer"
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
 )
 

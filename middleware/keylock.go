@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
 // scoped is an ID or a key within one group.

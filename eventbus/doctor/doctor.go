@@ -12,7 +12,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/exam"
+	"github.com/holdfast/holdfast/internal/core/exam"
 	"github.com/holdfast/holdfast/transport"
 )
 

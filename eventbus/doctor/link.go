@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/exam"
+	"github.com/holdfast/holdfast/internal/core/exam"
 	"github.com/holdfast/holdfast/transport"
 )
 

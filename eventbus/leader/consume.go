@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
 // Subscribe starts one subscription for a term. Its handler fences with t.

@@ -8,10 +8,10 @@ import (
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/eventbus/leader"
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/progress"
-	"github.com/holdfast/holdfast/internal/record"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/internal/sqlstore"
+	"github.com/holdfast/holdfast/internal/store/record"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/redact"
 	"github.com/holdfast/holdfast/transport"

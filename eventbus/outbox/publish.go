@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/lineage"
-	"github.com/holdfast/holdfast/internal/record"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/lineage"
 	"github.com/holdfast/holdfast/internal/sqlstore"
+	"github.com/holdfast/holdfast/internal/store/record"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -54,7 +54,7 @@ func (o *Outbox) In(tx Tx) transport.Publisher {
 // stamp fills in what m lacks. m must be the caller's own copy.
 func (o *Outbox) stamp(ctx context.Context, m *transport.Message) *transport.Message {
 	m.Source = cmp.Or(m.Source, o.cfg.Service)
-	lineage.Inherit(ctx, m)
+	lineage.Inherit(m, middleware.DeliveryFrom(ctx).Message)
 	return event.Stamp(m)
 }
 

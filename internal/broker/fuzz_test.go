@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/holdfast/holdfast/internal/broker"
-	"github.com/holdfast/holdfast/internal/endpoint"
+	"github.com/holdfast/holdfast/internal/driver/endpoint"
 )
 
 // Nothing here connects: New does no I/O.

@@ -10,8 +10,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/pace"
-	"github.com/holdfast/holdfast/internal/shutdown"
+	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/core/shutdown"
 )
 
 // ErrMissed is the error of a Flush or Close during which records were given up.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
 const maxBatch, maxBatchBytes = 256, 4 << 20

@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/holdfast/holdfast/internal/record"
+	"github.com/holdfast/holdfast/internal/store/record"
 	"github.com/holdfast/holdfast/transport"
 )
 

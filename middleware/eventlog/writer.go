@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/middleware/redact"
 )
 

@@ -12,10 +12,10 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/holdfast/holdfast/internal/delay"
-	"github.com/holdfast/holdfast/internal/observe"
-	"github.com/holdfast/holdfast/internal/reconnect"
-	"github.com/holdfast/holdfast/internal/roster"
+	"github.com/holdfast/holdfast/internal/driver/delay"
+	"github.com/holdfast/holdfast/internal/driver/observe"
+	"github.com/holdfast/holdfast/internal/driver/reconnect"
+	"github.com/holdfast/holdfast/internal/driver/roster"
 	"github.com/holdfast/holdfast/transport"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
 // budget is what a consumer's feeds share to keep to its PrefetchBytes. It counts the deliveries that are in

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/endpoint"
-	"github.com/holdfast/holdfast/internal/login"
+	"github.com/holdfast/holdfast/internal/driver/endpoint"
+	"github.com/holdfast/holdfast/internal/driver/login"
 	"github.com/holdfast/holdfast/transport"
 )
 

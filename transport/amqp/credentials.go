@@ -10,8 +10,8 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/holdfast/holdfast/internal/login"
-	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/driver/login"
 )
 
 // withCredentials returns n with those that the user's function gives now, if there is one.

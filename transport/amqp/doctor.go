@@ -8,9 +8,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/exam"
-	"github.com/holdfast/holdfast/internal/reconnect"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/exam"
+	"github.com/holdfast/holdfast/internal/driver/reconnect"
 	"github.com/holdfast/holdfast/transport"
 )
 

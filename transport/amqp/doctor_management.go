@@ -11,8 +11,8 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/holdfast/holdfast/internal/endpoint"
-	"github.com/holdfast/holdfast/internal/progress"
+	"github.com/holdfast/holdfast/internal/core/progress"
+	"github.com/holdfast/holdfast/internal/driver/endpoint"
 )
 
 // maxAnswer bounds one answer of the management API. It has room for some 50,000 queues.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/holdfast/holdfast/internal/exam"
-	"github.com/holdfast/holdfast/internal/progress"
+	"github.com/holdfast/holdfast/internal/core/exam"
+	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/transport"
 )
 

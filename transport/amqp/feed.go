@@ -11,9 +11,9 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/mailbox"
-	"github.com/holdfast/holdfast/internal/spill"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/mailbox"
+	"github.com/holdfast/holdfast/internal/driver/spill"
 	"github.com/holdfast/holdfast/transport"
 )
 

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/progress"
+	"github.com/holdfast/holdfast/internal/core/progress"
 )
 
 // A frame is its type, its channel and its payload's size, then the payload, then one closing byte.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/pace"
-	"github.com/holdfast/holdfast/internal/socket"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/driver/socket"
 	"github.com/holdfast/holdfast/transport"
 )
 

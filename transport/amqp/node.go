@@ -15,7 +15,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/holdfast/holdfast/internal/login"
+	"github.com/holdfast/holdfast/internal/driver/login"
 )
 
 // node is one checked URL.

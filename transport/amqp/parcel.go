@@ -5,8 +5,8 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/spill"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/driver/spill"
 )
 
 // A body this small takes about as much memory as the rest of its delivery, and is not worth a write.

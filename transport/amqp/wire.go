@@ -3,7 +3,7 @@ package amqp
 import (
 	"github.com/google/wire"
 
-	"github.com/holdfast/holdfast/internal/shutdown"
+	"github.com/holdfast/holdfast/internal/core/shutdown"
 	"github.com/holdfast/holdfast/transport"
 )
 

@@ -8,7 +8,7 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/describegroups"
 
-	"github.com/holdfast/holdfast/internal/event"
+	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/transport"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol"
 
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
 const (

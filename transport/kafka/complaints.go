@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/observe"
+	"github.com/holdfast/holdfast/internal/driver/observe"
 )
 
 const (

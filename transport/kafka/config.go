@@ -12,7 +12,7 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol"
 
-	"github.com/holdfast/holdfast/internal/endpoint"
+	"github.com/holdfast/holdfast/internal/driver/endpoint"
 	"github.com/holdfast/holdfast/transport"
 )
 

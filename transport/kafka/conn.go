@@ -13,8 +13,8 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol"
 
-	"github.com/holdfast/holdfast/internal/pace"
-	"github.com/holdfast/holdfast/internal/socket"
+	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/driver/socket"
 )
 
 const maxAnswerBytes = 256 << 20

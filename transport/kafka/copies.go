@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/holdfast/holdfast/internal/event"
+	"github.com/holdfast/holdfast/internal/core/event"
 )
 
 // copier sends the retries and dead letters that wait for one topic together, where a request for each

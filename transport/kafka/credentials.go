@@ -16,7 +16,7 @@ import (
 	"github.com/segmentio/kafka-go/sasl/plain"
 	"github.com/segmentio/kafka-go/sasl/scram"
 
-	"github.com/holdfast/holdfast/internal/login"
+	"github.com/holdfast/holdfast/internal/driver/login"
 	"github.com/holdfast/holdfast/transport"
 )
 

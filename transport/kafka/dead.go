@@ -7,8 +7,8 @@ import (
 	"errors"
 	"math/bits"
 
-	"github.com/holdfast/holdfast/internal/cloudevent"
-	"github.com/holdfast/holdfast/internal/event"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/driver/cloudevent"
 	"github.com/holdfast/holdfast/transport"
 )
 

@@ -16,8 +16,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/apiversions"
 
-	"github.com/holdfast/holdfast/internal/endpoint"
-	"github.com/holdfast/holdfast/internal/socket"
+	"github.com/holdfast/holdfast/internal/driver/endpoint"
+	"github.com/holdfast/holdfast/internal/driver/socket"
 )
 
 // dialer opens connections. They speak through kafka-go's protocol package and not its Client, whose

@@ -8,8 +8,8 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/exam"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/exam"
 	"github.com/holdfast/holdfast/transport"
 )
 

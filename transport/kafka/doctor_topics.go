@@ -13,8 +13,8 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/metadata"
 
-	"github.com/holdfast/holdfast/internal/exam"
-	"github.com/holdfast/holdfast/internal/progress"
+	"github.com/holdfast/holdfast/internal/core/exam"
+	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/transport"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
-	"github.com/holdfast/holdfast/internal/pace"
-	"github.com/holdfast/holdfast/internal/progress"
+	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/core/progress"
 )
 
 const (

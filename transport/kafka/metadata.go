@@ -14,7 +14,7 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/metadata"
 
-	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
 const (

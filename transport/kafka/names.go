@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/delay"
+	"github.com/holdfast/holdfast/internal/driver/delay"
 	"github.com/holdfast/holdfast/transport"
 )
 

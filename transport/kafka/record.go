@@ -12,8 +12,8 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol"
 
-	"github.com/holdfast/holdfast/internal/cloudevent"
-	"github.com/holdfast/holdfast/internal/event"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/driver/cloudevent"
 	"github.com/holdfast/holdfast/transport"
 )
 

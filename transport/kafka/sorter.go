@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/cloudevent"
+	"github.com/holdfast/holdfast/internal/driver/cloudevent"
 	"github.com/holdfast/holdfast/transport"
 )
 

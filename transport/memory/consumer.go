@@ -7,8 +7,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/mailbox"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/mailbox"
 	"github.com/holdfast/holdfast/transport"
 )
 

@@ -11,8 +11,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/event"
-	"github.com/holdfast/holdfast/internal/observe"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/driver/observe"
 	"github.com/holdfast/holdfast/transport"
 )
 

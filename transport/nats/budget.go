@@ -3,7 +3,7 @@ package nats
 import (
 	"sync"
 
-	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
 // budget counts the bytes that several feeds have of one limit. The zero value is ready.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/endpoint"
+	"github.com/holdfast/holdfast/internal/driver/endpoint"
 	"github.com/holdfast/holdfast/transport"
 )
 

@@ -10,9 +10,9 @@ import (
 
 	natsgo "github.com/nats-io/nats.go"
 
-	"github.com/holdfast/holdfast/internal/cloudevent"
-	"github.com/holdfast/holdfast/internal/delay"
-	"github.com/holdfast/holdfast/internal/event"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/driver/cloudevent"
+	"github.com/holdfast/holdfast/internal/driver/delay"
 	"github.com/holdfast/holdfast/transport"
 )
 

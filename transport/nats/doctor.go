@@ -12,7 +12,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/holdfast/holdfast/internal/exam"
+	"github.com/holdfast/holdfast/internal/core/exam"
 	"github.com/holdfast/holdfast/transport"
 )
 

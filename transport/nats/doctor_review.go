@@ -15,8 +15,8 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/holdfast/holdfast/internal/exam"
-	"github.com/holdfast/holdfast/internal/progress"
+	"github.com/holdfast/holdfast/internal/core/exam"
+	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/transport"
 )
 

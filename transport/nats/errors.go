@@ -10,7 +10,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/holdfast/holdfast/internal/event"
+	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/transport"
 )
 

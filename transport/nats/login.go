@@ -11,7 +11,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
-	"github.com/holdfast/holdfast/internal/login"
+	"github.com/holdfast/holdfast/internal/driver/login"
 )
 
 // secrets are the settings that say how to log in to one node.

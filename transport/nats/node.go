@@ -13,7 +13,7 @@ import (
 
 	natsgo "github.com/nats-io/nats.go"
 
-	"github.com/holdfast/holdfast/internal/socket"
+	"github.com/holdfast/holdfast/internal/driver/socket"
 )
 
 // node is one checked URL.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/holdfast/holdfast/internal/delay"
+	"github.com/holdfast/holdfast/internal/driver/delay"
 )
 
 // What an operator's settings mean for the promises. docs/nats-settings.md has the whole table.

@@ -11,7 +11,7 @@ import (
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/holdfast/holdfast/internal/pace"
+	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
 // A retry record outlives the longest delay by enough for its group to be away for weeks.

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/event"
+	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/transport"
 )
 

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/holdfast/holdfast/internal/progress"
+	"github.com/holdfast/holdfast/internal/core/progress"
 )
 
 // A long write is made in pieces, so that its progress shows on systems that cannot tell what was acknowledged.

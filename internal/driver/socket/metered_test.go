@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/socket"
+	"github.com/holdfast/holdfast/internal/driver/socket"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 )
 

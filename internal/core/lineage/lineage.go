@@ -3,9 +3,7 @@ package lineage
 
 import (
 	"cmp"
-	"context"
 
-	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -13,10 +11,9 @@ import (
 // own, because a reply is matched by it.
 const FlowHeader = "x-flow-id"
 
-// Inherit gives m the correlation and causation IDs that it lacks, from the event that ctx's handler is
-// running for. m must be the caller's own copy.
-func Inherit(ctx context.Context, m *transport.Message) {
-	cause := middleware.DeliveryFrom(ctx).Message
+// Inherit gives m the correlation and causation IDs that it lacks, from the event whose handler publishes it.
+// m must be the caller's own copy.
+func Inherit(m, cause *transport.Message) {
 	if cause.ID == "" {
 		return
 	}
