@@ -1,0 +1,185 @@
+package consume
+
+import (
+	"slices"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/core/verdict"
+	"github.com/holdfast/holdfast/transport"
+)
+
+// job is a delivery that the engine holds. The subscription's prefetch bounds how many there are.
+type job struct {
+	*transport.Delivery
+	id, topic string // the handler may change the message
+	line      *line  // nil unless the group is ordered
+	batch     *Batch
+	stage     stage
+	arrived   time.Time
+
+	retries, returns int // they go up with each attempt in place
+
+	attempt *attempt // the latest
+	seat    *seat    // while it is parked
+	void    bool     // an earlier event of its key must be tried again, so this attempt does not count
+	rest    alarm
+}
+
+type stage int
+
+const (
+	waiting  stage = iota // for the earlier events of its key
+	ready                 // for a worker
+	running               // in its chain
+	parked                // for its batch, or in it
+	decided               // and waits for the earlier events of its key
+	settling              // or waiting to be tried again in place
+)
+
+// lost reports whether the broker has taken the delivery back.
+func (j *job) lost() bool { return j.Claim.Err() != nil }
+
+// line is the unsettled deliveries of one key. Only the first is ever settled, and it is never released, which
+// would let the next pass it. What is left goes back in order when the consumer closes or the claim ends.
+type line struct {
+	key  string
+	jobs []*job
+
+	scan, next int // takeBatch's place in jobs, and the scan that it is of
+}
+
+type queues struct {
+	ready   fifo
+	lines   map[string]*line
+	due     fifo // for settling
+	resting map[*job]struct{}
+}
+
+func (e *Engine) enqueue(d *transport.Delivery) {
+	m := d.Message
+	j := &job{Delivery: d, id: m.ID, topic: m.Topic, arrived: e.clock.Now(), retries: d.Retries, returns: d.Returns}
+	if e.cfg.BatchOf != nil {
+		j.batch = e.cfg.BatchOf(m)
+	}
+	if !e.cfg.Ordered {
+		e.makeReady(j)
+		return
+	}
+	if j.line = e.lines[m.Key]; j.line == nil {
+		j.line = &line{key: m.Key}
+	}
+	l := j.line
+	if n := len(l.jobs); n > 0 && l.jobs[n-1].lost() { // the claims of a key end together
+		l.jobs = slices.DeleteFunc(l.jobs, func(j *job) bool { return j.stage == waiting })
+		if len(l.jobs) > 0 {
+			l.jobs[0].rest.fire()
+		}
+	}
+	l.jobs, e.lines[l.key] = append(l.jobs, j), l
+	e.advance(l)
+}
+
+func (e *Engine) makeReady(j *job) {
+	j.stage = ready
+	e.ready.push(j)
+}
+
+// advance takes the next step for a key. An event may follow the earlier ones of its key into their batch.
+func (e *Engine) advance(l *line) {
+	for i, j := range l.jobs {
+		switch {
+		case j.stage == waiting && (i == 0 || j.batch != nil && j.batch == l.jobs[i-1].batch):
+			e.makeReady(j)
+		case j.stage == decided && i == 0:
+			j.stage = settling
+			e.due.push(j)
+		case j.stage == parked, j.succeeded():
+			continue
+		}
+		return
+	}
+}
+
+func (j *job) succeeded() bool {
+	return j.stage == decided && j.attempt.outcome.Action == transport.Ack
+}
+
+// again has j attempted once more in its place.
+func (e *Engine) again(j *job) {
+	j.stage, j.void = waiting, false
+	e.advance(j.line)
+}
+
+// holdUp voids what the later events of j's key have done in its batch.
+func (e *Engine) holdUp(j *job) {
+	if j.batch == nil {
+		return
+	}
+	for _, later := range j.line.jobs[slices.Index(j.line.jobs, j)+1:] {
+		switch later.stage {
+		case ready:
+			later.stage = waiting
+			e.ready.deleteFunc(func(other *job) bool { return other == later })
+		case decided:
+			later.stage, later.void = settling, true
+			e.due.push(later)
+		case parked, running:
+			later.void = true
+			e.eject(later, errAfterFailure)
+		}
+	}
+}
+
+// forget ends the engine's hold on j.
+func (e *Engine) forget(j *job) {
+	e.letGo(j)
+	l := j.line
+	if l == nil {
+		return
+	}
+	if l.jobs[0] == j {
+		l.jobs[0], l.jobs = nil, l.jobs[1:]
+	} else {
+		l.jobs = slices.DeleteFunc(l.jobs, func(other *job) bool { return other == j })
+	}
+	if len(l.jobs) == 0 {
+		delete(e.lines, l.key)
+	}
+	e.advance(l)
+}
+
+// decided takes the outcome of j's attempt.
+func (e *Engine) decided(j *job, o verdict.Outcome) {
+	e.end(j)
+	j.attempt.outcome = o
+	if !e.breaker.doubts(j) {
+		e.conclude(j)
+	}
+}
+
+func (e *Engine) conclude(j *job) {
+	if j.line != nil && !j.void {
+		j.stage = decided
+		e.advance(j.line)
+		return
+	}
+	j.stage = settling
+	e.due.push(j)
+}
+
+// fifo is a queue of jobs that reuses its memory while it is short.
+type fifo struct{ jobs []*job }
+
+func (q *fifo) len() int                       { return len(q.jobs) }
+func (q *fifo) push(j *job)                    { q.jobs = append(q.jobs, j) }
+func (q *fifo) deleteFunc(del func(*job) bool) { q.jobs = slices.DeleteFunc(q.jobs, del) }
+
+func (q *fifo) take(i int) *job {
+	j := q.jobs[i]
+	if i == 0 && len(q.jobs) > 1 {
+		q.jobs[0], q.jobs = nil, q.jobs[1:]
+	} else {
+		q.jobs = slices.Delete(q.jobs, i, i+1)
+	}
+	return j
+}

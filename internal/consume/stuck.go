@@ -1,0 +1,216 @@
+package consume
+
+import (
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/core/verdict"
+	"github.com/holdfast/holdfast/middleware"
+)
+
+const (
+	// While the engine has work, it looks this often for a change of state to log.
+	watchEvery = 5 * time.Second
+
+	// timeoutGrace is how long a handler has to return once its Timeout has ended its context.
+	timeoutGrace = 5 * time.Second
+
+	maxStalls     = 1024 // the oldest are kept
+	maxShownCause = 200
+
+	// anyEvent is the ID of the stall that every event's progress ends. It catches a group that releases all of its
+	// events, and has too many for any one to come back soon.
+	anyEvent = "\x00"
+)
+
+// stall is an event that has been attempted, and has neither gone on to a retry queue nor ended.
+type stall struct {
+	id, topic, cause string
+	since, seen      time.Time
+	held             *job // nil while the broker has it
+}
+
+// watch finds work that does not move.
+type watch struct {
+	running []*attempt
+	stalls  map[string]*stall // by event ID
+	lostAt  time.Time         // when the transport was closed under the engine
+
+	timer  *time.Timer // it keeps real time: a simulator must not skip to it
+	logged middleware.ConsumerState
+}
+
+func (e *Engine) begin(j *job) {
+	j.stage, j.attempt = running, &attempt{engine: e, job: j, message: j.Message, began: e.clock.Now(), place: len(e.running)}
+	e.running = append(e.running, j.attempt)
+	if s := e.stalls[j.id]; s != nil {
+		s.held = j
+	}
+	e.startWatching()
+}
+
+func (e *Engine) end(j *job) {
+	last := len(e.running) - 1
+	moved := e.running[last]
+	moved.place, e.running[j.attempt.place] = j.attempt.place, moved
+	e.running[last], e.running = nil, e.running[:last]
+}
+
+// stalled notes that j's attempt has got it no further.
+func (e *Engine) stalled(j *job, o verdict.Outcome) {
+	if o.Kind == verdict.Interrupted || o.Kind == verdict.Skipped {
+		return
+	}
+	for _, id := range []string{j.id, anyEvent} {
+		s := e.stalls[id]
+		if s == nil || e.forgotten(s) {
+			if len(e.stalls) == maxStalls || id == anyEvent && j.line != nil {
+				continue
+			}
+			s = &stall{id: j.id, topic: j.topic, since: j.attempt.began}
+			e.stalls[id] = s
+		}
+		s.held, s.seen, s.cause = j, e.clock.Now(), o.Cause
+	}
+}
+
+// moved notes that j has ended, or waits in the broker for its retry.
+func (e *Engine) moved(j *job) {
+	if len(e.stalls) > 0 {
+		delete(e.stalls, j.id)
+		delete(e.stalls, anyEvent)
+	}
+}
+
+// letGo notes that the broker has j again, if it is not done with.
+func (e *Engine) letGo(j *job) {
+	if len(e.stalls) == 0 {
+		return
+	}
+	for _, s := range []*stall{e.stalls[j.id], e.stalls[anyEvent]} {
+		if s != nil && s.held == j {
+			s.held, s.seen = nil, e.clock.Now()
+		}
+	}
+}
+
+// forgotten reports whether the event has not come back, and so is probably with another member.
+func (e *Engine) forgotten(s *stall) bool {
+	return !s.here() && e.clock.Now().Sub(s.seen) > e.cfg.StuckAfter
+}
+
+func (s *stall) here() bool { return s.held != nil && !s.held.lost() }
+
+func (e *Engine) lose(err error) {
+	if !e.stopping {
+		e.lostAt = e.clock.Now()
+		e.cfg.Log(slog.LevelError, "holdfast: subscription has ended", "group", e.cfg.Group, "error", err)
+		e.stop()
+	}
+}
+
+// Health says whether the subscription's work moves.
+func (e *Engine) Health() middleware.ConsumerHealth {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.health()
+}
+
+func (e *Engine) health() middleware.ConsumerHealth {
+	now := e.clock.Now()
+	h := middleware.ConsumerHealth{Group: e.cfg.Group, State: middleware.Running}
+	blame := func(state middleware.ConsumerState, s stall, what string) {
+		if waited := now.Sub(s.since); waited >= h.Waited {
+			h.State, h.EventID, h.Topic, h.Waited = state, s.id, s.topic, waited
+			h.Reason = fmt.Sprintf("%s: event %.255q of topic %.255q %s %v", e.name(), s.id, s.topic, what, waited.Round(time.Second))
+			if s.cause != "" {
+				h.Reason += fmt.Sprintf(", and the last failure was %.*q", maxShownCause, s.cause)
+			}
+		}
+	}
+	for _, a := range e.running {
+		if (a.job.stage == running || a.calling) && now.Sub(a.began) > e.patienceWith(a) {
+			blame(middleware.Stuck, stall{id: a.job.id, topic: a.job.topic, since: a.began}, "has been in its handler for")
+		}
+	}
+	switch {
+	case !e.lostAt.IsZero():
+		h.State, h.Waited, h.Reason = middleware.Stuck, now.Sub(e.lostAt), e.name()+": its transport is closed"
+	case h.State == middleware.Stuck:
+	case e.paused:
+		h.State = middleware.Paused
+	case e.breaker.isOpen():
+		blame(middleware.BreakerOpen, e.breaker.culprit, "opened the breaker, which has been open for")
+	default:
+		for id, s := range e.stalls {
+			switch {
+			case e.forgotten(s):
+				delete(e.stalls, id)
+			case s.here() && now.Sub(s.since) >= e.cfg.StuckAfter, s.seen.Sub(s.since) >= e.cfg.StuckAfter:
+				blame(middleware.Stuck, *s, e.obstacle())
+			}
+		}
+	}
+	return h
+}
+
+func (e *Engine) patienceWith(a *attempt) time.Duration {
+	if e.cfg.Timeout == 0 {
+		return e.cfg.StuckAfter
+	}
+	if a.job.batch != nil && !a.calling { // its middleware may wait for another batch
+		return e.cfg.Timeout + e.cfg.StuckAfter
+	}
+	return e.cfg.Timeout + timeoutGrace
+}
+
+func (e *Engine) name() string {
+	if e.cfg.Ephemeral {
+		return "an ephemeral subscription"
+	}
+	return fmt.Sprintf("group %q", e.cfg.Group)
+}
+
+func (e *Engine) obstacle() string {
+	if e.cfg.Ordered {
+		return "has blocked its key for"
+	}
+	return "has been coming back unhandled for"
+}
+
+func (e *Engine) startWatching() {
+	if e.timer == nil && !e.stopping {
+		e.timer = time.AfterFunc(min(watchEvery, e.cfg.StuckAfter), func() {
+			e.mu.Lock()
+			defer e.mu.Unlock()
+			e.timer = nil
+			if e.announce(); len(e.running)+len(e.stalls)+e.copying > 0 {
+				e.startWatching()
+			}
+		})
+	}
+}
+
+func (e *Engine) stopWatching() {
+	if e.timer != nil {
+		e.timer.Stop()
+	}
+}
+
+// announce logs a change of state.
+func (e *Engine) announce() {
+	h := e.health()
+	if h.State == e.logged || h.State == middleware.Running && e.logged == "" || e.stopping {
+		return
+	}
+	if e.logged = h.State; h.Reason == "" {
+		e.cfg.Log(slog.LevelInfo, "holdfast: subscription is "+string(h.State), "group", h.Group)
+		return
+	}
+	text := "holdfast: subscription is stuck"
+	if h.State == middleware.BreakerOpen {
+		text = "holdfast: breaker is open"
+	}
+	e.cfg.Log(slog.LevelWarn, text, "group", h.Group, "topic", h.Topic, "id", h.EventID, "waited", h.Waited.Round(time.Second), "reason", h.Reason)
+}
