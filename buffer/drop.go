@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"sync"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/guard"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -98,19 +98,16 @@ func (r *reporter) advance() (Drop, bool) {
 func (r *reporter) tell(d Drop) {
 	r.warn("holdfast: event dropped", "reason", string(d.Reason), "topic", d.Message.Topic, "id", d.Message.ID,
 		"key", d.Message.Key, "may_have_arrived", d.MayHaveArrived, "error", d.Err)
-	defer func() {
-		if p := recover(); p != nil {
-			r.warn("holdfast: OnDrop panicked", "panic", fmt.Sprint(p), "stack", string(debug.Stack()))
-		}
-	}()
-	if r.onDrop != nil {
-		r.onDrop(d)
+	if r.onDrop == nil {
+		return
+	}
+	if crash := guard.Call(func() { r.onDrop(d) }); crash != nil {
+		r.warn("holdfast: OnDrop panicked", "panic", fmt.Sprint(crash.Value), "stack", string(crash.Stack))
 	}
 }
 
 func (r *reporter) warn(msg string, args ...any) {
-	defer func() { _ = recover() }() // a log handler's panic has nowhere to go
-	r.log.Warn(msg, args...)
+	guard.Call(func() { r.log.Warn(msg, args...) }) // a log handler's panic has nowhere to go
 }
 
 // caughtUp returns a channel that is closed once the drops so far have been reported.

@@ -42,6 +42,10 @@ func (f *flush) result() error {
 	if f.dropped == 0 && f.unsent && !f.impatient {
 		return fmt.Errorf("%w with events still in the store", transport.ErrClosed)
 	}
+	return f.drops()
+}
+
+func (f *flush) drops() error {
 	if f.dropped == 0 {
 		return nil
 	}
@@ -60,7 +64,7 @@ func (b *Buffer) Flush(ctx context.Context) error {
 	defer b.mu.Unlock()
 	delete(b.flushes, f)
 	unfinished := fmt.Errorf("flush ended with %d events held: %w", b.stats.Held, b.withOutage(event.Interrupted(ctx)))
-	return errors.Join(unfinished, f.result())
+	return errors.Join(unfinished, f.drops())
 }
 
 func (b *Buffer) beginFlush(impatient bool) *flush {

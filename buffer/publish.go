@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/progress"
+	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -41,9 +42,9 @@ func (b *Buffer) Publish(ctx context.Context, msgs ...*transport.Message) error 
 		return event.NotSent(event.Unavailable(fmt.Errorf("%w: %w", event.ErrLate, ctx.Err())))
 	}
 	if *b.cfg.Size == 0 {
-		return event.Forward(ctx, transport.PublisherFunc(b.passThrough), msgs, event.Prepare)
+		return verdict.Excused(ctx, event.Forward(ctx, transport.PublisherFunc(b.passThrough), msgs, event.Prepare))
 	}
-	return event.Forward(ctx, transport.PublisherFunc(b.enqueue), msgs, b.prepare)
+	return verdict.Excused(ctx, event.Forward(ctx, transport.PublisherFunc(b.enqueue), msgs, b.prepare))
 }
 
 func (b *Buffer) prepare(m *transport.Message) (*transport.Message, error) {

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/guard"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/transport"
@@ -44,11 +44,17 @@ type stall struct {
 
 // send is the one sender. It takes whatever is waiting as a batch, until ctx ends.
 func (b *Buffer) send(ctx context.Context) {
-	defer close(b.senderDone)
+	defer func() {
+		if ctx.Err() == nil { // the publisher ended the goroutine
+			go b.send(ctx)
+		} else {
+			close(b.senderDone)
+		}
+	}()
 	for ctx.Err() == nil {
 		next, resume := b.take()
 		if len(next.entries) > 0 {
-			b.settle(next, b.attempt(ctx, next))
+			b.attempt(ctx, next)
 			b.gather(next.expected)
 			continue
 		}
@@ -115,18 +121,18 @@ func (b *Buffer) take() (next batch, resume time.Time) {
 	return next, resume
 }
 
-func (b *Buffer) attempt(ctx context.Context, next batch) (err error) {
+func (b *Buffer) attempt(ctx context.Context, next batch) {
 	ctx, cancel := progress.WithTimeout(ctx, b.cfg.SendTimeout)
-	defer cancel()
 	b.inFlight.Store(&flight{first: next.entries[0].seq, meter: progress.Of(ctx)})
-	defer b.inFlight.Store(nil)
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("%w: %v", errPanicked, p)
-			b.reports.warn("holdfast: the publisher panicked", "panic", fmt.Sprint(p), "stack", string(debug.Stack()))
+	var err error
+	guard.Watch(func() { err = b.next.Publish(ctx, next.msgs...) }, func(crash *guard.Crash) {
+		b.inFlight.Store(nil)
+		if cancel(); crash != nil {
+			err = fmt.Errorf("%w: %v", errPanicked, crash.Value)
+			b.reports.warn("holdfast: the publisher panicked", "panic", fmt.Sprint(crash.Value), "stack", string(crash.Stack))
 		}
-	}()
-	return b.next.Publish(ctx, next.msgs...)
+		b.settle(next, err)
+	})
 }
 
 // settle gives each event of a batch its outcome, and learns from them whether the broker is away.

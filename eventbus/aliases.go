@@ -35,6 +35,20 @@ type (
 	GroupStatus = transport.GroupStatus
 	// Watcher sees what becomes of a bus's events, as the event log and OpenTelemetry do.
 	Watcher = middleware.Watcher
+	// PanicError is what a handler's panic becomes.
+	PanicError = middleware.PanicError
+	// ConsumerHealth is one subscription's part of [Health].
+	ConsumerHealth = middleware.ConsumerHealth
+	// ConsumerState says whether a subscription's events move.
+	ConsumerState = middleware.ConsumerState
+)
+
+// The states of a subscription. The first two are healthy.
+const (
+	Running     = middleware.Running
+	Paused      = middleware.Paused
+	BreakerOpen = middleware.BreakerOpen
+	Stuck       = middleware.Stuck
 )
 
 // The classes of error, for [errors.Is]. Package transport describes them.
@@ -49,6 +63,9 @@ var (
 // ErrNoGroup is the error of a [Group] that the broker does not have.
 var ErrNoGroup = transport.ErrNoGroup
 
+// ErrExpired is the error of an event whose ExpiresAt has passed.
+var ErrExpired = middleware.ErrExpired
+
 // Permanent marks a handler's error as one that no retry will cure: the event goes straight to dead
 // letters. Permanent(nil) is nil.
 func Permanent(err error) error { return middleware.Permanent(err) }
@@ -56,6 +73,18 @@ func Permanent(err error) error { return middleware.Permanent(err) }
 // RetryAfter marks a handler's error with the wait before the next attempt. It spends an attempt. A
 // delay that the transport cannot give sends the event to dead letters, never back early.
 func RetryAfter(err error, d time.Duration) error { return middleware.RetryAfter(err, d) }
+
+// Postpone puts off the event that ctx's handler is running for, because it cannot be handled yet. It comes again
+// after d, at no cost of an attempt, and is then no longer ordered with the other events of its key.
+// [Delivery.PostponedAt] tells when to give up.
+func Postpone(ctx context.Context, why error, d time.Duration) error {
+	return middleware.Postpone(ctx, why, d)
+}
+
+// Exponential returns delays that start at first and double until they reach limit.
+func Exponential(first, limit time.Duration) []time.Duration {
+	return middleware.Exponential(first, limit)
+}
 
 // DeliveryFrom returns the ID, key, headers and attempt of the event that ctx's handler is running
 // for. Outside a handler it returns attempt 1 of an empty message.

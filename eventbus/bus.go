@@ -36,6 +36,7 @@ type Bus struct {
 	monitor   *monitor
 	watchers  watchers
 	requests  requests
+	functions functions
 	closer    shutdown.Once
 
 	mu        sync.Mutex
@@ -62,7 +63,7 @@ func New(t transport.Transport, cfg Config) (*Bus, error) {
 
 	b := &Bus{
 		transport: t, can: can, cfg: cfg, monitor: newMonitor(cfg.Logger),
-		consumers: map[*Consumer]struct{}{}, defaulted: map[string]struct{}{},
+		functions: functions{stopping: make(chan struct{})}, consumers: map[*Consumer]struct{}{}, defaulted: map[string]struct{}{},
 	}
 	var watched atomic.Pointer[buffer.Buffer]
 	b.watchers = b.watch(&watched)

@@ -12,7 +12,7 @@ import (
 const defaultCloseTimeout = 30 * time.Second
 
 // Close stops the bus in stages: it stops taking deliveries, lets running handlers finish and publish,
-// sends the held events, and disconnects.
+// sends the held events, and disconnects. It serves its functions until the other handlers have finished.
 //
 // Only when ctx ends, or [Config.CloseTimeout] if it has no deadline, does it cancel handlers and
 // drop what is still held; it then returns an error. Their deliveries go back to the broker at no
@@ -25,14 +25,9 @@ func (b *Bus) Close(ctx context.Context) error {
 		b.closing = true
 		consumers := slices.Collect(maps.Keys(b.consumers))
 		b.mu.Unlock()
+		b.monitor.closing.Store(true)
 
-		errs := make([]error, len(consumers))
-		var stopping sync.WaitGroup
-		for i, c := range consumers {
-			stopping.Go(func() { errs[i] = c.Stop(ctx) })
-		}
-		stopping.Wait()
-		err := errors.Join(errors.Join(errs...), b.buffer.Close(ctx), b.transport.Close(ctx))
+		err := errors.Join(b.stopConsumers(ctx, consumers), b.buffer.Close(ctx), b.transport.Close(ctx))
 		for _, hook := range b.watchers.close {
 			hook()
 		}
@@ -41,6 +36,38 @@ func (b *Bus) Close(ctx context.Context) error {
 		b.closed = true
 		return err
 	})
+}
+
+// functions is what a closing bus serves.
+type functions struct {
+	stopping chan struct{}
+	routes   []Route // set before stopping is closed
+}
+
+// stopConsumers stops those that serve functions last, since the others' handlers may be waiting for a reply.
+func (b *Bus) stopConsumers(ctx context.Context, consumers []*Consumer) error {
+	var servers, others []*Consumer
+	for _, c := range consumers {
+		served := slices.DeleteFunc(slices.Clone(c.routes), func(r Route) bool { return !r.answers })
+		if b.functions.routes = append(b.functions.routes, served...); len(served) > 0 {
+			servers = append(servers, c)
+		} else {
+			others = append(others, c)
+		}
+	}
+	err := stopAll(ctx, others)
+	close(b.functions.stopping)
+	return errors.Join(err, stopAll(ctx, servers))
+}
+
+func stopAll(ctx context.Context, consumers []*Consumer) error {
+	errs := make([]error, len(consumers))
+	var stopping sync.WaitGroup
+	for i, c := range consumers {
+		stopping.Go(func() { errs[i] = c.Stop(ctx) })
+	}
+	stopping.Wait()
+	return errors.Join(errs...)
 }
 
 // withDefaultTimeout gives a context that has no deadline one after d.

@@ -4,12 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"math"
+	"time"
 
 	"github.com/holdfast/holdfast/buffer"
+	"github.com/holdfast/holdfast/internal/consume"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/shutdown"
-	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -17,16 +18,12 @@ import (
 type Consumer struct {
 	bus       *Bus
 	sub       Subscription
+	routes    []Route
 	defaulted bool
-	handler   Handler
+	engine    *consume.Engine
 	source    transport.Consumer
-
-	intake     context.Context // ends when Stop begins
-	stopIntake context.CancelFunc
-	work       context.Context // ends when Stop runs out of time
-	cancelWork context.CancelFunc
-	busy       sync.WaitGroup // the workers, and the settlements that they left waiting
-	stopper    shutdown.Once
+	leave     []func() // end its watch for a pause, and its share of a rate
+	stopper   shutdown.Once
 }
 
 // Group returns the consumer's group, which is empty if it is ephemeral.
@@ -41,71 +38,85 @@ func (c *Consumer) Stop(ctx context.Context) error {
 	defer cancel()
 	return c.stopper.Do(ctx, func(ctx context.Context) error {
 		defer c.bus.forget(c)
-		c.stopIntake()
-		idle := make(chan struct{})
-		go func() { c.busy.Wait(); close(idle) }()
 		var late error
-		if !pace.Wait(ctx, idle) {
+		if !pace.Wait(ctx, c.engine.Stop()) {
 			late = fmt.Errorf("eventbus: cancelled the handlers of group %q: %w", c.sub.Group, ctx.Err())
 		}
-		c.cancelWork()
-		return errors.Join(late, c.source.Close(ctx))
+		c.engine.Cancel()
+		return errors.Join(late, c.close(ctx))
 	})
 }
 
 // Abort is [Consumer.Stop] that cancels the running handlers first. Their deliveries go back to the
 // broker at no cost of an attempt. It also hurries a Stop that is under way.
 func (c *Consumer) Abort(ctx context.Context) error {
-	c.stopIntake()
-	c.cancelWork()
+	c.engine.Stop()
+	c.engine.Cancel()
 	return c.Stop(ctx)
 }
 
-func (c *Consumer) start() {
-	c.work, c.cancelWork = context.WithCancel(buffer.Confirmed(context.Background()))
-	c.intake, c.stopIntake = context.WithCancel(context.Background())
-	if c.sub.Ordered {
-		c.busy.Go(c.dispatchByKey)
-		return
+func (b *Bus) newConsumer(s Subscription, routes []Route) (*Consumer, error) {
+	defaulted := s.Group == "" && !s.Ephemeral
+	s, err := b.complete(s, routes)
+	if err != nil {
+		return nil, err
 	}
-	for range c.sub.Concurrency {
-		c.busy.Go(c.worker)
+	cfg := consume.Config{
+		Group: s.Group, Ephemeral: s.Ephemeral, Ordered: s.Ordered, Concurrency: s.Concurrency,
+		Values: buffer.Confirmed(context.Background()), BatchOf: batchOf(routes), AroundBatch: b.watchers.aroundBatch,
+		Timeout: s.Timeout, StuckAfter: s.StuckAfter, MaxHeld: maxHeld(b.can), LimitsReturns: s.DeliveryLimit > 0,
+		Rate: s.Rate, Breaker: (*consume.Breaker)(s.Breaker), Log: b.monitor.log.add, Report: b.settled,
+		Redact: func(m *Message, text string) string { return b.cfg.Redact.View(m).Text(text) },
 	}
-}
-
-func (c *Consumer) worker() {
-	for {
-		d, err := c.source.Receive(c.intake)
-		if err != nil {
-			return
-		}
-		c.settle(d, c.handle(d, d.Message, d.Retries))
+	cfg.Simulator, _ = b.transport.(consume.Simulator)
+	if cfg.Chain, cfg.Verdicts, err = b.handleChains(s, routes); err != nil {
+		return nil, err
 	}
+	return &Consumer{bus: b, sub: s, routes: routes, defaulted: defaulted, engine: consume.New(cfg)}, nil
 }
 
-// handle runs one attempt at d, after the given number of failed ones. The handler is given m.
-func (c *Consumer) handle(d *transport.Delivery, m *Message, retries int) transport.Settlement {
-	ctx := &attemptContext{parent: c.work, delivery: d}
-	defer ctx.end()
-	if err := c.handler(c.withDelivery(ctx, d, m, retries+1), m); err != nil {
-		return c.failure(err, m, retries+1)
+// maxHeld leaves a delivery that was held back the other half of the broker's patience to be handled in.
+func maxHeld(can transport.Capabilities) time.Duration {
+	switch can.MaxHold {
+	case math.MaxInt64:
+		return 0
+	case 0: // the transport does not say
+		return 5 * time.Minute
 	}
-	return transport.Settlement{Action: transport.Ack}
+	return can.MaxHold / 2
 }
 
-func (c *Consumer) withDelivery(ctx context.Context, d *transport.Delivery, m *Message, attempt int) context.Context {
-	return middleware.WithDelivery(ctx, Delivery{
-		Message: m, Group: c.sub.Group, Ephemeral: c.sub.Ephemeral, Attempt: attempt,
-		PostponedAt: d.PostponedAt, DeadAt: d.DeadAt, Returns: d.Returns,
-	})
+// coordinate has the engine follow its group's pause, and share its rate.
+func (c *Consumer) coordinate(ctx context.Context) error {
+	s, can := c.sub, c.bus.can
+	if s.Ephemeral {
+		return nil
+	}
+	if _, suspends := c.source.(transport.Suspender); !suspends && s.Ordered && s.Breaker != nil && maxHeld(can) > 0 {
+		return fmt.Errorf("%w: a Breaker on an Ordered group needs a transport that can suspend a consumer", ErrUnsupported)
+	}
+	if can.Coordinator == nil {
+		return nil
+	}
+	stop, err := can.Coordinator.WatchPause(ctx, s.Group, c.engine.SetPaused)
+	if err != nil {
+		return fmt.Errorf("find out whether the group is paused: %w", err)
+	}
+	if c.leave = append(c.leave, stop); s.Rate == 0 {
+		return nil
+	}
+	meeting, err := can.Coordinator.Meet(ctx, s.Group, c.engine.Hear)
+	if err != nil {
+		return fmt.Errorf("share the Rate with the group's other members: %w", err)
+	}
+	c.leave = append(c.leave, meeting.Leave)
+	c.engine.Share(meeting.Say)
+	return nil
 }
 
-func (c *Consumer) failure(err error, m *Message, attempt int) transport.Settlement {
-	o := middleware.Settlement(err, attempt)
-	o.Cause = c.bus.cfg.Redact.View(m).Text(o.Cause)
-	return o
-}
-
-func (c *Consumer) describe(d *transport.Delivery, more ...any) []any {
-	return append([]any{"topic", d.Message.Topic, "id", d.Message.ID, "group", c.sub.Group}, more...)
+func (c *Consumer) close(ctx context.Context) error {
+	for _, leave := range c.leave {
+		leave()
+	}
+	return c.source.Close(ctx)
 }

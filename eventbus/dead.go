@@ -16,12 +16,15 @@ var errNoAdmin = fmt.Errorf("%w: this transport cannot look into groups", ErrUns
 // Group is a durable group in the broker, as an operator sees it. Using it does not join the group, so any
 // process may. For a name that the broker does not know, its methods return [ErrNoGroup].
 type Group struct {
-	admin transport.Admin
-	name  string
+	admin       transport.Admin
+	coordinator transport.Coordinator
+	name        string
 }
 
 // Group returns the group of that name. It does no I/O.
-func (b *Bus) Group(name string) Group { return Group{admin: b.can.Admin, name: name} }
+func (b *Bus) Group(name string) Group {
+	return Group{admin: b.can.Admin, coordinator: b.can.Coordinator, name: name}
+}
 
 // DeadFilter picks the dead letters that match every field that is set.
 type DeadFilter struct {
@@ -49,7 +52,7 @@ type DeadFilter struct {
 	Progress func(read, picked int)
 }
 
-// Status counts the group's backlog, members and dead letters.
+// Status counts the group's backlog, members and dead letters, and says whether it is paused.
 func (g Group) Status(ctx context.Context) (GroupStatus, error) {
 	if err := g.check(); err != nil {
 		return GroupStatus{}, err
@@ -94,6 +97,10 @@ func (g Group) check() error {
 	if g.admin == nil {
 		return errNoAdmin
 	}
+	return g.checkName()
+}
+
+func (g Group) checkName() error {
 	return transport.Subscription{Group: g.name, Topics: []string{"#"}, Prefetch: 1}.Validate()
 }
 

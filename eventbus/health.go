@@ -1,9 +1,12 @@
 package eventbus
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/holdfast/holdfast/buffer"
@@ -20,7 +23,7 @@ type Condition string
 const (
 	Healthy  Condition = "healthy"  // connected, or with no need to be yet
 	Degraded Condition = "degraded" // it takes events and keeps them, but something is wrong
-	Failing  Condition = "failing"  // the broker is away, and a new event would be refused or cost an older one
+	Failing  Condition = "failing"  // a new event would be refused or cost an older one: the broker is away, or the transport closed
 	Stopping Condition = "stopping" // Close has begun
 	Stopped  Condition = "stopped"  // Close has ended
 )
@@ -40,18 +43,24 @@ type Health struct {
 
 	// Subscriptions is how many are running.
 	Subscriptions int
+
+	// Consumers has the state of each of them, by group.
+	Consumers []ConsumerHealth
 }
 
 // Health returns a snapshot. It does no I/O.
 func (b *Bus) Health() Health {
 	b.mu.Lock()
-	closing, closed, subscriptions := b.closing, b.closed, len(b.consumers)
+	closing, closed, consumers := b.closing, b.closed, slices.Collect(maps.Keys(b.consumers))
 	b.mu.Unlock()
 	status, troubles := b.monitor.recent()
-	h := Health{Condition: Healthy, Broker: status.State, Backlog: b.buffer.Backlog(), Subscriptions: subscriptions}
+	h := Health{Condition: Healthy, Broker: status.State, Backlog: b.buffer.Backlog(), Subscriptions: len(consumers), Consumers: healthOf(consumers)}
 
 	away := isAway(status) || h.Backlog.Outage != nil
+	cutOff := status.State == transport.Closed && !closing
 	switch {
+	case cutOff:
+		h.Reasons = append(h.Reasons, "the transport is closed")
 	case isAway(status):
 		h.Reasons = append(h.Reasons, fmt.Sprintf("the broker is %v: %v", status.State, status.Err))
 	case away:
@@ -66,18 +75,31 @@ func (b *Bus) Health() Health {
 	for i, reason := range h.Reasons {
 		h.Reasons[i] = b.cfg.Redact.View(nil).Text(reason)
 	}
+	for _, c := range h.Consumers {
+		if c.Reason != "" {
+			h.Reasons = append(h.Reasons, c.Reason)
+		}
+	}
 
 	switch {
 	case closed:
 		h.Condition = Stopped
 	case closing:
 		h.Condition = Stopping
-	case away && !h.Backlog.CanHold:
+	case cutOff, away && !h.Backlog.CanHold:
 		h.Condition = Failing
 	case len(h.Reasons) > 0:
 		h.Condition = Degraded
 	}
 	return h
+}
+
+func healthOf(consumers []*Consumer) (all []ConsumerHealth) {
+	for _, c := range consumers {
+		all = append(all, c.engine.Health())
+	}
+	slices.SortFunc(all, func(a, b ConsumerHealth) int { return cmp.Compare(a.Group, b.Group) })
+	return all
 }
 
 // Liveness answers a probe with 200 until the bus has stopped, and with 503 after that. No outage fails it: a
@@ -99,16 +121,29 @@ func (b *Bus) probe(passes func(Condition) bool) http.Handler {
 		if !passes(h.Condition) {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
+		consumers := make([]probedConsumer, len(h.Consumers))
+		for i, c := range h.Consumers {
+			consumers[i] = probedConsumer{c.Group, c.State, c.EventID, c.Topic, c.Waited.Seconds()}
+		}
 		_ = json.NewEncoder(w).Encode(struct { // it fails only if the prober has gone
-			Condition     Condition `json:"condition"`
-			Reasons       []string  `json:"reasons,omitempty"`
-			Broker        string    `json:"broker"`
-			Events        int       `json:"unconfirmed_events"`
-			Bytes         int       `json:"unconfirmed_bytes"`
-			Oldest        float64   `json:"oldest_seconds"`
-			Subscriptions int       `json:"subscriptions"`
-		}{h.Condition, h.Reasons, h.Broker.String(), h.Backlog.Events, h.Backlog.Bytes, h.Backlog.Oldest.Seconds(), h.Subscriptions})
+			Condition     Condition        `json:"condition"`
+			Reasons       []string         `json:"reasons,omitempty"`
+			Broker        string           `json:"broker"`
+			Events        int              `json:"unconfirmed_events"`
+			Bytes         int              `json:"unconfirmed_bytes"`
+			Oldest        float64          `json:"oldest_seconds"`
+			Subscriptions int              `json:"subscriptions"`
+			Consumers     []probedConsumer `json:"consumers,omitempty"`
+		}{h.Condition, h.Reasons, h.Broker.String(), h.Backlog.Events, h.Backlog.Bytes, h.Backlog.Oldest.Seconds(), h.Subscriptions, consumers})
 	})
+}
+
+type probedConsumer struct {
+	Group   string        `json:"group"`
+	State   ConsumerState `json:"state"`
+	EventID string        `json:"event_id,omitempty"`
+	Topic   string        `json:"topic,omitempty"`
+	Waited  float64       `json:"waited_seconds,omitempty"`
 }
 
 // trouble is the latest fault of one kind.

@@ -4,9 +4,11 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+
+	"github.com/holdfast/holdfast/internal/core/guard"
 )
 
-// Past this many unwritten lines, the transport's news is only counted.
+// Past this many unwritten lines, later ones are left out.
 const maxQueuedLines = 2000
 
 // logQueue logs on a goroutine of its own, which runs only while there are lines. A log that is stuck, on
@@ -47,6 +49,5 @@ func (q *logQueue) drain() {
 func (q *logQueue) write(line logLine) {
 	q.mu.Unlock()
 	defer q.mu.Lock()
-	defer func() { _ = recover() }() // a log handler's panic has nowhere to go
-	q.log.Log(context.Background(), line.level, line.text, line.args...)
+	guard.Call(func() { q.log.Log(context.Background(), line.level, line.text, line.args...) }) // a log handler's panic has nowhere to go
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/middleware"
 )
 
@@ -17,7 +18,7 @@ func (b *Bus) reply(ctx context.Context, request, reply *Message) error {
 	}
 	reply.Source, reply.CausationID = b.cfg.Service, request.ID
 	reply.CorrelationID = cmp.Or(request.CorrelationID, request.ID) // plain clients match by either
-	return b.can.Replies.Reply(ctx, request.ReplyTo, event.Stamp(reply))
+	return verdict.InTime(ctx, func() error { return b.can.Replies.Reply(ctx, request.ReplyTo, event.Stamp(reply)) })
 }
 
 // answerFailures gives a request's handler the caller's deadline, and sends its failure to the caller. The
@@ -44,7 +45,7 @@ func (b *Bus) answerFailures(routes []Route) middleware.Handle {
 					return unsent
 				}
 			}
-			return &event.AnsweredError{Err: err}
+			return &verdict.AnsweredError{Err: err}
 		}
 	}
 }

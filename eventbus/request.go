@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/lineage"
+	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -62,16 +63,30 @@ func (b *Bus) Request(ctx context.Context, m *Message) (*Message, error) {
 	if err := b.Publish(context.WithValue(ctx, requestKey{}, m.ReplyTo), m); err != nil {
 		return nil, err
 	}
-	select {
-	case reply := <-replies:
-		if text, failed := reply.Headers[errorHeader]; failed {
-			return nil, &RemoteError{Topic: m.Topic, Text: text}
+	return b.awaitReply(ctx, m.Topic, inbox, replies)
+}
+
+func (b *Bus) awaitReply(ctx context.Context, topic string, inbox transport.ReplyBox, replies <-chan *Message) (*Message, error) {
+	var stopping <-chan struct{}
+	if d := DeliveryFrom(ctx); d.Group != "" || d.Ephemeral { // Close waits for this caller
+		stopping = b.functions.stopping
+	}
+	for {
+		select {
+		case reply := <-replies:
+			if text, failed := reply.Headers[errorHeader]; failed {
+				return nil, &RemoteError{Topic: topic, Text: text}
+			}
+			return reply, nil
+		case <-stopping:
+			if stopping = nil; matchRoute(b.functions.routes, topic).answers {
+				return nil, fmt.Errorf("no reply to %s: the bus that serves it is %w", topic, ErrClosed)
+			}
+		case <-inbox.Open.Done():
+			return nil, fmt.Errorf("no reply to %s: %w", topic, event.Unavailable(context.Cause(inbox.Open)))
+		case <-ctx.Done():
+			return nil, fmt.Errorf("no reply to %s: %w", topic, ctx.Err())
 		}
-		return reply, nil
-	case <-inbox.Open.Done():
-		return nil, fmt.Errorf("no reply to %s: %w", m.Topic, event.Unavailable(context.Cause(inbox.Open)))
-	case <-ctx.Done():
-		return nil, fmt.Errorf("no reply to %s: %w", m.Topic, ctx.Err())
 	}
 }
 
@@ -96,13 +111,22 @@ type requestKey struct{}
 func bypassForRequests(t transport.Publisher) middleware.Publish {
 	return func(buffered transport.Publisher) transport.Publisher {
 		return transport.PublisherFunc(func(ctx context.Context, msgs ...*Message) error {
-			if replyTo, _ := ctx.Value(requestKey{}).(string); replyTo == "" || len(msgs) != 1 || msgs[0].ReplyTo != replyTo {
+			replyTo, _ := ctx.Value(requestKey{}).(string)
+			if replyTo == "" {
 				return buffered.Publish(ctx, msgs...)
 			}
-			if ctx.Err() != nil {
-				return event.NotSent(ctx.Err())
+			errs := make([]error, len(msgs))
+			for i, m := range msgs { // middleware may have added events
+				switch {
+				case m.ReplyTo != replyTo:
+					errs[i] = buffered.Publish(ctx, m)
+				case ctx.Err() != nil:
+					errs[i] = event.NotSent(ctx.Err())
+				default:
+					errs[i] = verdict.Excused(ctx, t.Publish(ctx, m))
+				}
 			}
-			return t.Publish(ctx, msgs...)
+			return transport.JoinOutcomes(errs)
 		})
 	}
 }

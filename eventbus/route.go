@@ -6,16 +6,28 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/holdfast/holdfast/internal/consume"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Route is a topic or pattern with its handler. [Topic.Route] and [Function.Route] make typed ones.
+// Route is a topic or pattern with its handler. [Topic.Route], [Topic.BatchRoute] and [Function.Route] make typed ones.
 type Route struct {
 	Topic   string
 	Handler Handler
 
-	answers bool // the handler replies to requests
+	answers bool           // the handler replies to requests
+	batch   *consume.Batch // that the handler joins
+}
+
+// forEach returns a copy of r for each of the topics.
+func (r Route) forEach(topics []string) []Route {
+	routes := make([]Route, len(topics))
+	for i, topic := range topics {
+		r.Topic = topic
+		routes[i] = r
+	}
+	return routes
 }
 
 // SubscribeRoutes is [Bus.Subscribe] for several handlers that share one group. The routes give the

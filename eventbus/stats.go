@@ -18,7 +18,8 @@ type Stats struct {
 	// Unrouted counts confirmed events that no group was subscribed to, where the broker tells.
 	Unrouted int64
 
-	// Deliveries, by how they were settled. Released includes those that the broker took back.
+	// Attempts, by how they ended. Released counts those that cost the event nothing, such as one that the broker
+	// took back.
 	Handled, Retried, Postponed, DeadLettered, Released int64
 
 	// Skipped counts the Handled deliveries that no handler ran for: unmatched events that were
@@ -60,7 +61,8 @@ type monitor struct {
 	buffer  *buffer.Buffer
 	settled [transport.Release + 1]atomic.Int64
 
-	holdsFromStart bool // so no caller hears of a first connect that fails
+	closing        atomic.Bool // the bus is
+	holdsFromStart bool        // so no caller hears of a first connect that fails
 
 	postponed, skipped, reconnects atomic.Int64
 
@@ -98,6 +100,8 @@ func (m *monitor) status(s transport.Status) {
 	m.mu.Unlock()
 
 	switch {
+	case s.State == transport.Closed && !m.closing.Load():
+		m.log.add(slog.LevelError, "holdfast: the transport was closed, but its bus is still open")
 	case outage:
 		m.log.add(slog.LevelWarn, "holdfast: broker unavailable", "state", s.State.String(), "error", s.Err)
 	case changed:

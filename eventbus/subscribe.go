@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/holdfast/holdfast/internal/consume"
 	"github.com/holdfast/holdfast/middleware"
 )
 
@@ -18,11 +19,7 @@ func (b *Bus) Subscribe(ctx context.Context, s Subscription, h Handler) (*Consum
 	if h == nil {
 		return nil, errors.New("eventbus: the handler is nil")
 	}
-	routes := make([]Route, len(s.Topics))
-	for i, topic := range s.Topics {
-		routes[i] = Route{Topic: topic, Handler: h}
-	}
-	return b.subscribe(ctx, s, routes)
+	return b.subscribe(ctx, s, Route{Handler: h}.forEach(s.Topics))
 }
 
 func (b *Bus) subscribe(ctx context.Context, s Subscription, routes []Route) (*Consumer, error) {
@@ -33,38 +30,39 @@ func (b *Bus) subscribe(ctx context.Context, s Subscription, routes []Route) (*C
 	return c, nil
 }
 
-func (b *Bus) handleChain(s Subscription, routes []Route) (Handler, error) {
+// handleChains returns the handler with all of its links, and the links that judge an attempt whose handler has ended
+// its goroutine.
+func (b *Bus) handleChains(s Subscription, routes []Route) (whole, verdicts Handler, err error) {
 	retry, err := middleware.Retry(s.Retry)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	links := slices.Concat(b.watchers.handle, []middleware.Handle{
+	outer := slices.Concat(b.watchers.handle, []middleware.Handle{
 		middleware.LogHandled(b.logging()), limitDeliveries(s.DeliveryLimit), b.limitDelays(s.Ordered), retry,
 	})
 	if s.DiscardUnmatched {
-		links = append(links, b.discardUnmatched(routes))
+		outer = append(outer, b.discardUnmatched(routes))
 	}
-	links = append(links, b.answerFailures(routes), middleware.SkipExpired(), middleware.Recover(), middleware.Timeout(s.Timeout))
-	return middleware.ChainHandle(router(routes), slices.Concat(links, b.cfg.HandleMiddleware, s.Middleware)...), nil
+	outer = append(outer, b.answerFailures(routes))
+	inner := []middleware.Handle{middleware.SkipExpired(), middleware.Recover(), timeout(s.Timeout, routes)}
+	whole = middleware.ChainHandle(router(routes), slices.Concat(outer, inner, b.cfg.HandleMiddleware, s.Middleware)...)
+	return whole, middleware.ChainHandle(consume.Crashed, outer...), nil
 }
 
 func (b *Bus) join(ctx context.Context, s Subscription, routes []Route) (*Consumer, error) {
-	defaulted := s.Group == "" && !s.Ephemeral
-	s, err := b.complete(s)
+	c, err := b.newConsumer(s, routes)
 	if err != nil {
 		return nil, err
 	}
-	h, err := b.handleChain(s, routes)
-	if err != nil {
-		return nil, err
-	}
-	c := &Consumer{bus: b, sub: s, handler: h, defaulted: defaulted}
 	if err := b.reserve(c); err != nil {
 		return nil, err
 	}
-	if c.source, err = b.transport.Subscribe(ctx, s.request()); err == nil {
-		if err = b.start(c); err != nil {
-			err = errors.Join(err, c.source.Close(ctx))
+	if c.source, err = b.transport.Subscribe(ctx, c.sub.request()); err == nil {
+		if err = c.coordinate(ctx); err == nil {
+			err = b.start(c)
+		}
+		if err != nil {
+			err = errors.Join(err, c.close(ctx))
 		}
 	}
 	if err != nil {
@@ -99,7 +97,7 @@ func (b *Bus) start(c *Consumer) error {
 		return ErrClosed
 	}
 	b.consumers[c] = struct{}{}
-	c.start()
+	c.engine.Start(c.source)
 	return nil
 }
 

@@ -35,7 +35,7 @@ type Subscription struct {
 
 	// Prefetch is how many deliveries this member holds, running or waiting; of each partition, if it is
 	// ordered. Unset is 256, or twice Concurrency if that is more. A lower one shares slow work between
-	// members more evenly.
+	// members more evenly. A Rate lowers the default to about two seconds' work, and it grows to fit a [Batch].
 	Prefetch int
 
 	// PrefetchBytes bounds the same deliveries by their size, over all partitions together. An event that
@@ -47,6 +47,17 @@ type Subscription struct {
 
 	// Timeout ends the context of each attempt after this long. Unset is no limit.
 	Timeout time.Duration
+
+	// StuckAfter is how long work may stand still before health reports it: a handler that has no Timeout, an
+	// ordered key with its retries, or an event that keeps coming back unhandled. Unset is a minute.
+	StuckAfter time.Duration
+
+	// Rate is how many attempts the whole group makes in a second, from 0.0001 to a million. The members that have
+	// work share it, so give them all the same. Unset is no limit.
+	Rate float64
+
+	// Breaker, if set, stops this member while most attempts fail.
+	Breaker *Breaker
 
 	// DeliveryLimit catches an event that crashes the process: one that was delivered this many times
 	// in a row without being settled goes to dead letters. Brokers count a lost connection or a
@@ -67,22 +78,28 @@ type Subscription struct {
 }
 
 const (
-	defaultPrefetch = 256
-	maxConcurrency  = 10_000
+	defaultPrefetch   = 256
+	maxPrefetch       = 65535
+	maxConcurrency    = 10_000
+	defaultStuckAfter = time.Minute
 )
 
 // complete checks s, and fills in its defaults.
-func (b *Bus) complete(s Subscription) (Subscription, error) {
+func (b *Bus) complete(s Subscription, routes []Route) (Subscription, error) {
 	if err := s.validate(b.can); err != nil {
 		return s, err
 	}
-	s.Topics = slices.Clone(s.Topics)
-	s.Concurrency = cmp.Or(s.Concurrency, 1)
+	batched, err := s.checkBatches(routes)
+	if err != nil {
+		return s, err
+	}
+	s.Topics, s.Breaker = slices.Clone(s.Topics), s.Breaker.withDefaults()
+	s.Concurrency, s.StuckAfter = cmp.Or(s.Concurrency, 1), cmp.Or(s.StuckAfter, defaultStuckAfter)
 	if s.DeliveryLimit > 0 {
 		// A delivery that waited for room would have another's crash counted against it.
 		s.Prefetch, s.PrefetchBytes = s.Concurrency, math.MaxInt32
 	}
-	s.Prefetch = cmp.Or(s.Prefetch, max(defaultPrefetch, 2*s.Concurrency))
+	s.Prefetch = s.prefetch(batched)
 	s.Retry.Retries = cmp.Or(s.Retry.Retries, b.cfg.Retry.Retries)
 	if len(s.Retry.Delays) == 0 {
 		s.Retry.Delays = b.cfg.Retry.Delays
@@ -102,6 +119,19 @@ func (b *Bus) complete(s Subscription) (Subscription, error) {
 	return s, s.request().Validate()
 }
 
+// prefetch is given how many events fill a batch of each handler. Unset, it has room for the next batches to gather
+// while the workers have theirs.
+func (s Subscription) prefetch(batched int) int {
+	if s.Prefetch != 0 {
+		return max(s.Prefetch, min(batched, maxPrefetch))
+	}
+	n := defaultPrefetch
+	if s.Rate > 0 {
+		n = min(n, s.prefetchForRate())
+	}
+	return max(n, 2*s.Concurrency, min(batched*(s.Concurrency+1), maxPrefetch))
+}
+
 func (s Subscription) validate(can transport.Capabilities) error {
 	workers := max(s.Concurrency, 1)
 	switch {
@@ -111,6 +141,8 @@ func (s Subscription) validate(can transport.Capabilities) error {
 		return fmt.Errorf("the Prefetch is %d, which is less than the Concurrency of %d", s.Prefetch, workers)
 	case s.Timeout < 0:
 		return fmt.Errorf("the Timeout is %v; it cannot be negative", s.Timeout)
+	case s.StuckAfter < 0:
+		return fmt.Errorf("the StuckAfter is %v; it cannot be negative", s.StuckAfter)
 	case s.DeliveryLimit < 0:
 		return fmt.Errorf("the DeliveryLimit is %d; it cannot be negative", s.DeliveryLimit)
 	case s.DeliveryLimit > 0 && (s.Ephemeral || !can.CountsReturns):
@@ -126,7 +158,7 @@ func (s Subscription) validate(can transport.Capabilities) error {
 	case slices.ContainsFunc(s.Middleware, isNilLink):
 		return errors.New("the Middleware has a nil link")
 	}
-	return validateRetry(s.Retry, can)
+	return cmp.Or(s.validateRate(can), s.Breaker.validate(), validateRetry(s.Retry, can))
 }
 
 // checkDelays checks the retry policy once its defaults are known.

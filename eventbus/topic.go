@@ -50,6 +50,14 @@ func (t Topic[T]) Name() string { return t.name }
 
 // Message returns the event that Publish would send, for a caller who adds headers or builds a batch.
 func (t Topic[T]) Message(v T) (*Message, error) {
+	m, err := t.message(v)
+	if err == nil {
+		m.Headers = map[string]string{}
+	}
+	return m, err
+}
+
+func (t Topic[T]) message(v T) (*Message, error) {
 	codec := t.encoding()
 	body, err := codec.Marshal(v)
 	if err != nil {
@@ -73,7 +81,7 @@ func (t Topic[T]) Publish(ctx context.Context, p Publisher, v T) error {
 // PublishAt is Publish for an event that the broker keeps until at, and never delivers sooner. A
 // transport that cannot keep it so long refuses it.
 func (t Topic[T]) PublishAt(ctx context.Context, p Publisher, v T, at time.Time) error {
-	m, err := t.Message(v)
+	m, err := t.message(v)
 	if err != nil {
 		return err
 	}

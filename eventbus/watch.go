@@ -2,6 +2,7 @@ package eventbus
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"github.com/holdfast/holdfast/buffer"
@@ -14,6 +15,8 @@ import (
 type watchers struct {
 	publish []middleware.Publish
 	handle  []middleware.Handle
+	batch   []middleware.HandleBatch
+	settled []func(middleware.Settled)
 	drop    []func(buffer.Drop)
 	close   []func()
 }
@@ -29,6 +32,13 @@ func (b *Bus) watch(buf *atomic.Pointer[buffer.Buffer]) (w watchers) {
 			}
 			return buffer.Backlog{}
 		},
+		Health: func() (string, []ConsumerHealth) {
+			if buf.Load() == nil {
+				return string(Healthy), nil
+			}
+			h := b.Health()
+			return string(h.Condition), h.Consumers
+		},
 	}
 	for _, watcher := range b.cfg.Watchers {
 		hooks := watcher.Watch(watched)
@@ -40,6 +50,12 @@ func (b *Bus) watch(buf *atomic.Pointer[buffer.Buffer]) (w watchers) {
 		}
 		if hooks.Handle != nil {
 			w.handle = append(w.handle, hooks.Handle)
+		}
+		if hooks.Batch != nil {
+			w.batch = append(w.batch, hooks.Batch)
+		}
+		if hooks.Settled != nil {
+			w.settled = append(w.settled, hooks.Settled)
 		}
 		if hooks.Drop != nil {
 			w.drop = append(w.drop, hooks.Drop)
@@ -57,6 +73,23 @@ func (b *Bus) setLifetime(next Publisher) Publisher {
 	return transport.PublisherFunc(func(ctx context.Context, msgs ...*Message) error {
 		return event.Forward(ctx, next, msgs, func(m *Message) (*Message, error) { return event.WithLifetime(m, b.cfg.Lifetime), nil })
 	})
+}
+
+// aroundBatch is all the watchers' Batch hooks as one.
+func (w watchers) aroundBatch(ctx context.Context, events []context.Context, call func(context.Context) error) error {
+	for _, hook := range slices.Backward(w.batch) {
+		next := call
+		call = func(ctx context.Context) error { return hook(ctx, events, next) }
+	}
+	return call(ctx)
+}
+
+// settled tells the watchers and the counters how an attempt ended.
+func (b *Bus) settled(s middleware.Settled) {
+	for _, hook := range b.watchers.settled {
+		hook(s)
+	}
+	b.monitor.count(s.Settlement)
 }
 
 // dropped tells the health, the watchers and the user of a drop.

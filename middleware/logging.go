@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/middleware/redact"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -46,7 +47,8 @@ func LogPublished(cfg Logging) Publish {
 	}
 }
 
-// LogHandled logs the outcome of each attempt. It goes outside [Retry], to see the verdict.
+// LogHandled logs the outcome of each attempt. It goes outside [Retry], to see the verdict. On a bus it logs a
+// failure once the delivery is settled, so the line says what really happened.
 func LogHandled(cfg Logging) Handle {
 	log := cmp.Or(cfg.Logger, slog.Default())
 	return func(next transport.Handler) transport.Handler {
@@ -64,20 +66,24 @@ func LogHandled(cfg Logging) Handle {
 func (cfg Logging) logAttempt(ctx context.Context, log *slog.Logger, m *transport.Message, err error, took time.Duration) {
 	d := DeliveryFrom(ctx)
 	attrs := cfg.attrs(m, err, slog.String("group", d.Group), slog.Int("attempt", d.Attempt), slog.Duration("took", took))
-	switch o := Settlement(err, d.Attempt); {
-	case !o.PostponedAt.IsZero():
-		log.LogAttrs(ctx, slog.LevelDebug, "holdfast: event postponed", attrs...)
-	case o.Action == transport.Ack && err != nil:
-		log.LogAttrs(ctx, slog.LevelWarn, "holdfast: request failed", attrs...)
-	case o.Action == transport.Ack:
-		log.LogAttrs(ctx, slog.LevelDebug, "holdfast: event handled", attrs...)
-	case o.Action == transport.Retry:
-		log.LogAttrs(ctx, slog.LevelWarn, "holdfast: handler failed; will retry", append(attrs, slog.Duration("retry_in", o.Delay))...)
-	case o.Action == transport.Release:
-		log.LogAttrs(ctx, slog.LevelWarn, "holdfast: handler did not finish; event released", attrs...)
-	case o.Action == transport.DeadLetter:
-		log.LogAttrs(ctx, slog.LevelError, "holdfast: handler failed for good", attrs...)
-	}
+	verdict.Then(ctx, err, d.Attempt, func(o verdict.Outcome) {
+		switch {
+		case o.Kind == verdict.Postponed:
+			log.LogAttrs(ctx, slog.LevelDebug, "holdfast: event postponed", attrs...)
+		case o.Kind == verdict.Skipped:
+			log.LogAttrs(ctx, slog.LevelDebug, "holdfast: event was left out of its batch", attrs...)
+		case o.Kind == verdict.Answered:
+			log.LogAttrs(ctx, slog.LevelWarn, "holdfast: request failed", attrs...)
+		case o.Action == transport.Ack:
+			log.LogAttrs(ctx, slog.LevelDebug, "holdfast: event handled", attrs...)
+		case o.Action == transport.Retry:
+			log.LogAttrs(ctx, slog.LevelWarn, "holdfast: handler failed; will retry", append(attrs, slog.Duration("retry_in", o.Delay))...)
+		case o.Action == transport.Release:
+			log.LogAttrs(ctx, slog.LevelWarn, "holdfast: handler did not finish; event released", attrs...)
+		case o.Action == transport.DeadLetter:
+			log.LogAttrs(ctx, slog.LevelError, "holdfast: handler failed for good", attrs...)
+		}
+	})
 }
 
 func (cfg Logging) attrs(m *transport.Message, err error, more ...slog.Attr) (attrs []slog.Attr) {

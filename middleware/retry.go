@@ -3,12 +3,11 @@ package middleware
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -71,43 +70,19 @@ func (p RetryPolicy) withDefaults() (retries int, delays []time.Duration) {
 //
 // Two failures are not the event's fault, and release it without spending an attempt: a context
 // that was cancelled from outside, and a publish that failed as unavailable or closed. A handler that
-// had run out of time before it published does spend one.
+// had run out of time before it made the call does spend one.
 func Retry(p RetryPolicy) (Handle, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}
-	retries, delays := p.withDefaults()
+	var policy verdict.Policy
+	policy.Retries, policy.Delays = p.withDefaults()
 	return func(next transport.Handler) transport.Handler {
 		return func(ctx context.Context, m *transport.Message) error {
 			if err := next(ctx, m); err != nil {
-				return judge(ctx, err, retries, delays)
+				return policy.Decide(ctx, err, DeliveryFrom(ctx).Attempt)
 			}
 			return nil
 		}
 	}, nil
-}
-
-func judge(ctx context.Context, err error, retries int, delays []time.Duration) error {
-	if _, answered := errors.AsType[*event.AnsweredError](err); answered {
-		return err
-	}
-	attempt := DeliveryFrom(ctx).Attempt
-	v, judged := errors.AsType[*verdict](err)
-	switch {
-	case errors.Is(ctx.Err(), context.Canceled):
-		return &verdict{error: err, action: transport.Release}
-	case judged && (v.action != transport.Retry || !v.since.IsZero()):
-		return err
-	case !judged && brokerAway(err):
-		return &verdict{error: err, action: transport.Release, delay: releasePause}
-	case retries >= 0 && attempt > retries:
-		return Permanent(err)
-	case judged:
-		return err
-	}
-	return RetryAfter(err, delays[min(attempt, len(delays))-1])
-}
-
-func brokerAway(err error) bool {
-	return errors.Is(err, transport.ErrClosed) || errors.Is(err, transport.ErrUnavailable) && !errors.Is(err, event.ErrLate)
 }

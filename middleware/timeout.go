@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -15,9 +16,7 @@ func Timeout(d time.Duration) Handle {
 			return next
 		}
 		return func(ctx context.Context, m *transport.Message) error {
-			ctx, cancel := context.WithTimeout(ctx, d)
-			defer cancel()
-			return next(ctx, m)
+			return verdict.Within(ctx, d, func(ctx context.Context) error { return next(ctx, m) })
 		}
 	}
 }

@@ -6,22 +6,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/transport"
 )
-
-// releasePause keeps a delivery that fails through no fault of its own out of a hot loop.
-const releasePause = time.Second
-
-// verdict is an error that says how to settle the delivery. The outermost one counts.
-type verdict struct {
-	error
-	action transport.Action
-	delay  time.Duration
-	since  time.Time // set on a Retry that is a postponement
-}
-
-func (v *verdict) Unwrap() error { return v.error }
 
 // Permanent marks err as one that no retry will cure: the event goes straight to dead letters.
 // Permanent(nil) is nil.
@@ -29,7 +16,7 @@ func Permanent(err error) error {
 	if err == nil {
 		return nil
 	}
-	return &verdict{error: err, action: transport.DeadLetter}
+	return &verdict.Error{Err: err, Kind: verdict.Refused}
 }
 
 // RetryAfter asks for the next attempt to come after d and no sooner. It spends an attempt like any
@@ -38,7 +25,7 @@ func RetryAfter(err error, d time.Duration) error {
 	if err == nil {
 		err = errors.New("the handler asked for a retry")
 	}
-	return &verdict{error: err, action: transport.Retry, delay: max(d, 0)}
+	return &verdict.Error{Err: err, Kind: verdict.Failed, Delay: max(d, 0)}
 }
 
 // Postpone puts off the event that ctx's handler is running for, because it cannot be handled yet. It
@@ -49,7 +36,7 @@ func Postpone(ctx context.Context, why error, d time.Duration) error {
 	if since.IsZero() {
 		since = time.Now()
 	}
-	return &verdict{error: cmp.Or(why, errPostponed), action: transport.Retry, delay: max(d, 0), since: since}
+	return &verdict.Error{Err: cmp.Or(why, errPostponed), Kind: verdict.Postponed, Delay: max(d, 0), Since: since}
 }
 
 var errPostponed = errors.New("the handler put the event off")
@@ -59,19 +46,5 @@ var errPostponed = errors.New("the handler put the event off")
 // Delay of a release before settling it. A request that failed is acknowledged, with a Cause, once its
 // caller has been told. The Cause is not redacted.
 func Settlement(err error, attempt int) transport.Settlement {
-	if err == nil {
-		return transport.Settlement{Action: transport.Ack}
-	}
-	if _, answered := errors.AsType[*event.AnsweredError](err); answered {
-		return transport.Settlement{Action: transport.Ack, Cause: err.Error()}
-	}
-	v, ok := errors.AsType[*verdict](err)
-	if !ok {
-		return transport.Settlement{Action: transport.Release, Delay: releasePause, Cause: err.Error()}
-	}
-	o := transport.Settlement{Action: v.action, Delay: v.delay, Retries: attempt - 1, PostponedAt: v.since, Cause: err.Error()}
-	if v.action == transport.Retry && v.since.IsZero() {
-		o.Retries = attempt
-	}
-	return o
+	return verdict.Of(err, attempt).Settlement
 }

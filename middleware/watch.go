@@ -1,8 +1,11 @@
 package middleware
 
 import (
+	"context"
+
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/middleware/redact"
+	"github.com/holdfast/holdfast/transport"
 )
 
 // Watcher sees what becomes of a bus's events, and changes none of it. Packages eventlog and otel have one
@@ -27,6 +30,9 @@ type Watched struct {
 
 	// Reconnects counts the times that the broker came back after an outage.
 	Reconnects func() int64
+
+	// Health returns the bus's condition, such as "healthy", and the state of each subscription.
+	Health func() (condition string, consumers []ConsumerHealth)
 }
 
 // Hooks are where a [Watcher] joins a bus. Any may be nil. They must not panic, or wait for anything slow.
@@ -37,9 +43,26 @@ type Hooks struct {
 	// Handle comes first, and returns the next link's error as it is.
 	Handle Handle
 
+	// Batch wraps each call of a batch handler. Handle has been entered for each of its events by then.
+	Batch HandleBatch
+
+	// Settled is told what really became of each attempt. That can differ from the verdict that Handle saw: the
+	// broker may refuse a copy, and a breaker may spare the event. It must not change or keep the message.
+	Settled func(Settled)
+
 	// Drop is called before [buffer.Config.OnDrop], and must not change or keep the message.
 	Drop func(buffer.Drop)
 
 	// Close is called once the bus has closed.
 	Close func()
+}
+
+// HandleBatch wraps one call of a batch handler, and returns next's error as it is. events has the context of each
+// event, as the handle chain left it.
+type HandleBatch func(ctx context.Context, events []context.Context, next func(context.Context) error) error
+
+// Settled is an attempt with its result. In an ordered group, a retry and a release happen in place.
+type Settled struct {
+	Delivery   Delivery
+	Settlement transport.Settlement // its Cause is redacted
 }

@@ -36,6 +36,9 @@ type GroupStatus struct {
 
 	// Dead is how many dead letters it has.
 	Dead int64
+
+	// Paused says that the group is paused. See [Coordinator].
+	Paused bool
 }
 
 // Dead is a message in a group's dead letters.

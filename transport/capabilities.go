@@ -33,6 +33,9 @@ type Capabilities struct {
 	// Admin is nil if groups and their dead letters cannot be looked into.
 	Admin Admin
 
+	// Coordinator is nil if a group can neither be paused nor share a rate.
+	Coordinator Coordinator
+
 	// Check, if set, says without I/O why the broker could not carry a valid message, so that it is
 	// refused at once even during an outage. Its errors are [ErrPermanent] or [ErrUnsupported].
 	Check func(m *Message) error

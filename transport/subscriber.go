@@ -89,7 +89,7 @@ const (
 	maxPartitions = 64
 )
 
-// Consumer is one member of a group. Its methods are safe for concurrent use.
+// Consumer is one member of a group. Its methods are safe for concurrent use. It may be a [Suspender] too.
 type Consumer interface {
 	// Receive waits for the next delivery, through outages. It fails only with ctx's error or with
 	// [ErrClosed].

@@ -65,7 +65,7 @@ func run(ctx context.Context, p process) int {
 	root.SetErr(a.console.out)
 	root.SetFlagErrorFunc(usageError)
 	a.addBrokerFlags(root)
-	root.AddCommand(a.publishCommand(), a.tailCommand(), a.spoolCommand(), a.statusCommand(), a.deadCommand(), a.eventsCommand(), a.doctorCommand())
+	root.AddCommand(a.publishCommand(), a.tailCommand(), a.spoolCommand(), a.statusCommand(), a.groupCommand(), a.deadCommand(), a.eventsCommand(), a.doctorCommand())
 
 	if err := root.ExecuteContext(ctx); err != nil && !errors.Is(err, errReaderLeft) {
 		a.console.say("%v", err)

@@ -89,10 +89,15 @@ func (a *app) status(ctx context.Context, g remoteGroup, s *screen) error {
 			Backlog int64  `json:"backlog"`
 			Members int    `json:"members"`
 			Dead    int64  `json:"dead"`
-		}{g.name, status.Backlog, status.Members, status.Dead}))
+			Paused  bool   `json:"paused,omitempty"`
+		}{g.name, status.Backlog, status.Members, status.Dead, status.Paused}))
 	}
-	return s.finish(s.row([]field{
+	fields := []field{
 		{"group", g.name}, {"backlog", strconv.FormatInt(status.Backlog, 10)},
 		{"members", strconv.Itoa(status.Members)}, {"dead", strconv.FormatInt(status.Dead, 10)},
-	}))
+	}
+	if status.Paused {
+		fields = append(fields, field{"state", "paused"})
+	}
+	return s.finish(s.row(fields))
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/consume"
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
@@ -22,11 +23,11 @@ var errOutage = event.Unavailable(errors.New("bustest: the connection dropped"))
 // there at once, and itself decides when a handler gets it. So it knows all that is left to do.
 type broker struct {
 	*memory.Transport
+	*clock
 	faults  Faults
 	changed chan struct{} // has a token after the lock was held for a change
 
-	mu        sync.Mutex // guards all the state of this package; taken before the memory broker's
-	clock     clock
+	mu        sync.Mutex // guards all the state of this package but the clock; taken before the memory broker's
 	observer  transport.Observer
 	groups    []*group
 	ephemeral int // how many such groups there have been
@@ -34,17 +35,18 @@ type broker struct {
 	sent      map[string]int  // by topic
 	cut       map[string]bool // the topics whose next event has had its outage
 	late      []*entry        // held back, by rank
-	out       map[string]*handout
-	handouts  int   // how many there have been
-	verdicts  int64 // how many attempts have an outcome that the bus counts, releases aside
+	members   []*member
+	out       map[*transport.Delivery]*handout
+	bounded   bool  // Advance is running, so time cannot go on for ever
+	verdicts  int   // how many attempts have ended, releases aside
 	failure   error // why the bus will never be idle
 }
 
 func newBroker(f Faults) (*broker, error) {
 	inner, err := memory.New(memory.Config{MaxEvents: maxBacklog})
 	return &broker{
-		Transport: inner, faults: f, changed: make(chan struct{}, 1),
-		sent: map[string]int{}, cut: map[string]bool{}, out: map[string]*handout{},
+		Transport: inner, clock: new(clock), faults: f, changed: make(chan struct{}, 1),
+		sent: map[string]int{}, cut: map[string]bool{}, out: map[*transport.Delivery]*handout{},
 	}, err
 }
 
@@ -57,8 +59,28 @@ func (b *broker) unlock() {
 func (b *broker) Capabilities() transport.Capabilities {
 	can := b.Transport.Capabilities()
 	can.Admin = admin{can.Admin, b}
+	can.Coordinator = coordinator{can.Coordinator, b}
 	return can
 }
+
+// after has Wait or Advance call f, with the lock held.
+func (b *broker) after(d time.Duration, f func()) {
+	b.AfterFunc(d, func() {
+		b.mu.Lock()
+		defer b.unlock()
+		f()
+	})
+}
+
+// Started implements [consume.Simulator].
+func (b *broker) Started(source transport.Consumer, activity func() consume.Activity) {
+	b.mu.Lock()
+	defer b.unlock()
+	source.(*member).activity = activity
+}
+
+// Rested implements [consume.Simulator].
+func (b *broker) Rested() { pace.Signal(b.changed) }
 
 func (b *broker) Observe(o transport.Observer) {
 	b.mu.Lock()
@@ -98,9 +120,9 @@ func (b *broker) accept(ctx context.Context, m *transport.Message) error {
 	if delay <= 0 {
 		return b.store(ctx, m)
 	}
-	m, skipped := m.Clone(), b.clock.skipped
-	b.clock.after(delay, func() {
-		shift := max(b.clock.skipped-skipped, time.Until(m.DeliverAt))
+	m, skipped := m.Clone(), b.ahead()
+	b.after(delay, func() {
+		shift := max(b.ahead()-skipped, time.Until(m.DeliverAt))
 		m.DeliverAt, m.ExpiresAt = earlier(m.DeliverAt, shift), earlier(m.ExpiresAt, shift)
 		if err := b.store(context.Background(), m); !errors.Is(err, transport.ErrClosed) {
 			b.fail(err)
@@ -128,30 +150,4 @@ func (b *broker) fail(err error) {
 	if b.failure == nil {
 		b.failure = err
 	}
-}
-
-// admin adds to the memory broker's what only the wrapper knows.
-type admin struct {
-	inner transport.Admin
-	b     *broker
-}
-
-func (a admin) Inspect(ctx context.Context, name string) (transport.GroupStatus, error) {
-	a.b.mu.Lock()
-	defer a.b.mu.Unlock()
-	s, err := a.inner.Inspect(ctx, name)
-	if err == nil {
-		s.Members = a.b.named(name).members
-	}
-	return s, err
-}
-
-func (a admin) Sweep(ctx context.Context, s transport.Sweep) error {
-	err := a.inner.Sweep(ctx, s)
-	a.b.mu.Lock()
-	defer a.b.unlock()
-	if g := a.b.named(s.Group); g != nil {
-		g.catchUp()
-	}
-	return err
 }

@@ -3,6 +3,7 @@ package bustest
 import (
 	"slices"
 	"sort"
+	"sync"
 	"time"
 )
 
@@ -12,10 +13,12 @@ func inBubble() bool {
 	return now == now.Round(0) //nolint:staticcheck // Equal would ignore the reading
 }
 
-// clock is the broker's time, which is the process's plus all that Wait has skipped.
+// clock is the broker's time, which is the process's plus all that Wait has skipped. The bus's engines keep it too.
+// Nothing is locked while its own lock is held.
 type clock struct {
+	mu      sync.Mutex
 	skipped time.Duration
-	timers  []timer // soonest first
+	timers  []*timer // soonest first
 }
 
 type timer struct {
@@ -23,26 +26,48 @@ type timer struct {
 	fire func()
 }
 
-func (c *clock) now() time.Time { return time.Now().Add(c.skipped) }
-
-func (c *clock) after(d time.Duration, fire func()) {
-	due := c.now().Add(d)
-	at := sort.Search(len(c.timers), func(i int) bool { return c.timers[i].due.After(due) })
-	c.timers = slices.Insert(c.timers, at, timer{due, fire})
+func (c *clock) ahead() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.skipped
 }
 
-// next returns when the first timer is due, if that is no later than end. A zero end is no limit.
-func (c *clock) next(end time.Time) (due time.Time, ok bool) {
-	if len(c.timers) == 0 || !end.IsZero() && c.timers[0].due.After(end) {
-		return due, false
+func (c *clock) skip(d time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.skipped += d
+}
+
+func (c *clock) Now() time.Time { return time.Now().Add(c.ahead()) }
+
+// AfterFunc has Wait or Advance call fire, with no lock held.
+func (c *clock) AfterFunc(d time.Duration, fire func()) (stop func() bool) {
+	t := &timer{c.Now().Add(d), fire}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	at := sort.Search(len(c.timers), func(i int) bool { return c.timers[i].due.After(t.due) })
+	c.timers = slices.Insert(c.timers, at, t)
+	return func() bool { return c.remove(t) }
+}
+
+func (c *clock) remove(t *timer) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	i := slices.Index(c.timers, t)
+	if i >= 0 {
+		c.timers = slices.Delete(c.timers, i, i+1)
 	}
-	return c.timers[0].due, true
+	return i >= 0
 }
 
-func (c *clock) fireNext() {
-	first := c.timers[0]
-	c.timers = c.timers[1:]
-	first.fire()
+// next returns the first timer, if it is due no later than end. A zero end is no limit.
+func (c *clock) next(end time.Time) *timer {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.timers) == 0 || !end.IsZero() && c.timers[0].due.After(end) {
+		return nil
+	}
+	return c.timers[0]
 }
 
 // earlier moves t back by d, so that to time.Now it looks as if d had passed. The zero time stays unset.

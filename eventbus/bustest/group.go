@@ -1,13 +1,14 @@
 package bustest
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sort"
 	"strconv"
+	"sync"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/core/mailbox"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -19,22 +20,32 @@ type group struct {
 	source  transport.Consumer
 	members int
 
-	held    int                 // entries
-	arrived map[string]int      // by topic
-	keys    map[string][]*entry // if ordered; only the first of a key is handed out
-	ready   *mailbox.Box[*entry]
-	waiting int // entries that are ready
+	held    int              // entries
+	arrived map[string]int   // by topic
+	lines   map[string]*line // by key, if it is ordered
+	ready   []*entry
+	news    chan struct{} // closed when a member may find something in ready
+	hearers sync.Map      // the functions that take the members' notes, as keys
+}
+
+// line is the entries of one key. Its member gets them all, since a batch may take several.
+type line struct {
+	entries []*entry
+	offered int     // how many of the first are ready or handed out
+	member  *member // that has any of them
 }
 
 // entry is a group's copy of an event, unsettled in the memory broker until it is done with.
 type entry struct {
 	group  *group
 	source *transport.Delivery
+	line   *line // nil unless the group is ordered
 	plan
-	skipped                      time.Duration // by the clock, when it arrived
-	retries, returns, deliveries int
-	postponedAt                  time.Time // by the clock
-	cause                        string    // of its last failure
+	heldBack                   bool
+	out                        *handout
+	skipped                    time.Duration // by the clock, when it arrived
+	retries, returns, attempts int
+	postponedAt                time.Time // by the clock
 }
 
 func (b *broker) named(name string) *group {
@@ -56,7 +67,7 @@ func (b *broker) Subscribe(ctx context.Context, s transport.Subscription) (trans
 	}
 	g := b.named(s.Group)
 	if g == nil {
-		g = &group{b: b, sub: s, name: s.Group, source: source, arrived: map[string]int{}, keys: map[string][]*entry{}, ready: mailbox.New[*entry]()}
+		g = &group{b: b, sub: s, name: s.Group, source: source, arrived: map[string]int{}, lines: map[string]*line{}, news: make(chan struct{})}
 		b.groups = append(b.groups, g)
 	} else if err := source.Close(ctx); err != nil { // it has added its topics to the group
 		return nil, err
@@ -66,7 +77,9 @@ func (b *broker) Subscribe(ctx context.Context, s transport.Subscription) (trans
 		g.name = "ephemeral " + strconv.Itoa(b.ephemeral)
 	}
 	g.members++
-	return &member{group: g}, nil
+	m := &member{group: g}
+	b.members = append(b.members, m)
+	return m, nil
 }
 
 // catchUp takes what is new in a durable group. Once the transport is closed there is nothing.
@@ -84,7 +97,7 @@ func (g *group) take() {
 		return
 	}
 	g.held++
-	e := &entry{group: g, source: d, skipped: g.b.clock.skipped}
+	e := &entry{group: g, source: d, skipped: g.b.ahead()}
 	if m := d.Message; m.ReplyTo == "" {
 		e.plan = g.b.faults.plan(g.name, m.Topic, g.arrived[m.Topic])
 		g.arrived[m.Topic]++
@@ -96,74 +109,52 @@ func (g *group) take() {
 func (e *entry) queue() {
 	g, key := e.group, e.source.Message.Key
 	if g.sub.Ordered {
-		if g.keys[key] = append(g.keys[key], e); len(g.keys[key]) > 1 {
-			return
-		}
+		e.line = cmp.Or(g.lines[key], new(line))
+		g.lines[key], e.line.entries = e.line, append(e.line.entries, e)
 	}
 	e.offer()
 }
 
 // leave gives up e's place, which is the first of its key.
 func (e *entry) leave() {
-	g, key := e.group, e.source.Message.Key
-	if len(g.keys[key]) <= 1 {
-		delete(g.keys, key)
+	l := e.line
+	if l == nil {
 		return
 	}
-	g.keys[key] = g.keys[key][1:]
-	g.keys[key][0].offer()
+	if l.entries, l.offered = l.entries[1:], l.offered-1; len(l.entries) == 0 {
+		delete(e.group.lines, e.source.Message.Key)
+	} else if l.entries[0].out == nil {
+		l.member = nil
+		e.group.announce()
+	}
 }
 
+// offer makes e ready unless it is held back. In an ordered group it does that for e's key, as far as the order allows.
 func (e *entry) offer() {
+	l := e.line
+	if l == nil {
+		e.makeReady()
+		return
+	}
+	for l.offered < len(l.entries) && l.entries[l.offered].makeReady() {
+		l.offered++
+	}
+}
+
+func (e *entry) makeReady() bool {
 	g, b := e.group, e.group.b
 	if e.late {
-		e.late = false
+		e.late, e.heldBack = false, true
 		b.late = slices.Insert(b.late, sort.Search(len(b.late), func(i int) bool { return b.late[i].rank > e.rank }), e)
-		return
 	}
-	g.waiting++
-	g.ready.Put(e)
+	if !e.heldBack {
+		g.ready = append(g.ready, e)
+		g.announce()
+	}
+	return !e.heldBack
 }
 
-// member is one subscription of the bus.
-type member struct {
-	group  *group
-	closed bool
-}
-
-func (m *member) Receive(ctx context.Context) (*transport.Delivery, error) {
-	g := m.group
-	e, err := g.ready.Take(ctx)
-	if err != nil {
-		return nil, err
-	}
-	g.b.mu.Lock()
-	defer g.b.unlock()
-	if m.closed {
-		g.ready.Put(e)
-		return nil, transport.ErrClosed
-	}
-	g.waiting--
-	return m.handOut(e), nil
-}
-
-func (m *member) Close(ctx context.Context) error {
-	g, b := m.group, m.group.b
-	b.mu.Lock()
-	defer b.unlock()
-	if m.closed {
-		return nil
-	}
-	m.closed = true
-	g.members--
-	for _, h := range b.out {
-		if h.member == m {
-			h.takeBack(transport.ErrClosed)
-		}
-	}
-	if !g.sub.Ephemeral {
-		return nil
-	}
-	b.groups = slices.DeleteFunc(b.groups, func(other *group) bool { return other == g })
-	return g.source.Close(ctx)
+func (g *group) announce() {
+	close(g.news)
+	g.news = make(chan struct{})
 }

@@ -3,15 +3,15 @@ package bustest
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 	"time"
 )
 
 // Wait returns once the bus is idle: every event published so far, and all that follows from it, is handled
-// or dead-lettered. That includes retries, postponements and delayed events, which come due only during Wait
-// and [Bus.Advance]. Events of a group with no member stay where they are.
+// or dead-lettered. That includes retries, postponements, delayed events, a batch's Wait, a rate and a breaker's
+// probes, which come due only during Wait and [Bus.Advance]. Events of a group that is paused or has no member stay
+// where they are.
 //
 // Whenever nothing is running, Wait skips to the next delay's end. In a [testing/synctest] bubble it sleeps
 // instead, so that handlers see the time pass.
@@ -30,16 +30,15 @@ func (b *Bus) Advance(d time.Duration) {
 	if d < 0 {
 		b.t.Fatalf("bustest: Advance was given %v; it cannot be negative", d)
 	}
-	b.broker.mu.Lock()
-	end := b.broker.clock.now().Add(d)
-	b.broker.mu.Unlock()
-	if err := b.work(end); err != nil {
+	if err := b.work(b.broker.Now().Add(d)); err != nil {
 		b.t.Fatalf("bustest: the bus did not become idle: %v", err)
 	}
 }
 
 // work runs the broker until end by its clock, or for as long as there is work if end is zero.
 func (b *Bus) work(end time.Time) error {
+	b.broker.bound(!end.IsZero())
+	defer b.broker.bound(false)
 	limit := b.broker.progress().published + b.cfg.MaxEvents
 	for {
 		if err := b.quiet(limit); err != nil {
@@ -51,21 +50,38 @@ func (b *Bus) work(end time.Time) error {
 	}
 }
 
-// progress is the broker at one moment.
+func (b *broker) bound(bounded bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.bounded = bounded
+}
+
+// blockedAfter is how long middleware may run, while other events wait for their batch, before it is taken to be
+// waiting for them. The version gate does that.
+const blockedAfter = 20 * time.Millisecond
+
+// progress is the broker and its engines at one moment.
 type progress struct {
-	busy                bool
-	published, handouts int
-	verdicts            int64
+	busy, gathering     bool // gathering is for work that may be waiting for a batch
+	published, verdicts int
+	steps               uint64
 	failure             error
 }
 
 func (b *broker) progress() progress {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return progress{
-		busy:      len(b.out) > 0 || slices.ContainsFunc(b.groups, func(g *group) bool { return g.members > 0 && g.waiting > 0 }),
-		published: len(b.published), handouts: b.handouts, verdicts: b.verdicts, failure: b.failure,
+	p := progress{published: len(b.published), verdicts: b.verdicts, failure: b.failure}
+	for _, m := range b.members {
+		if m.activity == nil {
+			p.busy = true
+			continue
+		}
+		a := m.activity()
+		p.busy = p.busy || a.Busy > a.Gathering || a.Received != m.received || m.next() >= 0
+		p.gathering, p.steps = p.gathering || a.Gathering > 0, p.steps+a.Steps
 	}
+	return p
 }
 
 // quiet waits until no handler runs or is about to, and the buffer is empty.
@@ -89,52 +105,59 @@ func (b *Bus) quiet(maxPublished int) error {
 				return fmt.Errorf("no handler has finished in the %v of Config.Patience; still running: %s", b.cfg.Patience, b.broker.running())
 			}
 		default:
-			if err := b.drain(now.verdicts); err != nil || b.broker.progress() == now {
+			if now.gathering {
+				time.Sleep(blockedAfter)
+			}
+			if err := b.drain(); err != nil || b.broker.progress() == now {
 				return err
 			}
 		}
 	}
 }
 
-// drain waits for the buffer, and for the bus's counters, which trail the broker's by a few instructions.
-func (b *Bus) drain(verdicts int64) error {
+// drain waits for the buffer.
+func (b *Bus) drain() error {
 	ctx, cancel := context.WithTimeout(context.Background(), b.cfg.Patience)
 	defer cancel()
 	if err := b.Flush(ctx); err != nil && ctx.Err() != nil { // a drop is the test's to look for
 		return err
-	}
-	for s := b.Stats(); s.Handled+s.Retried+s.Postponed+s.DeadLettered < verdicts && ctx.Err() == nil; s = b.Stats() {
-		runtime.Gosched()
 	}
 	return nil
 }
 
 // step lets one waiting thing happen, and reports whether there may be more to do.
 func (b *broker) step(end time.Time) bool {
-	b.mu.Lock()
-	defer b.unlock()
-	if len(b.late) > 0 {
-		e := b.late[0]
-		b.late = b.late[1:]
-		e.offer()
+	if b.releaseLate() {
 		return true
 	}
-	due, found := b.clock.next(end)
-	if !found {
-		due = end
+	due, first := end, b.next(end)
+	if first != nil {
+		due = first.due
 	}
-	switch gap := due.Sub(b.clock.now()); {
-	case gap <= 0 && !found:
+	switch gap := due.Sub(b.Now()); {
+	case gap <= 0 && first == nil:
 		return false
 	case gap <= 0:
-		b.clock.fireNext()
+		if b.remove(first) {
+			first.fire()
+		}
 	case inBubble():
-		b.mu.Unlock()
 		time.Sleep(gap)
-		b.mu.Lock()
 	default:
-		b.clock.skipped += gap
+		b.skip(gap)
 	}
+	return true
+}
+
+func (b *broker) releaseLate() bool {
+	b.mu.Lock()
+	defer b.unlock()
+	if len(b.late) == 0 {
+		return false
+	}
+	e := b.late[0]
+	b.late, e.heldBack = b.late[1:], false
+	e.offer()
 	return true
 }
 
@@ -149,7 +172,9 @@ func (b *broker) running() string {
 	defer b.mu.Unlock()
 	var all []string
 	for _, h := range b.out {
-		all = append(all, h.String())
+		if h.running {
+			all = append(all, h.String())
+		}
 	}
 	slices.Sort(all)
 	return strings.Join(all[:min(len(all), 10)], "; ")

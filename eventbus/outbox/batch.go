@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/guard"
 	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/internal/sqlstore"
 	"github.com/holdfast/holdfast/internal/store/record"
@@ -98,18 +99,17 @@ func (r *Relay) send(ctx context.Context, t *leader.Term, rows []row) (sent []in
 	return sent, failures, stop
 }
 
-func (r *Relay) publish(ctx context.Context, msgs []*transport.Message) (outcomes []error) {
+func (r *Relay) publish(ctx context.Context, msgs []*transport.Message) []error {
 	if len(msgs) == 0 {
 		return nil
 	}
-	defer func() {
-		if v := recover(); v != nil {
-			outcomes = transport.Outcomes(fmt.Errorf("the publisher panicked: %v", v), len(msgs))
-		}
-	}()
 	ctx, cancel := progress.WithTimeout(buffer.Confirmed(ctx), r.cfg.SendTimeout)
 	defer cancel()
-	return transport.Outcomes(r.to.Publish(ctx, msgs...), len(msgs))
+	var err error
+	if crash := guard.Call(func() { err = r.to.Publish(ctx, msgs...) }); crash != nil {
+		err = fmt.Errorf("the publisher panicked: %v", crash.Value)
+	}
+	return transport.Outcomes(err, len(msgs))
 }
 
 func (w row) message() (*transport.Message, error) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/holdfast/holdfast/internal/core/guard"
 	"github.com/holdfast/holdfast/internal/sqlstore"
 )
 
@@ -89,12 +90,10 @@ func (r *Relay) report(failures []Failure) {
 }
 
 func (r *Relay) notify(f Failure) {
-	defer func() {
-		if v := recover(); v != nil {
-			r.cfg.Logger.Error("holdfast: OnFailure panicked", "panic", v)
-		}
-	}()
-	if r.cfg.OnFailure != nil {
-		r.cfg.OnFailure(f)
+	if r.cfg.OnFailure == nil {
+		return
+	}
+	if crash := guard.Call(func() { r.cfg.OnFailure(f) }); crash != nil {
+		r.cfg.Logger.Error("holdfast: OnFailure panicked", "panic", crash.Value)
 	}
 }

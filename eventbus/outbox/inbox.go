@@ -9,9 +9,12 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/batch"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/internal/sqlstore"
 	"github.com/holdfast/holdfast/middleware"
+	"github.com/holdfast/holdfast/transport"
 )
 
 // maxNameBytes keeps an ID or key from another client within what PostgreSQL can index.
@@ -79,6 +82,9 @@ func (in *Inbox) Record(ctx context.Context, tx Tx) (first bool, err error) {
 	if err := sqlstore.CheckTx(tx); err != nil {
 		return false, fmt.Errorf("inbox: %w", err)
 	}
+	if batch.Len(ctx) > 0 {
+		return false, fmt.Errorf("inbox: %w: Once and Record are for one event; a batch handler calls OnceBatch or RecordBatch", transport.ErrUnsupported)
+	}
 	if d.Ephemeral {
 		return true, nil
 	}
@@ -86,9 +92,9 @@ func (in *Inbox) Record(ctx context.Context, tx Tx) (first bool, err error) {
 		if err := checkLength("ID", d.ID); err != nil {
 			return false, err
 		}
-		n, err := sqlstore.Count(ctx, tx, in.schema.SQL(`INSERT INTO {table} (group_name, event_id) VALUES ($1, $2) ON CONFLICT DO NOTHING`), d.Group, blob(d.ID))
+		n, err := in.insert(ctx, tx, d.Group, d.ID)
 		if err != nil {
-			return false, fmt.Errorf("inbox: write to table %s: %w", in.schema.SQL("{table}"), err)
+			return false, err
 		}
 		if n == 0 {
 			return false, nil
@@ -100,11 +106,31 @@ func (in *Inbox) Record(ctx context.Context, tx Tx) (first bool, err error) {
 	return err == nil, err
 }
 
+// insert returns how many of the IDs were new.
+func (in *Inbox) insert(ctx context.Context, tx Tx, group string, ids ...string) (int, error) {
+	args := make([]any, 0, 2*len(ids))
+	for _, id := range ids {
+		args = append(args, group, blob(id))
+	}
+	insert := in.schema.SQL(`INSERT INTO {table} (group_name, event_id) VALUES `) + sqlstore.List("(?, ?)", len(ids)) + ` ON CONFLICT DO NOTHING`
+	n, err := sqlstore.Count(ctx, tx, insert, args...)
+	if err != nil {
+		return 0, fmt.Errorf("inbox: write to table %s: %w", in.schema.SQL("{table}"), err)
+	}
+	return int(n), nil
+}
+
 // Last implements [middleware.VersionStore]. Its errors cost the event no attempt.
 func (in *Inbox) Last(ctx context.Context, group, key string) (int64, error) {
 	var version int64
-	err := in.db.QueryRowContext(ctx, in.schema.SQL(`SELECT version FROM {table:_versions} WHERE group_name = $1 AND event_key = $2`), group, blob(key)).Scan(&version)
-	if err != nil && !errors.Is(err, sql.ErrNoRows) {
+	err := verdict.InTime(ctx, func() error {
+		query := in.schema.SQL(`SELECT version FROM {table:_versions} WHERE group_name = $1 AND event_key = $2`)
+		if err := in.db.QueryRowContext(ctx, query, group, blob(key)).Scan(&version); !errors.Is(err, sql.ErrNoRows) {
+			return err
+		}
+		return nil
+	})
+	if err != nil {
 		return 0, sqlstore.Unavailable(fmt.Errorf("inbox: %w", err))
 	}
 	return version, nil

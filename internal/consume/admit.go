@@ -3,7 +3,6 @@ package consume
 import (
 	"log/slog"
 	"sync"
-	"time"
 
 	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/transport"
@@ -38,13 +37,6 @@ func (e *Engine) SetPaused(paused bool) {
 	})
 }
 
-// Paused returns what SetPaused was last given.
-func (e *Engine) Paused() bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.paused
-}
-
 func (e *Engine) shut() bool { return e.paused || e.recycling || e.breaker.resting() }
 
 // admit returns the next job that may start, or nil.
@@ -71,7 +63,7 @@ func (e *Engine) admit() *job {
 
 // mindHeld sees that no delivery is held back for longer than MaxHeld.
 func (e *Engine) mindHeld() {
-	if e.heldTooLong.isSet() || e.recycling || e.ready.len() == 0 {
+	if e.cfg.MaxHeld == 0 || e.heldTooLong.isSet() || e.recycling || e.ready.len() == 0 {
 		return
 	}
 	oldest := e.ready.jobs[0].arrived
@@ -173,6 +165,3 @@ func (e *Engine) recycled() {
 		}
 	}
 }
-
-// DefaultMaxHeld is [Config.MaxHeld] for a transport that states no limit.
-const DefaultMaxHeld = 5 * time.Minute

@@ -45,16 +45,23 @@ func (e *Engine) attempt(j *job) {
 	ctx := middleware.WithDelivery(a, d)
 	var err error
 	guard.Watch(func() { err = e.cfg.Chain(ctx, a.message) }, func(crash *guard.Crash) {
-		if crash != nil { // the links were unwound, and have yet to see a result
-			err = e.cfg.Verdicts(context.WithValue(ctx, crashKey{}, crash), a.message)
-		}
-		o := verdict.Of(err, d.Attempt)
-		if a.end(); err != nil {
-			o.Cause = e.cfg.Redact(a.message, o.Cause)
-		}
-		e.mu.Lock()
-		e.decided(j, o)
+		e.decided(j, a.judge(ctx, err, crash))
 	})
+}
+
+// judge ends the attempt. It is called without the lock, and takes it.
+func (a *attempt) judge(ctx context.Context, err error, crash *guard.Crash) verdict.Outcome {
+	e := a.engine
+	defer e.mu.Lock()
+	defer a.end()
+	if crash != nil { // the links were unwound, and have yet to see a result
+		err = e.cfg.Verdicts(context.WithValue(ctx, crashKey{}, crash), a.message)
+	}
+	o := verdict.Of(err, a.job.retries+1)
+	if err != nil {
+		o.Cause = e.cfg.Redact(a.message, o.Cause)
+	}
+	return o
 }
 
 func (e *Engine) describe(j *job) middleware.Delivery {

@@ -10,10 +10,7 @@ import (
 	"github.com/holdfast/holdfast/internal/core/verdict"
 )
 
-var (
-	errAfterFailure = &verdict.Error{Err: errors.New("an earlier event of its key failed"), Kind: verdict.Skipped}
-	errNotBegun     = &verdict.Error{Err: errors.New("its batch had not begun"), Kind: verdict.Skipped}
-)
+var errNotBegun = &verdict.Error{Err: errors.New("its batch had not begun"), Kind: verdict.Skipped}
 
 // Batch is a batch handler.
 //
@@ -64,7 +61,7 @@ func (b *Batch) Join(ctx context.Context, value any) error {
 			return <-s.result
 		}
 	}
-	result := b.Handle(batch.WithEvents(ctx, []context.Context{ctx}), []any{value})
+	result := b.Handle(batch.WithEvents(ctx, []context.Context{ctx}, false), []any{value})
 	if errs, ok := batch.Split(result, 1); ok {
 		return errs[0]
 	}
@@ -101,7 +98,7 @@ func (e *Engine) park(a *attempt, s *seat) (seated bool) {
 	e.gathering--
 	switch {
 	case j.void:
-		e.eject(j, errAfterFailure)
+		e.eject(j, batch.ErrAfterFailure)
 	case e.stopping || e.shut():
 		e.eject(j, errNotBegun)
 	case j.line != nil:

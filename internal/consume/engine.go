@@ -36,7 +36,7 @@ type Config struct {
 
 	Timeout, StuckAfter time.Duration
 
-	// MaxHeld is how long a delivery may be held back before it is returned to the broker.
+	// MaxHeld is how long a delivery may be held back before it is returned to the broker; 0 is no limit.
 	MaxHeld time.Duration
 
 	// LimitsReturns says that a release would count towards a delivery limit.
@@ -99,13 +99,13 @@ func New(cfg Config) *Engine {
 	return e
 }
 
-// Start begins to take deliveries from source, which was subscribed with the given Suspended.
-func (e *Engine) Start(source transport.Consumer, suspended bool) {
+// Start begins to take deliveries from source.
+func (e *Engine) Start(source transport.Consumer) {
 	if e.cfg.Simulator != nil {
 		e.cfg.Simulator.Started(source, e.activity)
 	}
 	e.do(func() {
-		e.source, e.suspended = source, suspended
+		e.source = source
 		if !e.cfg.Ephemeral { // it has nobody to leave its events to
 			e.flow, _ = source.(transport.Suspender)
 		}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/batch"
 	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -125,7 +126,7 @@ func (e *Engine) holdUp(j *job) {
 			e.due.push(later)
 		case parked, running:
 			later.void = true
-			e.eject(later, errAfterFailure)
+			e.eject(later, batch.ErrAfterFailure)
 		}
 	}
 }

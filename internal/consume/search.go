@@ -63,7 +63,7 @@ func (s *search) try(all []*seat) {
 	for _, st := range all {
 		switch {
 		case s.held[st.job.line] || st.job.void:
-			s.answer(st, errAfterFailure)
+			s.answer(st, batch.ErrAfterFailure)
 		case st.job.lost() || s.e.work.Err() != nil:
 			s.answer(st, errNotBegun)
 		case s.failures >= s.limit:
@@ -90,7 +90,7 @@ func (s *search) try(all []*seat) {
 	for i, st := range seats {
 		switch {
 		case s.held[st.job.line]:
-			s.answer(st, errAfterFailure)
+			s.answer(st, batch.ErrAfterFailure)
 		case own:
 			s.answer(st, errs[i])
 		default:
@@ -123,7 +123,7 @@ func (s *search) call(seats []*seat) (result error) {
 				defer context.AfterFunc(claim, func() { cancel(context.Cause(claim)) })()
 			}
 		}
-		ctx = middleware.WithDelivery(batch.WithEvents(ctx, events), middleware.Delivery{Group: e.cfg.Group, Ephemeral: e.cfg.Ephemeral})
+		ctx = middleware.WithDelivery(batch.WithEvents(ctx, events, e.cfg.Ordered), middleware.Delivery{Group: e.cfg.Group, Ephemeral: e.cfg.Ephemeral})
 		result = e.cfg.AroundBatch(ctx, events, func(ctx context.Context) error { return s.handle(ctx, values) })
 		if _, own := batch.Split(result, len(seats)); result != nil && !own && ctx.Err() != nil {
 			result = &verdict.Error{Err: result, Kind: verdict.Interrupted}

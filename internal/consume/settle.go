@@ -41,7 +41,7 @@ func (e *Engine) settle(j *job) {
 		})
 	case o.Action == transport.Release:
 		e.stalled(j, o)
-		e.wait(j, o.Delay, func() { j.attempt.outcome.Delay = 0; e.due.push(j) }, func() { e.finish(j, o) })
+		e.wait(j, o.Delay, func() { e.spawn(func() { e.finish(j, o) }) })
 	default:
 		e.spawn(func() { e.copy(j, o) })
 	}
@@ -80,31 +80,25 @@ func (e *Engine) retryInPlace(j *job, o verdict.Outcome) {
 		j.retries, j.returns = o.Retries, 0
 	}
 	e.stalled(j, o)
-	again := func() { e.again(j) }
-	e.wait(j, o.Delay, again, again)
+	e.wait(j, o.Delay, func() { e.again(j) })
 }
 
 // retreat is for an ordered delivery that could not be settled. Unless its claim has ended, it is handled again.
 func (e *Engine) retreat(j *job) {
 	e.holdUp(j)
-	again := func() { e.again(j) }
-	if j.lost() {
-		again()
-	} else {
-		e.wait(j, verdict.ReleasePause, again, again)
-	}
+	e.wait(j, verdict.ReleasePause, func() { e.again(j) })
 }
 
-// wait calls later after d, or sooner at a stop. It calls now if there is nothing to wait for.
-func (e *Engine) wait(j *job, d time.Duration, later, now func()) {
-	if d <= 0 || e.stopping {
-		now()
+// wait calls then after d, or sooner if the engine stops or the broker has taken j back.
+func (e *Engine) wait(j *job, d time.Duration, then func()) {
+	if d <= 0 || e.stopping || j.lost() {
+		then()
 		return
 	}
 	e.resting[j] = struct{}{}
 	j.rest.set(e, d, func() {
 		delete(e.resting, j)
-		later()
+		then()
 	})
 }
 

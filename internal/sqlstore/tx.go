@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -33,8 +34,8 @@ func Count(ctx context.Context, tx Tx, query string, args ...any) (int64, error)
 
 // InTx commits what f does, or rolls it back if f fails or panics.
 func InTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, f func(*sql.Tx) error) error {
-	tx, err := db.BeginTx(ctx, opts)
-	if err != nil {
+	var tx *sql.Tx
+	if err := verdict.InTime(ctx, func() (err error) { tx, err = db.BeginTx(ctx, opts); return err }); err != nil {
 		return Unavailable(fmt.Errorf("begin a transaction: %w", err))
 	}
 	defer func() { _ = tx.Rollback() }()

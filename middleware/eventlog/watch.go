@@ -8,6 +8,7 @@ import (
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/internal/core/lineage"
+	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/redact"
 	"github.com/holdfast/holdfast/transport"
@@ -64,25 +65,29 @@ func (w *watch) handle(next transport.Handler) transport.Handler {
 		d := middleware.DeliveryFrom(ctx)
 		e := entry{msg: m.Clone(), began: time.Now(), group: d.Group, attempt: d.Attempt} // the handler may change m
 		err := next(ctx, m)
-		o := middleware.Settlement(err, d.Attempt)
-		e.took, e.cause = time.Since(e.began), o.Cause
-		switch {
-		case err == nil:
-			e.outcome = Handled
-		case o.Action == transport.Ack:
-			e.outcome = RequestFailed
-		case o.Action == transport.DeadLetter:
-			e.outcome = DeadLettered
-		case o.Action == transport.Release:
-			e.outcome = Released
-		case o.PostponedAt.IsZero():
-			e.outcome = Retried
-		default:
-			e.outcome = Postponed
-		}
-		w.add(e)
+		e.took = time.Since(e.began)
+		verdict.Then(ctx, err, d.Attempt, func(o verdict.Outcome) {
+			e.outcome, e.cause = outcomeOf(o), o.Cause
+			w.add(e)
+		})
 		return err
 	}
+}
+
+func outcomeOf(o verdict.Outcome) Outcome {
+	switch {
+	case o.Kind == verdict.Answered:
+		return RequestFailed
+	case o.Kind == verdict.Postponed:
+		return Postponed
+	case o.Action == transport.Retry:
+		return Retried
+	case o.Action == transport.DeadLetter:
+		return DeadLettered
+	case o.Action == transport.Release:
+		return Released
+	}
+	return Handled
 }
 
 func (w *watch) drop(d buffer.Drop) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/guard"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/middleware/redact"
 )
@@ -77,12 +78,10 @@ func (l *Log) prune(ctx context.Context) (more bool) {
 func (l *Log) call(ctx context.Context, method func(context.Context) error) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, l.cfg.StoreTimeout)
 	defer cancel()
-	defer func() {
-		if p := recover(); p != nil {
-			err = redacted(fmt.Errorf("the store panicked: %v", p))
-		}
-	}()
-	return redacted(method(ctx))
+	if crash := guard.Call(func() { err = redacted(method(ctx)) }); crash != nil {
+		return redacted(fmt.Errorf("the store panicked: %v", crash.Value))
+	}
+	return err
 }
 
 // redactedError is a store's error, whose text may have quoted the database's password.

@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/redact"
 	"github.com/holdfast/holdfast/transport"
@@ -24,6 +25,7 @@ const (
 	attemptKey = attribute.Key("holdfast.attempt")
 	replayKey  = attribute.Key("holdfast.replayed")
 	outcomeKey = attribute.Key("holdfast.outcome")
+	stateKey   = attribute.Key("holdfast.state")
 	reasonKey  = attribute.Key("holdfast.drop.reason")
 	arrivalKey = attribute.Key("holdfast.drop.may_have_arrived")
 )
@@ -42,6 +44,7 @@ var (
 	create  = operation{"create", semconv.MessagingOperationTypeCreate}
 	send    = operation{"send", semconv.MessagingOperationTypeSend}
 	process = operation{"process", semconv.MessagingOperationTypeProcess}
+	settle  = operation{"settle", semconv.MessagingOperationTypeSettle}
 	discard = operation{"drop", semconv.MessagingOperationTypeSend}
 )
 
@@ -102,7 +105,7 @@ var errorTypes = []struct {
 }
 
 func errorType(err error) attribute.KeyValue {
-	if answered, ok := errors.AsType[*event.AnsweredError](err); ok {
+	if answered, ok := errors.AsType[*verdict.AnsweredError](err); ok {
 		err = answered.Err
 	}
 	if _, panicked := errors.AsType[*middleware.PanicError](err); panicked {

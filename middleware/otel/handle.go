@@ -8,6 +8,7 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -17,10 +18,9 @@ func (w *watch) handle(next transport.Handler) transport.Handler {
 	return func(ctx context.Context, m *transport.Message) error {
 		d, topic := middleware.DeliveryFrom(ctx), m.Topic
 		attrs := append(identity(m), attemptKey.Int(d.Attempt), replayKey.Bool(!d.DeadAt.IsZero()))
-		var group []attribute.KeyValue
+		group := w.group(d.Group)
 		if d.Group != "" {
 			attrs = append(attrs, semconv.MessagingConsumerGroupName(d.Group))
-			group = append(group, semconv.MessagingConsumerGroupName(w.groups.admit(d.Group)))
 		}
 		var links []trace.Link
 		if origin := w.carried(m); origin.IsValid() {
@@ -46,17 +46,63 @@ func (w *watch) handle(next transport.Handler) transport.Handler {
 	}
 }
 
-// judge names an attempt's outcome. A postponement is no failure.
+// judge names an attempt's outcome. Neither a postponement nor being left out of a batch is a failure.
 func judge(err error, attempt int) (outcome string, failure error) {
-	switch o := middleware.Settlement(err, attempt); {
-	case !o.PostponedAt.IsZero():
-		return "postpone", nil
-	case o.Action == transport.Retry:
-		return "retry", err
-	case o.Action == transport.DeadLetter:
-		return "dead_letter", err
-	case o.Action == transport.Release:
-		return "release", err
+	o := verdict.Of(err, attempt)
+	if o.Kind == verdict.Postponed || o.Kind == verdict.Skipped {
+		err = nil
 	}
-	return "ack", err
+	return outcomeOf(o.Settlement), err
+}
+
+func outcomeOf(s transport.Settlement) string {
+	switch {
+	case !s.PostponedAt.IsZero():
+		return "postpone"
+	case s.Action == transport.Retry:
+		return "retry"
+	case s.Action == transport.DeadLetter:
+		return "dead_letter"
+	case s.Action == transport.Release:
+		return "release"
+	}
+	return "ack"
+}
+
+func (w *watch) settled(s middleware.Settled) {
+	attrs := append(w.group(s.Delivery.Group), outcomeKey.String(outcomeOf(s.Settlement)))
+	w.instruments.settled.Add(context.Background(), 1, w.dimensions(settle, s.Delivery.Topic, nil, attrs...))
+}
+
+// group returns the dimension of a group. An ephemeral subscription has none.
+func (w *watch) group(name string) []attribute.KeyValue {
+	if name == "" {
+		return nil
+	}
+	return []attribute.KeyValue{semconv.MessagingConsumerGroupName(w.groups.admit(name))}
+}
+
+// batch gives each call of a batch handler a span, which is linked to the spans of its events. It records no error's
+// text: those spans have it, each with its own event's secrets hidden.
+func (w *watch) batch(ctx context.Context, events []context.Context, next func(context.Context) error) error {
+	var links []trace.Link
+	first := middleware.DeliveryFrom(events[0])
+	topic := first.Topic
+	for _, event := range events {
+		if own := trace.SpanContextFromContext(event); own.IsValid() {
+			links = append(links, trace.Link{SpanContext: own})
+		}
+		if middleware.DeliveryFrom(event).Topic != topic {
+			topic = ""
+		}
+	}
+	attrs := []attribute.KeyValue{semconv.MessagingBatchMessageCount(len(events))}
+	if first.Group != "" {
+		attrs = append(attrs, semconv.MessagingConsumerGroupName(first.Group))
+	}
+	ctx, span := w.start(ctx, process, topic, trace.SpanKindConsumer, attrs, links...)
+	defer func() { span.End() }()
+	err := next(ctx)
+	w.fail(span, err)
+	return err
 }

@@ -3,6 +3,7 @@ package otel
 import (
 	"context"
 	"errors"
+	"time"
 
 	global "go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -20,6 +21,9 @@ type instruments struct {
 	events, bytes           metric.Int64ObservableUpDownCounter
 	oldest                  metric.Float64ObservableGauge
 	reconnects              metric.Int64ObservableCounter
+	settled                 metric.Int64Counter
+	health, subscriptions   metric.Int64ObservableGauge
+	waited                  metric.Float64ObservableGauge
 }
 
 func newInstruments(m metric.Meter) (instruments, error) {
@@ -39,15 +43,25 @@ func newInstruments(m metric.Meter) (instruments, error) {
 		metric.WithUnit("s"), metric.WithDescription("How long the oldest event has been unconfirmed."))
 	reconnects, reconnectsErr := m.Int64ObservableCounter("holdfast.reconnects",
 		metric.WithUnit("{reconnect}"), metric.WithDescription("Times that the broker came back after an outage."))
+	settled, settledErr := m.Int64Counter("holdfast.settled",
+		metric.WithUnit("{message}"), metric.WithDescription("Attempts, by what really became of them."))
+	health, healthErr := m.Int64ObservableGauge("holdfast.health",
+		metric.WithUnit("1"), metric.WithDescription("It is 1 for the bus's present condition, and 0 for the others."))
+	subscriptions, subscriptionsErr := m.Int64ObservableGauge("holdfast.subscriptions",
+		metric.WithUnit("{subscription}"), metric.WithDescription("Subscriptions, by group and state."))
+	waited, waitedErr := m.Float64ObservableGauge("holdfast.subscription.wait",
+		metric.WithUnit("s"), metric.WithDescription("How long a group has been stuck, or its breaker open."))
 	return instruments{
-		meter: m, sent: sent.Inst(), consumed: consumed.Inst(), dropped: dropped, sendTime: sendTime.Inst(), processTime: processTime.Inst(),
-		events: events, bytes: bytes, oldest: oldest, reconnects: reconnects,
-	}, errors.Join(sentErr, consumedErr, sendTimeErr, processTimeErr, droppedErr, eventsErr, bytesErr, oldestErr, reconnectsErr)
+			meter: m, sent: sent.Inst(), consumed: consumed.Inst(), dropped: dropped, sendTime: sendTime.Inst(), processTime: processTime.Inst(),
+			events: events, bytes: bytes, oldest: oldest, reconnects: reconnects,
+			settled: settled, health: health, subscriptions: subscriptions, waited: waited,
+		}, errors.Join(sentErr, consumedErr, sendTimeErr, processTimeErr, droppedErr, eventsErr, bytesErr, oldestErr, reconnectsErr,
+			settledErr, healthErr, subscriptionsErr, waitedErr)
 }
 
 // observe reports a bus's state at each collection, until stop is called.
-func (in instruments) observe(b middleware.Watched, attrs []attribute.KeyValue) (stop func()) {
-	bus := metric.WithAttributes(attrs...)
+func (w *watch) observe(b middleware.Watched) (stop func()) {
+	in, bus := w.instruments, metric.WithAttributes(w.bus...)
 	registration, err := in.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		if b.Backlog != nil {
 			backlog := b.Backlog()
@@ -58,8 +72,11 @@ func (in instruments) observe(b middleware.Watched, attrs []attribute.KeyValue) 
 		if b.Reconnects != nil {
 			o.ObserveInt64(in.reconnects, b.Reconnects(), bus)
 		}
+		if b.Health != nil {
+			w.observeHealth(o, b.Health)
+		}
 		return nil
-	}, in.events, in.bytes, in.oldest, in.reconnects)
+	}, in.events, in.bytes, in.oldest, in.reconnects, in.health, in.subscriptions, in.waited)
 	if err != nil {
 		global.Handle(err)
 	}
@@ -69,6 +86,37 @@ func (in instruments) observe(b middleware.Watched, attrs []attribute.KeyValue) 
 		}
 		if err := registration.Unregister(); err != nil {
 			global.Handle(err)
+		}
+	}
+}
+
+// observeHealth reports zeros too, so that an alert ends with its cause.
+func (w *watch) observeHealth(o metric.Observer, health func() (string, []middleware.ConsumerHealth)) {
+	in, bus := w.instruments, metric.WithAttributes(w.bus...)
+	condition, consumers := health()
+	conditions := map[string]int64{"healthy": 0, "degraded": 0, "failing": 0, "stopping": 0}
+	conditions[condition] = 1
+	for name, n := range conditions {
+		o.ObserveInt64(in.health, n, bus, metric.WithAttributes(stateKey.String(name)))
+	}
+	groups := map[string][]middleware.ConsumerHealth{}
+	for _, c := range consumers {
+		if c.Group != "" {
+			c.Group = w.groups.admit(c.Group)
+		}
+		groups[c.Group] = append(groups[c.Group], c)
+	}
+	for name, members := range groups {
+		states := map[middleware.ConsumerState]int64{middleware.Running: 0, middleware.Paused: 0, middleware.BreakerOpen: 0, middleware.Stuck: 0}
+		var waited time.Duration
+		for _, c := range members {
+			states[c.State]++
+			waited = max(waited, c.Waited)
+		}
+		group := metric.WithAttributes(w.group(name)...)
+		o.ObserveFloat64(in.waited, waited.Seconds(), bus, group)
+		for state, n := range states {
+			o.ObserveInt64(in.subscriptions, n, bus, group, metric.WithAttributes(stateKey.String(string(state))))
 		}
 	}
 }

@@ -77,7 +77,7 @@ func New(cfg Config) (*Telemetry, error) {
 func (t *Telemetry) Watch(b middleware.Watched) middleware.Hooks {
 	w := &watch{Telemetry: t, redact: b.Redact, system: semconv.MessagingSystemKey.String(cmp.Or(b.System, other))}
 	w.bus = []attribute.KeyValue{w.system, serviceKey.String(b.Service)}
-	return middleware.Hooks{Publish: w.publish, Handle: w.handle, Drop: w.drop, Close: t.instruments.observe(b, w.bus)}
+	return middleware.Hooks{Publish: w.publish, Handle: w.handle, Batch: w.batch, Settled: w.settled, Drop: w.drop, Close: w.observe(b)}
 }
 
 // watch is the telemetry of one bus.

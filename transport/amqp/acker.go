@@ -49,7 +49,7 @@ func (a *acker) longestHeld() time.Duration {
 	if len(a.unsettled) == 0 {
 		return 0
 	}
-	return time.Since(a.unsettled[0].time)
+	return max(time.Since(a.unsettled[0].time), 1)
 }
 
 func (a *acker) ack(tag uint64) {
@@ -80,10 +80,12 @@ func (a *acker) flush() {
 }
 
 func (a *acker) settled(tag uint64) {
-	i, _ := slices.BinarySearchFunc(a.unsettled, tag, func(a arrival, tag uint64) int { return cmp.Compare(a.tag, tag) })
-	if i == 0 {
+	i, found := slices.BinarySearchFunc(a.unsettled, tag, func(a arrival, tag uint64) int { return cmp.Compare(a.tag, tag) })
+	switch {
+	case !found: // a reject that failed is being tried again
+	case i == 0:
 		a.unsettled = a.unsettled[1:]
-	} else {
+	default:
 		a.unsettled = slices.Delete(a.unsettled, i, i+1)
 	}
 }

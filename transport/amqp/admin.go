@@ -33,6 +33,15 @@ func (a admin) visit(ctx context.Context, name string) (*visit, error) {
 	return &visit{group: g, session: s}, err
 }
 
+// visitShared is visit on the consumers' connection.
+func (a admin) visitShared(ctx context.Context, name string) (*visit, error) {
+	v, err := a.visit(ctx, name)
+	if err == nil {
+		v.link, err = v.session.consumingLink(ctx)
+	}
+	return v, err
+}
+
 // look counts a queue's consumers, and its messages that no consumer holds.
 func (v *visit) look(ctx context.Context, queue string) (q amqp091.Queue, err error) {
 	ch := v.looking
@@ -77,10 +86,7 @@ func (v *visit) leave() {
 
 func (a admin) Inspect(ctx context.Context, name string) (transport.GroupStatus, error) {
 	defer a.t.loop.Hold()()
-	v, err := a.visit(ctx, name)
-	if err == nil {
-		v.link, err = v.session.consumingLink(ctx)
-	}
+	v, err := a.visitShared(ctx, name)
 	if err != nil {
 		return transport.GroupStatus{}, err
 	}
@@ -90,18 +96,31 @@ func (a admin) Inspect(ctx context.Context, name string) (transport.GroupStatus,
 		return transport.GroupStatus{}, err
 	}
 	status := transport.GroupStatus{Dead: int64(dead.Messages)}
+	if err := v.countQueues(ctx, &status); err != nil {
+		return status, err
+	}
+	status.Members = v.countMembers(ctx, status.Members)
+	found, err := v.session.findMark(ctx, v.link, name)
+	if errors.Is(err, event.ErrDenied) { // an account with the first release's rights
+		return status, nil
+	}
+	status.Paused = found == pausedMark
+	return status, err
+}
+
+func (v *visit) countQueues(ctx context.Context, status *transport.GroupStatus) error {
 	for partition := range slots {
 		q, err := v.look(ctx, v.queue(v.session, partition))
 		switch missing := errors.Is(err, errNoQueue); {
 		case missing && partition > 0:
-			return status, nil
+			return nil
 		case missing:
-			return status, fmt.Errorf("group %q has dead letters, but its queue was deleted or has a name of its own: %w", name, err)
+			return fmt.Errorf("group %q has dead letters, but its queue was deleted or has a name of its own: %w", v.Group, err)
 		case err != nil:
-			return status, err
+			return err
 		}
 		status.Backlog += int64(q.Messages)
 		status.Members = max(status.Members, q.Consumers)
 	}
-	return status, nil
+	return nil
 }

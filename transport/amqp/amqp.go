@@ -14,6 +14,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/driver/delay"
 	"github.com/holdfast/holdfast/internal/driver/observe"
+	"github.com/holdfast/holdfast/internal/driver/pause"
 	"github.com/holdfast/holdfast/internal/driver/reconnect"
 	"github.com/holdfast/holdfast/internal/driver/roster"
 	"github.com/holdfast/holdfast/transport"
@@ -36,6 +37,7 @@ type Transport struct {
 	exchanges []step // those whose names are known before any event is
 	routes    routes
 	consumers roster.Roster[*consumer]
+	pauses    pause.Watch
 }
 
 var _ transport.Transport = (*Transport)(nil)
@@ -49,7 +51,7 @@ func New(cfg Config) (*Transport, error) {
 	t := &Transport{id: rand.Text(), cfg: cfg, nodes: nodes}
 	t.can = transport.Capabilities{
 		System: "rabbitmq", MaxDelay: delay.Max, MaxHold: cfg.AckTimeout / 2, MaxDeliverAfter: delay.Max,
-		CountsReturns: cfg.allQuorum(), Priorities: true, Replies: replies{t}, Admin: admin{t}, Check: t.check,
+		CountsReturns: cfg.allQuorum(), Priorities: true, Replies: replies{t}, Admin: admin{t}, Coordinator: coordinator{t}, Check: t.check,
 	}
 	t.exchanges = cfg.steps(func(b *builder) {
 		for _, e := range cfg.fixedExchanges() {
@@ -60,6 +62,7 @@ func New(cfg Config) (*Transport, error) {
 		t.nodes[i].problem = t.hub.Problem
 	}
 	t.goodbye, t.hangUp = context.WithCancel(context.Background())
+	t.pauses.Read, t.pauses.Hub, t.pauses.Life = t.readPauses, &t.hub, t.goodbye
 	t.loop = reconnect.New(&t.hub, t.open)
 	t.loop.IdleTimeout = cfg.IdleTimeout
 	return t, nil

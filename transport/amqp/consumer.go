@@ -8,18 +8,22 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/mailbox"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/driver/valve"
 	"github.com/holdfast/holdfast/transport"
 )
 
 // consumer is a member of a group. It outlives its feeds: for each partition, a goroutine opens another
 // whenever a channel or the connection is lost.
 type consumer struct {
+	valve.Valve
+
 	t      *Transport
 	group  *group
 	box    *mailbox.Box[*delivery]
@@ -77,12 +81,17 @@ func (c *consumer) start(ctx context.Context, running *sync.WaitGroup) error {
 		opening.Go(func() error {
 			f, err := openFeed(ctx, c, s, partition)
 			if err == nil {
-				running.Go(func() { c.run(f, partition) })
+				f.open, f.leave, _ = c.Enter(context.Background()) // nobody can have suspended it yet
+				running.Go(func() { c.run(f, partition, running) })
 			}
 			return err
 		})
 	}
-	return opening.Wait()
+	if err := opening.Wait(); err != nil {
+		return err
+	}
+	running.Go(c.attend)
+	return nil
 }
 
 // redeclare makes c's queues and bindings. If ctx ends first, that goes on in the background.
@@ -110,27 +119,40 @@ func (c *consumer) declareOn(p *pipeline) (err error) {
 	return c.group.explain(p.apply(s.ctx, c.group.steps(s)))
 }
 
-func (c *consumer) run(f *feed, partition int) {
-	for pauses := pace.Backoff(); ; {
-		began := time.Now()
-		c.report(f.session, f.pump())
-		if time.Since(began) > pauses.MaxInterval {
+func (c *consumer) run(f *feed, partition int, running *sync.WaitGroup) {
+	for pauses := pace.Backoff(); f != nil; {
+		began, last := time.Now(), f
+		running.Go(func() { c.report(last.session, last.pump()) })
+		<-last.dry
+		if time.Since(began) > pauses.MaxInterval || last.suspended {
 			pauses.Reset()
 		}
-		previous := f.session
-		for f = nil; f == nil; {
-			if !pace.Sleep(c.ctx, pauses.NextBackOff()) {
-				return
+		f = c.nextFeed(last, partition, pauses)
+	}
+}
+
+// nextFeed tries until it has opened one, and returns nil at Close.
+func (c *consumer) nextFeed(last *feed, partition int, pauses *backoff.ExponentialBackOff) *feed {
+	for previous, intact := last.session, last.suspended; pace.Sleep(c.ctx, pauses.NextBackOff()); {
+		open, leave, ok := c.Enter(c.ctx)
+		if !ok {
+			break
+		}
+		s, err := c.t.loop.Await(open)
+		if err == nil {
+			var f *feed
+			if f, err = c.reopen(s, partition, s == previous && intact || s != previous && s.opening.declared(c.ctx, c)); err == nil {
+				f.open, f.leave = open, leave
+				return f
 			}
-			s, err := c.t.loop.Await(c.ctx)
-			if err != nil {
-				return
-			}
-			f, err = c.reopen(s, partition, s != previous && s.opening.declared(c.ctx, c))
 			c.report(s, err)
-			previous = s
+			previous, intact = s, false
+		}
+		if leave(); s == nil && errors.Is(err, transport.ErrClosed) {
+			break
 		}
 	}
+	return nil
 }
 
 func (c *consumer) reopen(s *session, partition int, declared bool) (*feed, error) {
@@ -161,7 +183,7 @@ func (c *consumer) deleteIfEphemeral() {
 
 // report tells the observer why c is not consuming, unless the transport's status says so already.
 func (c *consumer) report(s *session, err error) {
-	if err != nil && c.ctx.Err() == nil && s.alive() {
+	if err != nil && !errors.Is(err, valve.ErrSuspended) && c.ctx.Err() == nil && s.alive() {
 		c.t.hub.Problem(fmt.Errorf("queue %q may be missing events: %w", c.group.queue(s, 0), err))
 	}
 }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/driver/custody"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -16,7 +16,7 @@ type delivery struct {
 	feed    *feed
 	topic   string
 	arrived time.Time
-	settled atomic.Bool
+	once    custody.Once
 }
 
 func (d *delivery) open() *transport.Delivery {
@@ -34,16 +34,8 @@ func (d *delivery) open() *transport.Delivery {
 }
 
 func (d *delivery) settle(ctx context.Context, o transport.Settlement) error {
-	if err := context.Cause(d.feed.claim); err != nil {
-		return err
-	}
-	if d.settled.Swap(true) {
-		return event.ErrSettled
-	}
-	err := d.apply(ctx, o)
-	if err != nil && o.Action != transport.Release {
-		d.settled.Store(false)
-	} else {
+	err := d.once.Settle(d.feed.claim, func() error { return d.apply(ctx, o) })
+	if err == nil {
 		d.feed.account.free(d.size)
 	}
 	return err

@@ -13,7 +13,10 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/mailbox"
+	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/driver/custody"
 	"github.com/holdfast/holdfast/internal/driver/spill"
+	"github.com/holdfast/holdfast/internal/driver/valve"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -37,17 +40,26 @@ type feed struct {
 
 	claim  context.Context // of all its deliveries
 	revoke context.CancelCauseFunc
+
+	open       context.Context // ends when the consumer is suspended
+	leave      func()
+	suspended  bool
+	cancelling sync.WaitGroup
+	dry        chan struct{} // closed when the broker sends it no more
 }
 
+// settledPoll is how often a feed that gets no more deliveries looks whether it still holds any.
+const settledPoll = 100 * time.Millisecond
+
 func openFeed(ctx context.Context, c *consumer, s *session, partition int) (*feed, error) {
-	f := &feed{consumer: c, session: s, queue: c.group.queue(s, partition)}
+	f := &feed{consumer: c, session: s, queue: c.group.queue(s, partition), dry: make(chan struct{})}
 	var err error
 	f.link, f.ch, err = s.feedChannel(ctx, c.group, func(ch *amqp091.Channel) (err error) {
 		f.closes = ch.NotifyClose(make(chan *amqp091.Error, 1))
 		if err := ch.Qos(c.group.Prefetch, 0, false); err != nil {
 			return err
 		}
-		f.deliveries, err = ch.Consume(f.queue, "", false, false, false, false, f.consumeArgs(partition))
+		f.deliveries, err = ch.Consume(f.queue, c.group.member, false, false, false, false, f.consumeArgs(partition))
 		return err
 	})
 	if err != nil {
@@ -57,6 +69,9 @@ func openFeed(ctx context.Context, c *consumer, s *session, partition int) (*fee
 	f.account = account{budget: &c.budget, limit: cmp.Or(c.group.PrefetchBytes, transport.DefaultPrefetchBytes)}
 	f.parked = mailbox.New[*delivery]()
 	f.claim, f.revoke = context.WithCancelCause(s.ctx)
+	if c.group.Ordered {
+		f.claim = custody.Checked(f.claim, f.link.watched.whenMute(func() { f.revoke(errMute) }))
+	}
 	return f, nil
 }
 
@@ -74,6 +89,7 @@ func (f *feed) consumeArgs(partition int) amqp091.Table {
 // pump moves deliveries to the consumer's box until the feed ends, and returns why it did.
 func (f *feed) pump() error {
 	var tasks sync.WaitGroup
+	defer f.runDry()
 	defer tasks.Wait()
 	unparked := make(chan struct{})
 	go func() { defer close(unparked); f.unpark() }()
@@ -84,9 +100,17 @@ func (f *feed) pump() error {
 	f.withdraw(func(*delivery) bool { return true })
 	f.account.close()
 	f.acks.flush()
+	f.cancelling.Wait() // the client takes one call at a time
 	// Closing returns the unsettled deliveries in order. Cancelling the consumer first would not.
 	_ = f.ch.Close()
 	return context.Cause(f.claim)
+}
+
+func (f *feed) runDry() {
+	if !pace.Closed(f.dry) {
+		f.leave()
+		close(f.dry)
+	}
 }
 
 // discard reads until the channel is closed. The client would keep all that is not read.
@@ -100,11 +124,29 @@ func (f *feed) receive() error {
 	defer context.AfterFunc(f.consumer.ctx, func() { f.revoke(transport.ErrClosed) })()
 	check := time.NewTimer(0)
 	defer check.Stop()
+	deliveries, suspend := f.deliveries, f.open.Done()
+	var poll <-chan time.Time
 	for {
 		select {
-		case raw, open := <-f.deliveries:
-			if !open {
+		case <-suspend:
+			if suspend, f.suspended = nil, valve.Suspended(f.open); f.suspended && f.consumer.group.Ordered {
+				return valve.ErrSuspended
+			} else if f.suspended {
+				f.cancel()
+			}
+		case <-poll:
+			if f.ch.IsClosed() {
 				return f.whyEnded()
+			} else if f.acks.longestHeld() == 0 {
+				return valve.ErrSuspended
+			}
+		case raw, open := <-deliveries:
+			if !open && !f.suspended {
+				return f.whyEnded()
+			} else if !open {
+				deliveries, poll = nil, time.Tick(settledPoll)
+				f.runDry()
+				continue
 			}
 			d := &delivery{parcel: newParcel(raw), feed: f, arrived: time.Now()}
 			f.acks.delivered(raw.DeliveryTag, d.arrived)
@@ -119,6 +161,12 @@ func (f *feed) receive() error {
 			return context.Cause(f.claim)
 		}
 	}
+}
+
+// cancel has the broker send no more, and keeps the channel for the handlers that are running. The channel never
+// consumes again: the client drops a delivery that comes after the cancel, and a later cumulative ack would cover it.
+func (f *feed) cancel() {
+	f.cancelling.Go(func() { _ = f.ch.Cancel(f.consumer.group.member, false) }) // it fails only as the channel ends
 }
 
 // forestallTimeout gives deliveries back before the broker's consumer_timeout takes them, and says when to call again.

@@ -127,6 +127,15 @@ func (g *group) watched(s *session) []step {
 	return watched
 }
 
+// queueSteps declare the queues that the group's members consume.
+func (g *group) queueSteps(s *session) []step {
+	return g.cfg.steps(func(b *builder) {
+		for partition := range g.Partitions {
+			g.declareQueue(b, g.queue(s, partition))
+		}
+	})
+}
+
 // declare makes all but the bindings to the sources.
 func (g *group) declare(b *builder, s *session) {
 	first := g.queue(s, 0)

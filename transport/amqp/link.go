@@ -39,6 +39,7 @@ type link struct {
 	node    node // with the credentials that it logged in with
 	conn    *amqp091.Connection
 	frames  *frames
+	watched *wary
 	socket  *socket.Conn
 	lost    chan *amqp091.Error // gets the cause, which is nil after a clean close, and is then closed
 	dropped atomic.Pointer[amqp091.Error]
@@ -95,8 +96,8 @@ func (l *link) connect(ctx context.Context, name string) error {
 }
 
 func (l *link) handshake(ctx context.Context, secure *tls.Config, name string) (err error) {
-	watched := &wary{Conn: l.socket}
-	var stream net.Conn = watched
+	l.watched = &wary{Conn: l.socket, opened: time.Now()}
+	var stream net.Conn = l.watched
 	if secure != nil {
 		client := tls.Client(stream, secure)
 		if err := client.HandshakeContext(ctx); err != nil {
@@ -115,7 +116,7 @@ func (l *link) handshake(ctx context.Context, secure *tls.Config, name string) (
 		return err
 	}
 	l.conn.Config.FrameSize = l.frames.frameMax // from here on the client uses it only for what it writes
-	watched.allow(l.conn.Config.Heartbeat * 3 / 2)
+	l.watched.allow(l.conn.Config.Heartbeat * 3 / 2)
 	return nil
 }
 

@@ -105,6 +105,9 @@ func (p *patrol) watched() map[object]bool {
 		if steps := c.watched.Load(); steps != nil {
 			add(*steps)
 		}
+		if suspended, _ := c.Shut(); suspended {
+			add(c.group.queueSteps(p.s))
+		}
 	}
 	return watched
 }
@@ -128,17 +131,23 @@ func (p *patrol) findMissing(names []string) (object, bool) {
 	for i, name := range names {
 		checks[i] = object{kind, name}.check()
 	}
-	if err := p.check(checks...); isMissing(err) {
-		reply, _ := errors.AsType[*amqp091.Error](err)
-		for _, name := range names {
-			// The broker cuts a long answer short.
-			answer := fmt.Sprintf("NOT_FOUND - no %s '%s' in vhost", kind, name)
-			if strings.HasPrefix(reply.Reason, answer) || strings.HasPrefix(answer, strings.TrimSuffix(reply.Reason, "...")) {
-				return object{kind, name}, true
-			}
+	err := p.check(checks...)
+	for _, c := range checks {
+		if c.isMissingIn(err) {
+			return c.object, true
 		}
 	}
 	return object{}, false
+}
+
+// isMissingIn reports whether err is the broker's answer that o does not exist.
+func (o object) isMissingIn(err error) bool {
+	if !isMissing(err) {
+		return false
+	}
+	reply, _ := errors.AsType[*amqp091.Error](err)
+	answer := fmt.Sprintf("NOT_FOUND - no %s '%s' in vhost", o.kind, o.name)
+	return strings.HasPrefix(reply.Reason, answer) || strings.HasPrefix(answer, strings.TrimSuffix(reply.Reason, "...")) // it cuts a long one short
 }
 
 func (p *patrol) check(checks ...step) error {

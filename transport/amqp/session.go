@@ -46,6 +46,7 @@ type session struct {
 	declaring *semaphore.Weighted // held by ensure
 	declared  declarations
 	survey    *survey
+	marks     marks
 }
 
 // open connects to the first node that works.

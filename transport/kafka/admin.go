@@ -20,6 +20,7 @@ type storedGroup struct {
 	name     string
 	bindings bindings
 	order    order
+	paused   bool
 }
 
 // findGroup does not ask the coordinator, which forgets a group that has been without members for a week.
@@ -32,6 +33,9 @@ func (s *session) findGroup(ctx context.Context, name string) (storedGroup, erro
 	}
 	err := s.scan(ctx, topic, func(r record) {
 		g.bindings.note(s.t, name, r)
+		if group, paused, ok := r.pause(); ok && group == name {
+			g.paused = paused
+		}
 		if string(r.key) == name { // the members see to it that the last is the one that they agreed on
 			g.order = order{}
 			_ = json.Unmarshal(r.value, &g.order) // without it, replays go by the replay topic's partitions
@@ -66,6 +70,7 @@ func (a admin) Inspect(ctx context.Context, group string) (transport.GroupStatus
 	if err != nil {
 		return none, err
 	}
+	status.Paused = g.paused
 	var commits map[partition]position
 	if err := follow(ctx, func() error {
 		id := a.t.names.groupID(group)

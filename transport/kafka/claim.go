@@ -155,6 +155,10 @@ func (cl *claim) after(e *entry, wait time.Duration, then func()) {
 func (cl *claim) take() *delivery {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
+	if cl.c.suspended.Load() && cl.ctx.Err() == nil { // it stays offered, so that the budget goes on counting it
+		cl.c.ready.Put(cl)
+		return nil
+	}
 	cl.offered = false
 	defer cl.offer()
 	if !cl.open() || !cl.c.budget.admit(cl.queue[0].weight) {
@@ -162,7 +166,7 @@ func (cl *claim) take() *delivery {
 	}
 	cl.unsettled++
 	cl.bytes -= cl.queue[0].weight
-	d := &delivery{claim: cl, entry: cl.queue[0]}
+	d := &delivery{claim: cl, entry: cl.queue[0], spell: cl.presentSpell()}
 	cl.queue[0], cl.out[d] = nil, struct{}{}
 	if cl.queue = cl.queue[1:]; len(cl.queue) <= cl.low {
 		pace.Signal(cl.hungry)
@@ -174,7 +178,7 @@ func (cl *claim) take() *delivery {
 func (cl *claim) settle(d *delivery, then func()) error {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
-	if err := context.Cause(cl.ctx); err != nil {
+	if err := context.Cause(d.spell.ctx); err != nil {
 		return err
 	}
 	delete(cl.out, d)

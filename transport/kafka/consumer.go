@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/mailbox"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/driver/valve"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -39,6 +40,10 @@ type consumer struct {
 	ready  *mailbox.Box[*claim] // those with a record to deliver, each at most once
 	slots  chan struct{}        // a token for each unsettled delivery; nil if ordered, when lanes count
 	budget *budget
+	lanes  sync.Map // those that have not ended, as keys
+
+	valve     valve.Valve
+	suspended atomic.Bool // says the same as valve, with no lock
 
 	waiting, waitingBytes atomic.Int64 // an ephemeral consumer's retries
 
@@ -187,6 +192,7 @@ func (c *consumer) Receive(ctx context.Context) (*transport.Delivery, error) {
 		}
 	}
 	for {
+		c.awaitResume(ctx)
 		c.budget.await(ctx, c.ctx.Done(), unsettled) // if it gives up, Take says why
 		cl, err := c.ready.Take(ctx)
 		if err != nil {

@@ -3,11 +3,10 @@ package kafka
 import (
 	"context"
 	"fmt"
-	"sync/atomic"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/driver/cloudevent"
+	"github.com/holdfast/holdfast/internal/driver/custody"
 	"github.com/holdfast/holdfast/internal/driver/delay"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -17,32 +16,23 @@ const maxWaiting = 10_000
 
 type delivery struct {
 	*entry
-	claim   *claim
-	id      string
-	at      time.Time
-	settled atomic.Bool
+	claim *claim
+	id    string
+	at    time.Time
+	spell *spell
+	once  custody.Once
 }
 
 func (d *delivery) open() *transport.Delivery {
 	m := d.decode(d.topic, d.claim.partition)
 	d.id, d.at = m.ID, m.Time
 	return &transport.Delivery{
-		Message: m, Retries: d.retries, PostponedAt: d.postponedAt, DeadAt: d.deadAt, Claim: d.claim.ctx, Settle: d.settle,
+		Message: m, Retries: d.retries, PostponedAt: d.postponedAt, DeadAt: d.deadAt, Claim: d.spell.claim, Settle: d.settle,
 	}
 }
 
 func (d *delivery) settle(ctx context.Context, o transport.Settlement) error {
-	if err := context.Cause(d.claim.ctx); err != nil {
-		return err
-	}
-	if d.settled.Swap(true) {
-		return event.ErrSettled
-	}
-	err := d.apply(ctx, o)
-	if err != nil {
-		d.settled.Store(false)
-	}
-	return err
+	return d.once.Settle(d.spell.ctx, func() error { return d.apply(ctx, o) })
 }
 
 func (d *delivery) apply(ctx context.Context, o transport.Settlement) error {

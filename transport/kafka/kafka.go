@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/driver/delay"
 	"github.com/holdfast/holdfast/internal/driver/observe"
+	"github.com/holdfast/holdfast/internal/driver/pause"
 	"github.com/holdfast/holdfast/internal/driver/reconnect"
 	"github.com/holdfast/holdfast/internal/driver/roster"
 	"github.com/holdfast/holdfast/transport"
@@ -29,6 +30,10 @@ type Transport struct {
 	producer   producer
 	complaints complaints
 	consumers  roster.Roster[*consumer]
+	pauses     pause.Watch
+
+	life context.Context // ends at Close
+	stop context.CancelFunc
 }
 
 var _ transport.Transport = (*Transport)(nil)
@@ -42,6 +47,8 @@ func New(cfg Config) (*Transport, error) {
 	t := &Transport{cfg: cfg, dialer: d, names: newNames(cfg)}
 	t.producer = producer{streams: map[partition]*stream{}, outlets: map[string]*outlet{}}
 	t.complaints = complaints{hub: &t.hub, made: map[string]time.Time{}}
+	t.life, t.stop = context.WithCancel(context.Background())
+	t.pauses.Read, t.pauses.Hub, t.pauses.Life = t.readPauses, &t.hub, t.life
 	t.loop = reconnect.New(&t.hub, t.open)
 	return t, nil
 }
@@ -55,7 +62,7 @@ func (t *Transport) GoString() string { return t.String() }
 // Capabilities implements [transport.Transport].
 func (t *Transport) Capabilities() transport.Capabilities {
 	return transport.Capabilities{
-		System: "kafka", MaxDelay: delay.Max, MaxHold: maxHold, Admin: admin{t},
+		System: "kafka", MaxDelay: delay.Max, MaxHold: maxHold, Admin: admin{t}, Coordinator: control{t},
 		Check: func(m *transport.Message) error {
 			_, err := t.route(m)
 			return err
@@ -74,6 +81,7 @@ func (t *Transport) Connect(ctx context.Context) error {
 
 // Close implements [transport.Transport].
 func (t *Transport) Close(ctx context.Context) error {
+	t.stop()
 	t.consumers.Close(ctx)
 	return t.loop.Close(ctx)
 }

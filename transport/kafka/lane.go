@@ -4,25 +4,54 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/driver/custody"
 )
 
 // lane is the claims that drain and end as one. In an ordered group those are a partition of events and
 // the same partition of each retry topic, which hold the same keys. Any other claim has a lane to itself.
 type lane struct {
 	c       *consumer
-	ctx     context.Context // is its deliveries' Claim
+	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	drainBy time.Time // belongs to the member
+	lease   *lease    // set before its first claim, if it is ordered and durable
 
 	mu        sync.Mutex // guards the claims too
 	claims    []*claim
 	unsettled int
 	draining  bool
+	spell     *spell // nil until a delivery needs one
+}
+
+// spell is the deliveries that a lane has given since it last took them back.
+type spell struct {
+	ctx   context.Context
+	end   context.CancelCauseFunc
+	claim context.Context // is ctx, but looks at the lease too, and so must not be used with the lane's mu held
+}
+
+// presentSpell needs mu held.
+func (l *lane) presentSpell() *spell {
+	if l.spell != nil {
+		return l.spell
+	}
+	s := new(spell)
+	s.ctx, s.end = context.WithCancelCause(l.ctx)
+	if l.spell, s.claim = s, s.ctx; l.lease != nil {
+		s.claim = custody.Checked(s.ctx, func() {
+			if l.lease.runOut() {
+				l.end(errTakenBack)
+			}
+		})
+	}
+	return s
 }
 
 func (c *consumer) newLane() *lane {
 	l := &lane{c: c}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
+	c.lanes.Store(l, nil)
 	return l
 }
 
@@ -47,6 +76,7 @@ func (l *lane) end(cause error) {
 		return
 	}
 	l.cancel(cause)
+	l.c.lanes.Delete(l)
 	l.c.freeSlots(l.unsettled)
 	for _, cl := range l.claims {
 		for e, timer := range cl.timers {

@@ -86,6 +86,16 @@ func (l *lease) renew(p proof, sent time.Time) {
 	l.timer.Reset(l.left())
 }
 
+// runOut ends the lease if its time is up, without waiting for its timer.
+func (l *lease) runOut() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.left() <= 0 {
+		l.cancel()
+	}
+	return l.ctx.Err() != nil
+}
+
 func (l *lease) left() time.Duration { return time.Until(slices.MinFunc(l.ends, time.Time.Compare)) }
 
 func (l *lease) end() {

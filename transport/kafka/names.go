@@ -138,6 +138,7 @@ func (n names) groupID(group string) string {
 }
 
 func (n names) bindings() string         { return n.namespace + "__groups" }
+func (n names) rates() string            { return n.namespace + "__rates" }
 func (n names) dead(group string) string { return n.namespace + "__dead." + escape(group) }
 
 func (n names) replay(group string) string { return n.namespace + "__replay." + escape(group) }

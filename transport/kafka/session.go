@@ -37,6 +37,7 @@ type session struct {
 	news        chan struct{} // asks for a survey
 	creator     creator
 	registry    registry
+	pauses      pauseRecords
 	identifying *semaphore.Weighted
 	identity    atomic.Pointer[identity]
 	topicCount  atomic.Int64 // at the last survey that listed them all
@@ -53,7 +54,7 @@ type session struct {
 func (t *Transport) open(ctx context.Context) (*session, error) {
 	s := &session{
 		t: t, doubt: make(chan struct{}, 1), news: make(chan struct{}, 1), layouts: map[string]layout{}, fetchers: map[string]*fetcher{},
-		registry: registry{turn: semaphore.NewWeighted(1)}, identifying: semaphore.NewWeighted(1),
+		registry: registry{turn: semaphore.NewWeighted(1)}, pauses: pauseRecords{turn: semaphore.NewWeighted(1)}, identifying: semaphore.NewWeighted(1),
 		copier: copier{waiting: map[string][]*pendingCopy{}}, throttles: throttles{until: map[quota]time.Time{}},
 	}
 	s.pool = pool{s: s, slots: map[route]*slot{}, borrowed: map[route]bool{}}

@@ -127,6 +127,9 @@ func (m *member) laneFor(p partition) *lane {
 		return events.lane
 	}
 	l := m.c.newLane()
+	if m.c.sub.Ordered {
+		l.lease = m.lease
+	}
 	if m.lease.ctx.Err() != nil { // AfterFunc would leave time for a delivery
 		l.end(errTakenBack)
 	}

@@ -24,6 +24,7 @@ type topicSpec struct {
 	partitions int           // 0 if it is another's to create
 	maxBytes   int           // 0 for the broker's default
 	retention  time.Duration // 0 for the broker's default; negative for ever
+	segment    time.Duration // 0 for the broker's default
 	compact    bool
 }
 
@@ -48,6 +49,9 @@ func (spec topicSpec) configs() (all []createtopics.RequestConfig) {
 	if spec.retention != 0 {
 		set("retention.ms", strconv.FormatInt(max(spec.retention.Milliseconds(), -1), 10))
 		set("retention.bytes", "-1") // or the broker's log.retention.bytes would cut that short
+	}
+	if spec.segment != 0 {
+		set("segment.ms", strconv.FormatInt(spec.segment.Milliseconds(), 10))
 	}
 	if spec.compact {
 		set("cleanup.policy", "compact")

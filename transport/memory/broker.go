@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -12,7 +13,7 @@ import (
 // The cache of routes is emptied when it reaches this many topics.
 const maxCachedRoutes = 10_000
 
-// broker routes events to groups. Its one lock guards all the state of this package.
+// broker routes events to groups. Its one lock guards all the state of this package but the boards.
 type broker struct {
 	cfg Config
 
@@ -33,7 +34,9 @@ func newBroker(cfg Config) *broker {
 }
 
 func (b *broker) client() *Transport {
-	return &Transport{broker: b, consumers: map[*consumer]struct{}{}}
+	t := &Transport{broker: b, consumers: map[*consumer]struct{}{}}
+	t.life, t.stop = context.WithCancel(context.Background())
+	return t
 }
 
 // declare finds or makes the group. As with a queue's bindings, patterns are only ever added.
@@ -41,6 +44,7 @@ func (b *broker) declare(s transport.Subscription) (*group, error) {
 	g := b.named[s.Group]
 	if g == nil {
 		g = &group{broker: b, name: s.Group, ordered: s.Ordered, holders: map[string]*holder{}}
+		g.board.watchers, g.board.hearers = map[*func(bool)]struct{}{}, map[*func([]byte)]struct{}{}
 		b.groups = append(b.groups, g)
 		if !s.Ephemeral {
 			b.named[s.Group] = g

@@ -19,10 +19,11 @@ type consumer struct {
 	limit  usage // of held
 	box    *mailbox.Box[*transport.Delivery]
 
-	held   map[*transport.Delivery]*item
-	bytes  int             // of held
-	claim  context.Context // of everything in held
-	revoke context.CancelCauseFunc
+	suspended bool
+	held      map[*transport.Delivery]*item
+	bytes     int             // of held
+	claim     context.Context // of everything in held
+	revoke    context.CancelCauseFunc
 }
 
 func newConsumer(t *Transport, g *group, s transport.Subscription) *consumer {
@@ -35,7 +36,7 @@ func newConsumer(t *Transport, g *group, s transport.Subscription) *consumer {
 }
 
 func (c *consumer) offer(it *item) bool {
-	if len(c.held) >= c.limit.events || c.bytes >= c.limit.bytes {
+	if c.suspended || len(c.held) >= c.limit.events || c.bytes >= c.limit.bytes {
 		return false
 	}
 	d := &transport.Delivery{Message: it.msg, Retries: it.retries, Returns: it.returns, PostponedAt: it.postponedAt, DeadAt: it.deadAt, Claim: c.claim}

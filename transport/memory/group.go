@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/transport"
@@ -26,6 +27,9 @@ type group struct {
 	patterns []string
 	members  []*consumer
 	turn     int // the member to try first
+
+	paused atomic.Bool
+	board  board
 
 	ordered bool
 	holders map[string]*holder // of each key that has unsettled deliveries, if ordered

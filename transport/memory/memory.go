@@ -32,6 +32,8 @@ var errDown = event.Unavailable(errors.New("the memory broker is down"))
 type Transport struct {
 	broker *broker
 	hub    observe.Hub
+	life   context.Context // ends at Close
+	stop   context.CancelFunc
 
 	// Guarded by the broker's lock.
 	closed    bool
@@ -79,7 +81,7 @@ func (t *Transport) Capabilities() transport.Capabilities {
 	const unlimited = math.MaxInt64
 	return transport.Capabilities{
 		System: "memory", MaxDelay: unlimited, MaxHold: unlimited, MaxDeliverAfter: unlimited, CountsReturns: true,
-		Replies: replies{t}, Admin: admin{t},
+		Replies: replies{t}, Admin: admin{t}, Coordinator: coordinator{t},
 	}
 }
 
@@ -172,6 +174,7 @@ func (t *Transport) Close(context.Context) error {
 	t.broker.mu.Lock()
 	defer t.broker.mu.Unlock()
 	t.closed = true
+	t.stop()
 	for c := range t.consumers {
 		c.leave()
 	}

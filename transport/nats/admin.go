@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 
+	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/holdfast/holdfast/internal/core/event"
@@ -102,6 +103,11 @@ func (a admin) Inspect(ctx context.Context, group string) (transport.GroupStatus
 			return fmt.Errorf("stream %q: %w", stream, err)
 		}
 		status.Dead = int64(counts[subject])
+		markers, err := v.s.stateConsumers(ctx)
+		if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) && !errors.Is(err, natsgo.ErrPermissionViolation) {
+			return fmt.Errorf("stream %q: %w", a.t.names.state(), err)
+		}
+		status.Paused = markers[v.name+pausedSuffix]
 		status.Members, err = v.callRoll(ctx)
 		return err
 	}); err != nil {

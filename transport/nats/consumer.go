@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/mailbox"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/driver/valve"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -24,6 +25,8 @@ const goodbyeTimeout = 3 * time.Second
 // consumer is a member of a group. It outlives its feeds: each of the server's consumers has a goroutine
 // that opens another whenever that consumer or the connection is lost.
 type consumer struct {
+	valve.Valve
+
 	t      *Transport
 	name   string   // of the group, escaped
 	groups []*group // one, or one for each partition
@@ -120,7 +123,16 @@ func (c *consumer) run() {
 	for _, g := range c.groups {
 		jobs.Go(func() { c.repeat(g, newPartition(c, g, m).serve) })
 	}
-	c.repeat(first, func(s *session) error { return m.attend(c.ctx, s.aside()) })
+	c.repeat(first, func(s *session) error {
+		ctx, cancel := s.within(c.ctx)
+		defer cancel(nil)
+		open, leave, ok := c.Enter(ctx) // a suspended member leaves its partitions to the others
+		if !ok {
+			return nil
+		}
+		defer leave()
+		return m.attend(open, s.aside())
+	})
 }
 
 // repeat runs work on the present session, and again whenever it ends, until Close.

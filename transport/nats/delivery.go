@@ -5,13 +5,13 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	natsgo "github.com/nats-io/nats.go"
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/driver/cloudevent"
+	"github.com/holdfast/holdfast/internal/driver/custody"
 	"github.com/holdfast/holdfast/internal/driver/delay"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -31,9 +31,9 @@ type delivery struct {
 	lookedUp bool // record is what the server has
 	finished bool // it comes again only because its consumer was rewound
 
-	claim   context.Context
-	end     context.CancelCauseFunc
-	settled atomic.Bool // or being settled
+	claim context.Context
+	end   context.CancelCauseFunc
+	once  custody.Once
 }
 
 // place names a stored message, the same each time that it is read.
@@ -63,21 +63,14 @@ func (d *delivery) open() *transport.Delivery {
 }
 
 func (d *delivery) settle(ctx context.Context, o transport.Settlement) error {
-	if !d.settled.CompareAndSwap(false, true) {
-		return event.ErrSettled
+	err := d.once.Settle(d.claim, func() error { return d.apply(ctx, o) })
+	if err == nil {
+		d.end(event.ErrSettled)
 	}
-	if err := d.apply(ctx, o); err != nil {
-		d.settled.Store(false)
-		return err
-	}
-	d.end(event.ErrSettled)
-	return nil
+	return err
 }
 
 func (d *delivery) apply(ctx context.Context, o transport.Settlement) error {
-	if d.claim.Err() != nil {
-		return errTakenBack
-	}
 	switch o.Action {
 	case transport.Ack:
 		return d.forget()

@@ -44,7 +44,8 @@ type feed struct {
 	s       *session
 	ctx     context.Context // every claim ends with it
 	fail    context.CancelCauseFunc
-	created time.Time // of the server's consumer
+	claim   context.Context // of all its deliveries, if it is ordered
+	created time.Time       // of the server's consumer
 	ackWait atomic.Int64
 
 	replays string // the subject
@@ -89,6 +90,7 @@ func openFeed(ctx, life context.Context, c *consumer, g *group, s *session) (*fe
 		}
 	}
 	f.ctx, f.fail = context.WithCancelCause(life)
+	f.claim = f.ctx
 	if f.sub, err = s.listen(f.inbox+"*", f.hear); err != nil {
 		f.fail(err)
 		return nil, err

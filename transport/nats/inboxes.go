@@ -25,6 +25,10 @@ func (i inboxes) roll(consumer string) string {
 	return i.prefix + "." + i.namespace + "~roll." + consumer
 }
 
+func (i inboxes) rate(consumer string) string {
+	return i.prefix + "." + i.namespace + "~rate." + consumer
+}
+
 // public returns a new subject that may be a reply address.
 func (i inboxes) public() string { return i.prefix + "." + rand.Text() }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/core/pace"
@@ -37,7 +38,14 @@ type lease struct {
 	stored   time.Time // of the latest that it read: sequences start again if the server loses its data
 	since    time.Time // when it first read the latest record, or began to write it
 	lapsed   bool      // that record has run out, and this member has stood in for it
+
+	ends atomic.Pointer[time.Time] // when the holder must have stopped
 }
+
+// extend counts the holder's time from its latest write.
+func (l *lease) extend() { l.ends.Store(new(l.since.Add(l.term - l.term/5))) }
+
+func (l *lease) left() time.Duration { return time.Until(*l.ends.Load()) }
 
 // take makes one attempt to get the lease.
 func (l *lease) take(s *session) (bool, error) {
@@ -122,15 +130,15 @@ func (l *lease) write(ctx context.Context, s *session, holder string) error {
 // keep renews the lease until held ends, and ends held before the lease can run out. A write under way
 // is awaited, because the next one needs its sequence.
 func (l *lease) keep(held context.Context, lose context.CancelCauseFunc, s *session) {
-	left := func() time.Duration { return l.term - l.term/5 - time.Since(l.since) }
-	lapse := time.AfterFunc(left(), func() { lose(errLapsed) })
+	lapse := time.AfterFunc(l.left(), func() { lose(errLapsed) })
 	defer lapse.Stop()
 	for pace.Sleep(held, min(l.term/5, checkpointInterval)) {
 		if err := l.renew(s); err != nil {
 			lose(fmt.Errorf("%w: %w", errLapsed, err))
 			return
 		}
-		lapse.Reset(left())
+		l.extend()
+		lapse.Reset(l.left())
 	}
 }
 

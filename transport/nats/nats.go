@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast/holdfast/internal/driver/delay"
 	"github.com/holdfast/holdfast/internal/driver/login"
 	"github.com/holdfast/holdfast/internal/driver/observe"
+	"github.com/holdfast/holdfast/internal/driver/pause"
 	"github.com/holdfast/holdfast/internal/driver/reconnect"
 	"github.com/holdfast/holdfast/internal/driver/roster"
 	"github.com/holdfast/holdfast/transport"
@@ -35,6 +36,7 @@ type Transport struct {
 	verdicts sync.Map // by stream, what was last reported of its settings
 
 	consumers roster.Roster[*consumer]
+	pauses    pause.Watch
 
 	life context.Context // ends at Close, and the admin's connections with it
 	stop context.CancelFunc
@@ -53,6 +55,7 @@ func New(cfg Config) (*Transport, error) {
 		t.login = login.New(cfg.Credentials)
 	}
 	t.life, t.stop = context.WithCancel(context.Background())
+	t.pauses.Read, t.pauses.Hub, t.pauses.Life = t.readPauses, &t.hub, t.life
 	t.loop = reconnect.New(&t.hub, t.open)
 	return t, nil
 }
@@ -67,7 +70,7 @@ func (t *Transport) GoString() string { return t.String() }
 func (t *Transport) Capabilities() transport.Capabilities {
 	return transport.Capabilities{
 		System: "nats", MaxDelay: delay.Max, MaxHold: delay.Max, // a member extends what it holds for as long as it takes
-		CountsReturns: true, Replies: replies{t}, Admin: admin{t}, Check: t.check,
+		CountsReturns: true, Replies: replies{t}, Admin: admin{t}, Coordinator: coordinator{t}, Check: t.check,
 	}
 }
 

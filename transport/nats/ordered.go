@@ -62,7 +62,7 @@ func (f *feed) hearInOrder(raw *natsgo.Msg, meta *natsgo.MsgMetadata) {
 	case !repeat:
 		d := f.newDelivery(raw, meta)
 		// They share one claim. Children of it would end one by one, and a later event could pass.
-		d.claim, d.end = f.ctx, func(error) {}
+		d.claim, d.end = f.claim, func(error) {}
 		d.finished = !f.group.progress.begin(meta)
 		f.hold(d)
 	}

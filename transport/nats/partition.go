@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/driver/custody"
+	"github.com/holdfast/holdfast/internal/driver/valve"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -66,10 +68,15 @@ func (p *partition) serve(s *session) error {
 			}
 			continue
 		}
+		open, leave, ok := p.c.Enter(ctx)
+		if !ok {
+			break
+		}
 		taken, err := p.lease.take(s.aside())
 		if taken {
-			err = p.hold(s)
+			err = p.hold(open, s)
 		}
+		leave()
 		if err != nil && !errors.Is(err, errHandedOver) {
 			return err
 		}
@@ -90,10 +97,11 @@ func (p *partition) keepPatterns(ctx context.Context, s *session) error {
 	return err
 }
 
-// hold runs one feed under the lease. Its claims end before the lease does.
-func (p *partition) hold(s *session) error {
+// hold runs one feed under the lease. Its claims end before the lease does, and when the consumer is suspended.
+func (p *partition) hold(open context.Context, s *session) error {
 	held, lose := context.WithCancelCause(s.ctx)
 	var jobs sync.WaitGroup
+	p.lease.extend()
 	jobs.Go(func() { p.lease.keep(held, lose, s.aside()) })
 	defer p.lease.release(s.aside())
 	defer jobs.Wait()
@@ -106,6 +114,16 @@ func (p *partition) hold(s *session) error {
 	if err != nil {
 		return err
 	}
+	f.claim = custody.Checked(f.ctx, func() {
+		if p.lease.left() <= 0 {
+			lose(errLapsed)
+		}
+	})
+	defer context.AfterFunc(open, func() {
+		if valve.Suspended(open) {
+			f.fail(errHandedOver)
+		}
+	})()
 	jobs.Go(func() { p.yieldWhenDue(f) })
 	err = f.run()
 	if f.holds() {

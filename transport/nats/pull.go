@@ -50,7 +50,32 @@ func (f *feed) pullSubject() string {
 	return f.s.api + "CONSUMER.MSG.NEXT." + f.s.t.names.events() + "." + f.group.name
 }
 
+// keepPulling pulls unless the consumer is suspended, which ends an ordered feed altogether.
 func (f *feed) keepPulling(ctx context.Context) {
+	if f.group.sub.Ordered {
+		f.pullWhile(ctx)
+		return
+	}
+	for {
+		open, leave, ok := f.c.Enter(ctx)
+		if !ok {
+			return
+		}
+		f.pullWhile(open)
+		for f.isPulling() && ctx.Err() == nil { // a pull cannot be called back
+			pace.Sleep(ctx, pullPause/10)
+		}
+		leave()
+	}
+}
+
+func (f *feed) isPulling() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.pull.awaited > 0
+}
+
+func (f *feed) pullWhile(ctx context.Context) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {

@@ -46,6 +46,11 @@ func (r replies) Reply(ctx context.Context, address string, m *transport.Message
 	if err := fits(out, int(s.conn.MaxPayload()), 0); err != nil {
 		return err
 	}
+	return s.publishPlain(ctx, out)
+}
+
+// publishPlain returns once the server has a message that no stream confirms.
+func (s *session) publishPlain(ctx context.Context, out *natsgo.Msg) error {
 	if !s.socket.AwaitRoom(ctx) {
 		return event.NotSent(event.Interrupted(ctx))
 	}
@@ -56,7 +61,7 @@ func (r replies) Reply(ctx context.Context, address string, m *transport.Message
 		return err
 	}
 	// The client notes a denial before the flush returns, but may call the error handler after.
-	if err := s.conn.LastError(); errors.Is(err, natsgo.ErrPermissionViolation) && strings.Contains(err.Error(), strconv.Quote(address)) {
+	if err := s.conn.LastError(); errors.Is(err, natsgo.ErrPermissionViolation) && strings.Contains(err.Error(), strconv.Quote(out.Subject)) {
 		return classify(err)
 	}
 	return nil

@@ -43,6 +43,8 @@ type session struct {
 	sizing   sync.Mutex    // held while a feed looks at the budgets and takes from them
 	feeds    atomic.Int64
 
+	blind atomic.Bool // the account may not look for pauses
+
 	sideOnce sync.Once
 	side     atomic.Pointer[session] // nil until aside has opened one
 }

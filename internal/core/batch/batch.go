@@ -3,32 +3,46 @@ package batch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/holdfast/holdfast/internal/core/verdict"
 )
+
+// ErrAfterFailure is the result of an event that has to come again, because an earlier one of its key does.
+var ErrAfterFailure = &verdict.Error{Err: errors.New("an earlier event of its key failed"), Kind: verdict.Skipped}
 
 type eventsKey struct{}
 
-// WithEvents returns the context of a batch, given the one in which each event's middleware runs.
-func WithEvents(ctx context.Context, events []context.Context) context.Context {
-	return context.WithValue(ctx, eventsKey{}, events)
+type contents struct {
+	events  []context.Context
+	ordered bool
 }
 
+// WithEvents returns the context of a batch, given the one in which each event's middleware runs.
+func WithEvents(ctx context.Context, events []context.Context, ordered bool) context.Context {
+	return context.WithValue(ctx, eventsKey{}, contents{events, ordered})
+}
+
+// Ordered reports whether ctx's batch is of an ordered group.
+func Ordered(ctx context.Context) bool { return contentsOf(ctx).ordered }
+
 // Len returns how many events ctx's batch has, which is 0 outside a batch handler.
-func Len(ctx context.Context) int { return len(events(ctx)) }
+func Len(ctx context.Context) int { return len(contentsOf(ctx).events) }
 
 // Event returns a context that has the values of the batch's event i, and ends with ctx. If there is no such
 // event it returns ctx.
 func Event(ctx context.Context, i int) context.Context {
-	if all := events(ctx); i >= 0 && i < len(all) {
+	if all := contentsOf(ctx).events; i >= 0 && i < len(all) {
 		return eventContext{ctx, context.WithoutCancel(all[i])}
 	}
 	return ctx
 }
 
-func events(ctx context.Context) []context.Context {
-	all, _ := ctx.Value(eventsKey{}).([]context.Context)
-	return all
+func contentsOf(ctx context.Context) contents {
+	c, _ := ctx.Value(eventsKey{}).(contents)
+	return c
 }
 
 type eventContext struct {

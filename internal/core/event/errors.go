@@ -18,7 +18,7 @@ var ErrSettled = fmt.Errorf("%w: the delivery is already settled", transport.Err
 // waits is refused, and the buffer keeps an event that it already holds.
 var ErrDenied = fmt.Errorf("%w", transport.ErrPermanent)
 
-// ErrLate marks a publish whose context had ended before the call, which says nothing of the broker.
+// ErrLate marks a call whose context had ended before the call, which says nothing of the broker.
 var ErrLate = errors.New("the context had ended before Publish was called")
 
 // Unavailable puts cause in the class [transport.ErrUnavailable], unless it is there already or is
@@ -70,8 +70,3 @@ func NoSubscriber(topic string) error {
 func NoGroup(name string) error {
 	return fmt.Errorf("%w: %w: %q", transport.ErrPermanent, transport.ErrNoGroup, name)
 }
-
-// AnsweredError is a handler's failure that was sent to the request's caller, so its delivery is acknowledged.
-type AnsweredError struct{ Err error }
-
-func (e *AnsweredError) Error() string { return e.Err.Error() }

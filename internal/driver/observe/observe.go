@@ -40,6 +40,13 @@ func (h *Hub) Set(state transport.State, cause error) {
 	}
 }
 
+// Away reports whether the status is anything but connected.
+func (h *Hub) Away() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.status.State != transport.Connected
+}
+
 // Unrouted reports a message that no group was subscribed to.
 func (h *Hub) Unrouted(topic string) {
 	h.mu.Lock()

@@ -1,0 +1,28 @@
+package middleware
+
+import "time"
+
+// ConsumerState says whether a subscription's events move.
+type ConsumerState string
+
+// The states of a subscription. The first two are healthy.
+const (
+	Running     ConsumerState = "running"
+	Paused      ConsumerState = "paused"
+	BreakerOpen ConsumerState = "breaker_open"
+	Stuck       ConsumerState = "stuck"
+)
+
+// ConsumerHealth is one subscription at one moment.
+type ConsumerHealth struct {
+	// Group is empty for an ephemeral subscription.
+	Group string
+	State ConsumerState
+
+	// EventID and Topic name the event that is stuck, or that opened the breaker. Waited is for how long.
+	EventID, Topic string
+	Waited         time.Duration
+
+	// Reason says all that in a sentence. It is empty while the subscription is healthy, and holds no secret.
+	Reason string
+}

@@ -1,0 +1,49 @@
+package nats
+
+import (
+	"context"
+
+	natsgo "github.com/nats-io/nats.go"
+
+	"github.com/holdfast/holdfast/internal/driver/meeting"
+	"github.com/holdfast/holdfast/transport"
+)
+
+// Meet uses core NATS, which stores nothing.
+func (c coordinator) Meet(ctx context.Context, group string, hear func([]byte)) (transport.Meeting, error) {
+	t := c.t
+	name, err := consumerName(group)
+	if err != nil {
+		return transport.Meeting{}, err
+	}
+	return meeting.Join(ctx, t.life, &t.hub, func(ctx context.Context) (meeting.Line, error) {
+		s, err := t.loop.Current(ctx)
+		if err != nil {
+			return meeting.Line{}, err
+		}
+		return s.openLine(ctx, t.inbox.rate(name), hear)
+	})
+}
+
+func (s *session) openLine(ctx context.Context, subject string, hear func([]byte)) (meeting.Line, error) {
+	sub, err := s.conn.Subscribe(subject, func(note *natsgo.Msg) {
+		if len(note.Data) > 0 {
+			hear(note.Data)
+		}
+	})
+	if err != nil {
+		return meeting.Line{}, classify(err)
+	}
+	line := meeting.Line{
+		Lost: s.ctx.Done(),
+		Send: func(ctx context.Context, note []byte) error {
+			return s.publishPlain(ctx, &natsgo.Msg{Subject: subject, Data: note})
+		},
+		Close: func() { _ = sub.Unsubscribe() }, // it fails only if it has ended already
+	}
+	if err := line.Send(ctx, nil); err != nil { // the account may not have the right
+		line.Close()
+		return meeting.Line{}, err
+	}
+	return line, nil
+}
