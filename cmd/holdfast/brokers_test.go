@@ -55,6 +55,15 @@ func repairOn(t *testing.T, cfg broker.Config, statusFlags ...string) {
 	dead("replay", "--all", "--yes").ends(0, "replayed 1 dead letter")
 	g.gets("three")
 	holdfast(status...).ends(0).prints(`"dead":0`)
+
+	holdfast("group", "pause", "--group", "other").ends(1, "no such group")
+	stop, err := client.Capabilities().Coordinator.WatchPause(t.Context(), "test", func(bool) {}) // as a bus's member does
+	check(t, err)
+	defer stop()
+	holdfast("group", "pause", "--group", "test").ends(0).prints("paused")
+	holdfast(status...).ends(0).prints(`"paused":true`)
+	holdfast("group", "resume", "--group", "test", "--json").ends(0).prints(`{"group":"test","state":"running"}`)
+	holdfast(status...).ends(0).omits("paused")
 }
 
 func TestDeadLettersAreRepairedOnNATS(t *testing.T) {

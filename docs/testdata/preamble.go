@@ -79,6 +79,7 @@ var (
 	send                        func(context.Context, Email) error
 	index, unindex, add, update func(context.Context, Post) error
 	charge                      func(context.Context, Order) error
+	insertAll                   func(context.Context, []Order) error
 	chargeIn                    func(context.Context, *sql.Tx, Order) error
 	quote                       func(Cart) (Quote, error)
 	record                      eventbus.Handler

@@ -87,20 +87,27 @@ func (s *search) try(all []*seat) {
 			return
 		}
 	}
+	var refused []*line // what follows in this call has had its turn, but the next call must wait for the dead letter
 	for i, st := range seats {
-		switch {
-		case s.held[st.job.line]:
+		if own {
+			result = errs[i]
+		}
+		if line := st.job.line; s.held[line] {
 			s.answer(st, batch.ErrAfterFailure)
-		case own:
-			s.answer(st, errs[i])
-		default:
+		} else if line != nil && verdict.Of(result, 1).Kind == verdict.Refused {
+			s.e.answer(st, result)
+			refused = append(refused, line)
+		} else {
 			s.answer(st, result)
 		}
+	}
+	for _, line := range refused {
+		s.held[line] = true
 	}
 }
 
 func (s *search) answer(st *seat, result error) {
-	if result != nil && st.job.line != nil && verdict.Of(result, 1).Kind != verdict.Refused {
+	if result != nil && st.job.line != nil {
 		s.held[st.job.line] = true
 	}
 	s.e.answer(st, result)

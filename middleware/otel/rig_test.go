@@ -121,6 +121,10 @@ func (r *rig) points(name string) map[string]float64 {
 				for _, p := range data.DataPoints {
 					points[encode(p.Attributes.ToSlice()...)] = float64(p.Value)
 				}
+			case metricdata.Gauge[int64]:
+				for _, p := range data.DataPoints {
+					points[encode(p.Attributes.ToSlice()...)] = float64(p.Value)
+				}
 			case metricdata.Gauge[float64]:
 				for _, p := range data.DataPoints {
 					points[encode(p.Attributes.ToSlice()...)] = p.Value

@@ -31,7 +31,7 @@ func (a admin) with(ctx context.Context, name string, f func(*group) error) erro
 // Inspect counts in the backlog all that is not acknowledged yet.
 func (a admin) Inspect(ctx context.Context, name string) (s transport.GroupStatus, err error) {
 	err = a.with(ctx, name, func(g *group) error {
-		s = transport.GroupStatus{Backlog: int64(g.live.events), Members: len(g.members), Dead: int64(g.deadUsage.events), Paused: g.paused.Load()}
+		s = transport.GroupStatus{Backlog: int64(g.live.events), Members: len(g.members), Dead: int64(g.deadUsage.events), Paused: g.board.paused.Load()}
 		return nil
 	})
 	return s, err

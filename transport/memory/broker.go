@@ -43,8 +43,7 @@ func (b *broker) client() *Transport {
 func (b *broker) declare(s transport.Subscription) (*group, error) {
 	g := b.named[s.Group]
 	if g == nil {
-		g = &group{broker: b, name: s.Group, ordered: s.Ordered, holders: map[string]*holder{}}
-		g.board.watchers, g.board.hearers = map[*func(bool)]struct{}{}, map[*func([]byte)]struct{}{}
+		g = &group{broker: b, name: s.Group, ordered: s.Ordered, board: newBoard(), holders: map[string]*holder{}}
 		b.groups = append(b.groups, g)
 		if !s.Ephemeral {
 			b.named[s.Group] = g

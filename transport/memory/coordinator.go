@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/holdfast/holdfast/internal/driver/meeting"
 	"github.com/holdfast/holdfast/internal/driver/valve"
@@ -15,40 +16,49 @@ type coordinator struct{ t *Transport }
 
 // board is what a group's members are told. Its lock is taken before the broker's, since they may settle deliveries.
 type board struct {
+	paused atomic.Bool
+
 	mu       sync.Mutex
 	watchers map[*func(bool)]struct{}
 	hearers  map[*func([]byte)]struct{}
 }
 
-func (c coordinator) find(ctx context.Context, name string) (g *group, err error) {
-	err = admin(c).with(ctx, name, func(found *group) error { g = found; return nil })
-	return g, err
+// boardOf needs no connection, since a member calls it. A wrapper may have subscribed under another name, and then
+// gets a board of its own.
+func (c coordinator) boardOf(name string) *board {
+	b := c.t.broker
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if g := b.named[name]; g != nil {
+		return g.board
+	}
+	return newBoard()
+}
+
+func newBoard() *board {
+	return &board{watchers: map[*func(bool)]struct{}{}, hearers: map[*func([]byte)]struct{}{}}
 }
 
 func (c coordinator) SetPaused(ctx context.Context, name string, paused bool) error {
-	g, err := c.find(ctx, name)
-	if err != nil {
+	if err := admin(c).with(ctx, name, func(*group) error { return nil }); err != nil {
 		return err
 	}
-	g.board.mu.Lock()
-	defer g.board.mu.Unlock()
-	g.paused.Store(paused)
-	for tell := range g.board.watchers {
+	b := c.boardOf(name)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.paused.Store(paused)
+	for tell := range b.watchers {
 		(*tell)(paused)
 	}
 	return nil
 }
 
-func (c coordinator) WatchPause(ctx context.Context, name string, tell func(bool)) (stop func(), err error) {
-	g, err := c.find(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	b := &g.board
+func (c coordinator) WatchPause(_ context.Context, name string, tell func(bool)) (stop func(), err error) {
+	b := c.boardOf(name)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.watchers[&tell] = struct{}{}
-	tell(g.paused.Load())
+	tell(b.paused.Load())
 	return func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
@@ -57,11 +67,7 @@ func (c coordinator) WatchPause(ctx context.Context, name string, tell func(bool
 }
 
 func (c coordinator) Meet(ctx context.Context, name string, hear func([]byte)) (transport.Meeting, error) {
-	g, err := c.find(ctx, name)
-	if err != nil {
-		return transport.Meeting{}, err
-	}
-	b := &g.board
+	b := c.boardOf(name)
 	return meeting.Join(ctx, c.t.life, &c.t.hub, func(context.Context) (meeting.Line, error) {
 		b.mu.Lock()
 		defer b.mu.Unlock()

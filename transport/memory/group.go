@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/transport"
@@ -28,8 +27,7 @@ type group struct {
 	members  []*consumer
 	turn     int // the member to try first
 
-	paused atomic.Bool
-	board  board
+	board *board
 
 	ordered bool
 	holders map[string]*holder // of each key that has unsettled deliveries, if ordered

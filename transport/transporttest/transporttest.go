@@ -43,6 +43,7 @@ func Run(t *testing.T, newBroker func(t *testing.T) Broker) {
 	t.Run("PublisherRidesOutARestart", func(t *testing.T) { b := newBroker(t); RideOut(t, b, b.Restart) })
 	t.Run("PublisherRidesOutACutLink", func(t *testing.T) { b := newBroker(t); RideOut(t, b, b.Cut) })
 	t.Run("PublisherRidesOutASilentLink", func(t *testing.T) { b := newBroker(t); RideOut(t, b, b.Silence) })
+	t.Run("APauseHoldsThroughRestartsOrIsRefused", func(t *testing.T) { aPauseHolds(&rig{T: t, Broker: newBroker(t)}) })
 	for _, c := range []struct {
 		promise string
 		check   func(*rig)
@@ -91,6 +92,10 @@ func Run(t *testing.T, newBroker func(t *testing.T) Broker) {
 		{"AChangeThatWouldBreakOrderIsRefused", aChangeThatBreaksOrderIsRefused},
 		{"TheVersionGateSortsAShuffledStream", theVersionGateSortsAShuffledStream},
 		{"TheVersionGateWorksInAnOrderedGroup", theVersionGateWorksWhenOrdered},
+		{"ASuspendedMemberLeavesItsEventsInTheBroker", func(r *rig) { aSuspendedMemberLeavesItsEvents(r, false) }},
+		{"ASuspendedOrderedMemberGetsItsEventsAgainInOrder", func(r *rig) { aSuspendedMemberLeavesItsEvents(r, true) }},
+		{"MembersHearEachOthersNotesThroughALostConnection", membersHearEachOthersNotes},
+		{"AnOutageUnderABreakerCostsNoAttempt", anOutageUnderABreakerCostsNothing},
 		{"ADelayedEventIsNeverEarlyOrIsRefused", aDelayedEventIsNeverEarly},
 		{"APriorityArrivesOrIsRefused", aPriorityArrivesOrIsRefused},
 		{"RequestsGetTheirOwnRepliesOrAreRefused", requestsGetTheirOwnReplies},

@@ -23,6 +23,8 @@ type spec struct {
 	Port       int    // of a NATS server
 	Hosted     bool   // a NATS server has a hosted one's limits
 	NoConfirms bool
+	Ordered    bool    // of a follower or a loader
+	Rate       float64 // of a follower
 
 	SessionTimeout time.Duration // of a Kafka group; 0 is the default
 }

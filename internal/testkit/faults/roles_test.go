@@ -59,6 +59,7 @@ func playRole(encoded string) error {
 	}
 	return map[string]func(context.Context) error{
 		"spooler": c.spooler, "writer": c.writer, "relay": c.relay, "consumer": c.consumer, "nats": c.natsServer,
+		"loader": c.loader, "follower": c.follower,
 	}[c.Role](context.Background())
 }
 

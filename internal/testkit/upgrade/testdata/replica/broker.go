@@ -23,7 +23,8 @@ type Broker struct {
 	CAFile    string // for kafkas://, which logs in with SCRAM
 }
 
-func (b Broker) open() (transport.Transport, error) {
+// Open returns a transport to the broker.
+func (b Broker) Open() (transport.Transport, error) {
 	urls := []string{b.URL}
 	switch scheme, _, _ := strings.Cut(b.URL, ":"); scheme {
 	case "amqp":

@@ -65,7 +65,7 @@ func (r *Replica) Open(c Config, _ *None) (err error) {
 	if r.ledger, err = rpc.DialHTTP("tcp", c.Ledger); err != nil {
 		return err
 	}
-	t, err := c.Broker.open()
+	t, err := c.Broker.Open()
 	if err != nil {
 		return err
 	}
