@@ -2,6 +2,7 @@ package eventbus_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"runtime"
@@ -213,4 +214,88 @@ func TestImpossibleFlowSettingsAreRefusedByName(t *testing.T) {
 			check.Is(t, err, eventbus.ErrNoGroup)
 		})
 	}
+}
+
+func withLink(s eventbus.Subscription, link func(ctx context.Context, next func() error) error) eventbus.Subscription {
+	s.Middleware = []eventbus.HandleMiddleware{func(next eventbus.Handler) eventbus.Handler {
+		return func(ctx context.Context, m *eventbus.Message) error {
+			return link(ctx, func() error { return next(ctx, m) })
+		}
+	}}
+	return s
+}
+
+func TestALinkCannotAcknowledgeAnEventThatItsBatchLeftOut(t *testing.T) {
+	bothOrders(t, func(t *testing.T, r *rig, s eventbus.Subscription) {
+		var rows check.Record[int]
+		s = withLink(s, func(_ context.Context, next func() error) error { _ = next(); return nil })
+		r.route(s, inserting(&rows, new(atomic.Int32), func(int) bool { return false }))
+		r.count(0, 20)
+		check.OK(t, r.Group("g").Pause(t.Context()))
+		pass(time.Second)
+		check.OK(t, r.Group("g").Resume(t.Context()))
+		pass(time.Second)
+		check.List(t, "rows", sorted(rows.All()), span(0, 20)...)
+	})
+}
+
+func TestALinkThatCallsAgainOrGivesUpStaysWithinTheBatches(t *testing.T) {
+	for name, link := range map[string]func(context.Context, func() error) error{
+		"again": func(_ context.Context, next func() error) error {
+			if next() != nil {
+				return next()
+			}
+			return nil
+		},
+		"gives up": func(ctx context.Context, next func() error) error {
+			if eventbus.DeliveryFrom(ctx).Attempt > 1 {
+				return next()
+			}
+			go next() //nolint:errcheck // as a link with a timeout of its own leaves it behind
+			time.Sleep(time.Duration(len(eventbus.DeliveryFrom(ctx).ID)) * 70 * time.Millisecond)
+			return errBoom
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bothOrders(t, func(t *testing.T, r *rig, s eventbus.Subscription) {
+				var running, calls atomic.Int32
+				r.route(withLink(s, link), number.BatchRoute(eventbus.Batch{Size: 50}, func(context.Context, []int) error {
+					defer running.Add(-1)
+					check.Equal(t, "calls at once", running.Add(1), 1)
+					if time.Sleep(time.Second); calls.Add(1) == 1 {
+						return eventbus.RetryAfter(errBoom, time.Second)
+					}
+					return nil
+				}))
+				r.count(0, 20)
+				pass(time.Hour)
+				check.Equal(t, "handled", r.Stats().Handled, 20)
+			})
+		})
+	}
+}
+
+func TestABatchsErrorShowsNoneOfItsEventsSecrets(t *testing.T) {
+	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
+		s := eventbus.Subscription{Group: "g", Topics: []string{"n"}}
+		_, err := r.SubscribeBatch(t.Context(), s, eventbus.Batch{Size: 2}, func(context.Context, []*eventbus.Message) error {
+			return eventbus.RetryAfter(errors.New("cannot store hunter2hunter2"), time.Hour)
+		})
+		check.OK(t, err)
+		check.OK(t, r.Publish(t.Context(), &eventbus.Message{Topic: "n", Body: []byte(`{"password":"hunter2hunter2"}`)}, &eventbus.Message{Topic: "n"}))
+		synctest.Wait()
+		check.Equal(t, "failures in the log", r.log.Count("cannot store"), 2)
+		check.Equal(t, "secrets in the log", r.log.Count("hunter2"), 0)
+	})
+}
+
+func TestABatchWhoseCallsAllTimeOutIsStuck(t *testing.T) {
+	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
+		c := r.route(eventbus.Subscription{Group: "g", Timeout: 30 * time.Second}, number.BatchRoute(eventbus.Batch{Size: 100},
+			func(ctx context.Context, _ []int) error { <-ctx.Done(); return ctx.Err() }))
+		r.count(0, 100)
+		pass(100 * time.Second)
+		r.wantState(eventbus.Stuck, "calls have all failed for 1m40s")
+		check.OK(t, c.Abort(t.Context()))
+	})
 }

@@ -197,9 +197,7 @@ func (s *scenario) play() {
 	check.Equal(t, "DeadLettered", stats.DeadLettered, a.dead.Load())
 	check.Equal(t, "the sum of the counters", stats.Handled+stats.Retried+stats.Postponed+stats.DeadLettered+stats.Released, s.entered.Load())
 	check.Equal(t, "the attempts that were reported", s.reported.Load(), s.entered.Load())
-	if s.sub.Breaker == nil { // a member whose breaker is open may get no event to probe with
-		check.List(t, "the reasons", health.Reasons)
-	}
+	check.List(t, "the reasons", health.Reasons)
 }
 
 var engineSeeds = flag.Uint64("engine.seeds", 60, "how many scenarios the engine's property test plays")

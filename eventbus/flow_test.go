@@ -266,3 +266,54 @@ func TestWhatAnOlderTransportCannotDoIsRefusedByName(t *testing.T) {
 		check.OK(t, r.Close(t.Context()))
 	})
 }
+
+func TestOneSuccessInAnOutageCostsTheCaughtEventsNothing(t *testing.T) {
+	bothOrders(t, func(t *testing.T, r *rig, s eventbus.Subscription) {
+		s.Breaker = &eventbus.Breaker{}
+		back := time.Now().Add(time.Hour)
+		r.route(s, number.Route(func(_ context.Context, n int) error {
+			if n != 9 && time.Now().Before(back) {
+				return errBoom
+			}
+			return nil
+		}))
+		r.count(0, 9)
+		pass(30 * time.Minute)
+		r.count(9, 10)
+		pass(time.Hour)
+		check.Equal(t, "handled", r.Stats().Handled, 10)
+	})
+}
+
+func TestAnOrderedPoisonEventEndsUnderALowRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBroker(t, memory.Config{})
+		b.can.MaxHold = 2 * time.Minute
+		r := open(t, b, eventbus.Config{})
+		r.route(eventbus.Subscription{Group: "g", Ordered: true, Rate: 0.05}, number.Route(func(_ context.Context, n int) error {
+			if n == 0 {
+				return errBoom
+			}
+			return nil
+		}))
+		r.count(0, 100)
+		pass(15 * time.Minute)
+		check.List(t, "dead letters", r.deadNumbers(), 0)
+	})
+}
+
+func TestKeysThatRetryInPlaceStarveNoOther(t *testing.T) {
+	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
+		r.route(eventbus.Subscription{Group: "g", Ordered: true}, number.Route(func(_ context.Context, n int) error {
+			if time.Sleep(2 * time.Second); n < 2 {
+				return eventbus.ErrUnavailable
+			}
+			return nil
+		}))
+		r.count(0, 2)
+		pass(time.Minute)
+		r.count(2, 10)
+		pass(time.Minute)
+		check.Equal(t, "handled", r.Stats().Handled, 8)
+	})
+}

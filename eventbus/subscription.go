@@ -99,7 +99,7 @@ func (b *Bus) complete(s Subscription, routes []Route) (Subscription, error) {
 		// A delivery that waited for room would have another's crash counted against it.
 		s.Prefetch, s.PrefetchBytes = s.Concurrency, math.MaxInt32
 	}
-	s.Prefetch = s.prefetch(batched)
+	s.Prefetch = s.prefetch(batched, b.can)
 	s.Retry.Retries = cmp.Or(s.Retry.Retries, b.cfg.Retry.Retries)
 	if len(s.Retry.Delays) == 0 {
 		s.Retry.Delays = b.cfg.Retry.Delays
@@ -121,12 +121,13 @@ func (b *Bus) complete(s Subscription, routes []Route) (Subscription, error) {
 
 // prefetch is given how many events fill a batch of each handler. Unset, it has room for the next batches to gather
 // while the workers have theirs.
-func (s Subscription) prefetch(batched int) int {
+func (s Subscription) prefetch(batched int, can transport.Capabilities) int {
 	if s.Prefetch != 0 {
 		return max(s.Prefetch, min(batched, maxPrefetch))
 	}
 	n := defaultPrefetch
-	if s.Rate > 0 {
+	// A quorum queue keeps the order only if a member takes all that the one before it gave back.
+	if s.Rate > 0 && (!s.Ordered || can.System != "rabbitmq") {
 		n = min(n, s.prefetchForRate())
 	}
 	return max(n, 2*s.Concurrency, min(batched*(s.Concurrency+1), maxPrefetch))

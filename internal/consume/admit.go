@@ -21,7 +21,7 @@ type gate struct {
 
 	suspended  bool
 	regulating bool
-	copying    int // settlements that wait for the broker
+	underWay   int // settlements
 }
 
 // SetPaused says whether the group is paused.
@@ -106,7 +106,7 @@ func (e *Engine) nextStep() func() {
 	case !shut:
 	case e.flow != nil && !e.suspended:
 		// An ordered consumer may give up its keys, which would cancel the handlers.
-		if !e.cfg.Ordered || len(e.running)+e.copying+e.due.len()+e.breaker.doubted() == 0 {
+		if !e.cfg.Ordered || len(e.running)+e.underWay+e.due.len()+e.breaker.doubted() == 0 {
 			return e.suspend
 		}
 	case leftover && (e.suspended || e.recycling || e.stopping):
@@ -118,6 +118,12 @@ func (e *Engine) nextStep() func() {
 }
 
 func (e *Engine) suspend() {
+	e.spent = map[string]int{}
+	for _, l := range e.lines {
+		if first := l.jobs[0]; first.retries > 0 && first.id != "" {
+			e.spent[first.id] = first.retries
+		}
+	}
 	e.unlocked(func() {
 		ctx, cancel := progress.WithTimeout(e.work, copyPatience)
 		defer cancel()

@@ -22,14 +22,14 @@ type attempt struct {
 	place   int // in the engine's running
 	outcome verdict.Outcome
 	spared  bool    // by the breaker
-	seated  bool    // it has joined a batch
-	search  *search // that batch, once it has begun
+	search  *search // its batch, once that has begun
 	calling bool    // it is the first in a call of the batch handler
 
 	mu      sync.Mutex
 	joined  context.Context
 	cancel  context.CancelFunc
 	ended   bool
+	skipped error // its batch left it out, which no link can turn into another outcome
 	sequels []func(verdict.Outcome)
 }
 
@@ -54,10 +54,16 @@ func (a *attempt) judge(ctx context.Context, err error, crash *guard.Crash) verd
 	e := a.engine
 	defer e.mu.Lock()
 	defer a.end()
+	if skipped := a.leftOut(); skipped != nil {
+		err = skipped
+	}
 	if crash != nil { // the links were unwound, and have yet to see a result
 		err = e.cfg.Verdicts(context.WithValue(ctx, crashKey{}, crash), a.message)
 	}
 	o := verdict.Of(err, a.job.retries+1)
+	if o.Kind == verdict.Postponed && !a.job.PostponedAt.IsZero() { // a batch's context does not know it
+		o.PostponedAt = a.job.PostponedAt
+	}
 	if err != nil {
 		o.Cause = e.cfg.Redact(a.message, o.Cause)
 	}
@@ -101,6 +107,21 @@ func (a *attempt) Then(f func(verdict.Outcome)) {
 	if !a.ended {
 		a.sequels = append(a.sequels, f)
 	}
+}
+
+func (a *attempt) leaveOut(why error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.skipped = why
+}
+
+func (a *attempt) leftOut() error {
+	if a.job.batch == nil {
+		return nil
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.skipped
 }
 
 func (a *attempt) join() context.Context {

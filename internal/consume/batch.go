@@ -33,6 +33,7 @@ type seat struct {
 	since  time.Time
 	result chan error
 	taken  bool
+	vacant bool // a link has returned without waiting for it
 }
 
 // lobby is the events that wait for one handler.
@@ -56,6 +57,9 @@ type batches struct {
 // handles a batch of one.
 func (b *Batch) Join(ctx context.Context, value any) error {
 	if a := attemptOf(ctx); a != nil && a.job.batch == b {
+		if skipped := a.leftOut(); skipped != nil {
+			return skipped
+		}
 		s := &seat{job: a.job, ctx: ctx, value: value, result: make(chan error, 1)}
 		if a.engine.park(a, s) {
 			return <-s.result
@@ -82,16 +86,19 @@ func (e *Engine) gather(j *job) {
 	})
 }
 
-// park reports whether s will be given a result. An attempt has one seat: a link that calls the handler again
-// gets a batch of one.
+// park reports whether s will be given a result. An attempt has one seat at a time: a link that calls the handler
+// again joins a later batch.
 func (e *Engine) park(a *attempt, s *seat) (seated bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	j := s.job
-	if j.attempt != a || j.stage != running || a.seated {
+	if j.attempt != a || j.stage != running {
 		return false
 	}
-	a.seated, s.since = true, e.clock.Now()
+	if a.search != nil {
+		a.search.chainEnded()
+	}
+	a.search, s.since = nil, e.clock.Now()
 	l := e.lobbyOf(j.batch)
 	j.stage, j.seat, l.seats = parked, s, append(l.seats, s)
 	e.parked++
@@ -102,7 +109,7 @@ func (e *Engine) park(a *attempt, s *seat) (seated bool) {
 	case e.stopping || e.shut():
 		e.eject(j, errNotBegun)
 	case j.line != nil:
-		e.advance(j.line)
+		e.follow(j.line, j.line.indexOf(j)+1)
 	}
 	if l.due = l.due || e.breaker.isOpen(); len(l.seats) > 0 && !l.wait.isSet() {
 		l.wait.set(e, l.Wait, func() { l.due = true })
@@ -122,10 +129,38 @@ func (e *Engine) lobbyOf(b *Batch) *lobby {
 
 // answer lets s's chain go on.
 func (e *Engine) answer(s *seat, result error) {
-	s.job.stage, s.job.seat, s.job.attempt.began = running, nil, e.clock.Now()
+	if !s.vacant {
+		if v, own := result.(*verdict.Error); own && v.Kind == verdict.Skipped { //nolint:errorlint // the engine's own are not wrapped
+			s.job.attempt.leaveOut(result)
+		}
+		e.unseat(s.job)
+	}
+	s.result <- result
+}
+
+func (e *Engine) unseat(j *job) {
+	j.stage, j.seat, j.attempt.began = running, nil, e.clock.Now()
 	e.parked--
 	e.gathering++
-	s.result <- result
+}
+
+// vacate is for an attempt that has ended while it was parked, as a link with a timeout of its own can make it.
+func (e *Engine) vacate(j *job) {
+	if e.eject(j, errNotBegun); j.seat != nil {
+		j.seat.vacant = true
+		e.unseat(j)
+	}
+}
+
+// ejectVoid is eject for all of j's batch whose attempts no longer count.
+func (e *Engine) ejectVoid(j *job) {
+	l := e.lobbyOf(j.batch)
+	l.seats = slices.DeleteFunc(l.seats, func(s *seat) bool {
+		if s.job.void {
+			e.answer(s, batch.ErrAfterFailure)
+		}
+		return s.job.void
+	})
 }
 
 // eject ends j's wait for its batch, unless that has begun.

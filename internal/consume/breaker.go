@@ -41,8 +41,9 @@ type breaker struct {
 	doubt  alarm
 
 	opened  time.Time // zero while it is closed
-	trial   time.Time
-	culprit stall // the event that opened it, with the latest failure
+	trial   time.Time // when it closes with no success; zero unless it opened on few keys
+	rested  time.Time // when the last wait for a probe ended
+	culprit stall     // the event that opened it, with the latest failure
 	probes  int
 	rest    alarm
 	probe   *job
@@ -50,9 +51,13 @@ type breaker struct {
 	looked  bool
 
 	// caught numbers the failures that were spared, by event. The next probe takes the lowest, so poison cannot keep
-	// the breaker open, and these events are no evidence afterwards, so it cannot open it again.
+	// the breaker open.
 	caught map[string]int
 	spared int
+
+	// Since those events were caught: how many have succeeded, and whether one of those was among them.
+	successes  int
+	vindicated bool
 }
 
 type sample struct {
@@ -66,6 +71,17 @@ func newBreaker(e *Engine, cfg Breaker) *breaker {
 
 func (b *breaker) isOpen() bool  { return b != nil && !b.opened.IsZero() }
 func (b *breaker) resting() bool { return b != nil && b.rest.isSet() }
+
+// holdsBack is isOpen, except for a member that has long had no event to probe with. That one is merely idle.
+func (b *breaker) holdsBack() bool {
+	return b.isOpen() && (b.resting() || b.probe != nil || b.e.ready.len() > 0 || b.e.clock.Now().Sub(b.rested) < b.e.cfg.StuckAfter)
+}
+
+// suspects reports whether an event that was caught looks like poison by now. Its failure then cannot open the
+// breaker again.
+func (b *breaker) suspects(id string) bool {
+	return b.caught[id] > 0 && b.successes >= b.Failures && !b.vindicated
+}
 
 func (b *breaker) doubted() int {
 	if b == nil {
@@ -122,7 +138,7 @@ func (b *breaker) doubts(j *job) bool {
 	case kind != verdict.Failed && kind != verdict.Unavailable:
 	case b.isOpen():
 		if b.spare(j); probe {
-			b.probeFailed(j)
+			b.probeFailed()
 		}
 	default:
 		b.failed(j)
@@ -135,6 +151,7 @@ func (b *breaker) succeeded(j *job) {
 	if b.isOpen() {
 		b.close()
 	}
+	b.successes, b.vindicated = b.successes+1, b.vindicated || b.caught[j.id] > 0
 	delete(b.caught, j.id)
 	b.streak = 0
 	b.note(sample{})
@@ -143,7 +160,7 @@ func (b *breaker) succeeded(j *job) {
 
 func (b *breaker) failed(j *job) {
 	failure := sample{j.id, true}
-	if j.retries == 0 && b.caught[j.id] == 0 && (j.id == "" || !slices.Contains(b.recent, failure)) {
+	if j.retries == 0 && !b.suspects(j.id) && (j.id == "" || !slices.Contains(b.recent, failure)) {
 		b.streak++
 		b.note(failure)
 	}
@@ -156,12 +173,18 @@ func (b *breaker) failed(j *job) {
 	if j.stage, b.held = settling, append(b.held, j); len(b.held) == 1 {
 		b.since = b.e.clock.Now()
 	}
+	if j.line != nil {
+		b.e.stalled(j, j.attempt.outcome)
+	}
 	blocksOthers := j.line != nil && len(j.line.jobs) > 1 && j.attempt.outcome.Action == transport.DeadLetter
 	switch {
 	case b.e.stopping:
 		b.resolve()
-	case failures >= b.Failures, blocksOthers && b.streak >= fewKeys && b.caught[j.id] == 0:
+	case failures >= b.Failures:
 		b.open(j)
+	case blocksOthers && b.streak >= fewKeys && b.caught[j.id] == 0:
+		b.open(j)
+		b.trial = b.opened.Add(trialAfter)
 	default:
 		b.doubt.set(b.e, briefly, b.review)
 	}
@@ -207,14 +230,17 @@ func (b *breaker) spare(j *job) {
 func (b *breaker) open(j *job) {
 	e := b.e
 	b.opened, b.probes, b.recent = e.clock.Now(), 0, nil
-	b.trial, b.culprit = b.opened.Add(trialAfter), stall{id: j.id, topic: j.topic, since: b.opened}
+	b.trial, b.culprit = time.Time{}, stall{id: j.id, topic: j.topic, since: b.opened}
+	if b.vindicated || b.caught[j.id] == 0 { // it is another outage
+		b.successes, b.vindicated = 0, false
+	}
 	b.resolve()
 	b.pause()
 	e.announce()
 }
 
-func (b *breaker) probeFailed(j *job) {
-	if b.probes++; j.line != nil && b.streak < b.Failures && b.e.clock.Now().After(b.trial) {
+func (b *breaker) probeFailed() {
+	if b.probes++; !b.trial.IsZero() && b.e.clock.Now().After(b.trial) {
 		b.close()
 	} else if !b.e.stopping {
 		b.pause()
@@ -222,7 +248,7 @@ func (b *breaker) probeFailed(j *job) {
 }
 
 func (b *breaker) pause() {
-	b.rest.set(b.e, b.Probes[min(b.probes, len(b.Probes)-1)], func() {})
+	b.rest.set(b.e, b.Probes[min(b.probes, len(b.Probes)-1)], func() { b.rested = b.e.clock.Now() })
 	b.e.ejectAll()
 }
 

@@ -112,6 +112,9 @@ func (e *Engine) Start(source transport.Consumer) {
 		for range e.cfg.Concurrency {
 			e.spawn(e.runWorker)
 		}
+		if e.cfg.Ordered {
+			e.spawn(e.runReceiver)
+		}
 	})
 }
 

@@ -1,10 +1,10 @@
 package consume
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/core/batch"
 	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -17,6 +17,7 @@ type job struct {
 	batch     *Batch
 	stage     stage
 	arrived   time.Time
+	number    uint64 // among those that were received
 
 	retries, returns int // they go up with each attempt in place
 
@@ -49,16 +50,22 @@ type line struct {
 	scan, next int // takeBatch's place in jobs, and the scan that it is of
 }
 
+func (l *line) indexOf(j *job) int {
+	i, _ := slices.BinarySearchFunc(l.jobs, j.number, func(j *job, number uint64) int { return cmp.Compare(j.number, number) })
+	return i
+}
+
 type queues struct {
 	ready   fifo
 	lines   map[string]*line
 	due     fifo // for settling
 	resting map[*job]struct{}
+	spent   map[string]int // by ID, the retries in place of the events that the last suspend gave back
 }
 
 func (e *Engine) enqueue(d *transport.Delivery) {
 	m := d.Message
-	j := &job{Delivery: d, id: m.ID, topic: m.Topic, arrived: e.clock.Now(), retries: d.Retries, returns: d.Returns}
+	j := &job{Delivery: d, id: m.ID, topic: m.Topic, arrived: e.clock.Now(), number: e.received, retries: d.Retries, returns: d.Returns}
 	if e.cfg.BatchOf != nil {
 		j.batch = e.cfg.BatchOf(m)
 	}
@@ -69,6 +76,10 @@ func (e *Engine) enqueue(d *transport.Delivery) {
 	if j.line = e.lines[m.Key]; j.line == nil {
 		j.line = &line{key: m.Key}
 	}
+	if spent, found := e.spent[j.id]; found {
+		j.retries = max(j.retries, spent)
+		delete(e.spent, j.id)
+	}
 	l := j.line
 	if n := len(l.jobs); n > 0 && l.jobs[n-1].lost() { // the claims of a key end together
 		l.jobs = slices.DeleteFunc(l.jobs, func(j *job) bool { return j.stage == waiting })
@@ -77,7 +88,17 @@ func (e *Engine) enqueue(d *transport.Delivery) {
 		}
 	}
 	l.jobs, e.lines[l.key] = append(l.jobs, j), l
-	e.advance(l)
+	e.follow(l, len(l.jobs)-1)
+}
+
+// follow makes the event at i ready if it is the first of its key, or can follow the one before into its batch.
+func (e *Engine) follow(l *line, i int) {
+	if i == len(l.jobs) || l.jobs[i].stage != waiting {
+		return
+	}
+	if j := l.jobs[i]; i == 0 || j.batch != nil && j.batch == l.jobs[i-1].batch && (l.jobs[i-1].stage == parked || l.jobs[i-1].succeeded()) {
+		e.makeReady(j)
+	}
 }
 
 func (e *Engine) makeReady(j *job) {
@@ -89,8 +110,8 @@ func (e *Engine) makeReady(j *job) {
 func (e *Engine) advance(l *line) {
 	for i, j := range l.jobs {
 		switch {
-		case j.stage == waiting && (i == 0 || j.batch != nil && j.batch == l.jobs[i-1].batch):
-			e.makeReady(j)
+		case j.stage == waiting:
+			e.follow(l, i)
 		case j.stage == decided && i == 0:
 			j.stage = settling
 			e.due.push(j)
@@ -116,7 +137,7 @@ func (e *Engine) holdUp(j *job) {
 	if j.batch == nil {
 		return
 	}
-	for _, later := range j.line.jobs[slices.Index(j.line.jobs, j)+1:] {
+	for _, later := range j.line.jobs[j.line.indexOf(j)+1:] {
 		switch later.stage {
 		case ready:
 			later.stage = waiting
@@ -126,9 +147,9 @@ func (e *Engine) holdUp(j *job) {
 			e.due.push(later)
 		case parked, running:
 			later.void = true
-			e.eject(later, batch.ErrAfterFailure)
 		}
 	}
+	e.ejectVoid(j)
 }
 
 // forget ends the engine's hold on j.
@@ -151,6 +172,7 @@ func (e *Engine) forget(j *job) {
 
 // decided takes the outcome of j's attempt.
 func (e *Engine) decided(j *job, o verdict.Outcome) {
+	e.vacate(j)
 	e.end(j)
 	j.attempt.outcome = o
 	if !e.breaker.doubts(j) {

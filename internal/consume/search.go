@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"slices"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/core/batch"
 	"github.com/holdfast/holdfast/internal/core/guard"
 	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/middleware"
+	"github.com/holdfast/holdfast/transport"
 )
 
 const (
@@ -28,7 +30,8 @@ type search struct {
 	lobby *lobby
 
 	failures, limit int
-	cause           error          // of the last failure
+	cause           error          // of the failure at which it gave up
+	moved           time.Time      // when it began, or a call last succeeded
 	held            map[*line]bool // keys with an event that has to come again
 
 	chains int // that have yet to end
@@ -39,7 +42,7 @@ type search struct {
 func (e *Engine) handleBatch(seats []*seat) {
 	s := &search{
 		e: e, lobby: e.lobbyOf(seats[0].job.batch), limit: bits.Len(uint(len(seats)-1)) + spareCalls,
-		held: map[*line]bool{}, chains: len(seats), ended: make(chan struct{}),
+		moved: e.clock.Now(), held: map[*line]bool{}, chains: len(seats), ended: make(chan struct{}),
 	}
 	for _, st := range seats {
 		st.job.attempt.search = s
@@ -79,13 +82,18 @@ func (s *search) try(all []*seat) {
 	errs, own := batch.Split(result, len(seats))
 	switch {
 	case result == nil || own:
-		s.failures, s.lobby.failed = 0, 0
+		s.failures, s.lobby.failed, s.moved = 0, 0, s.e.clock.Now()
 	case verdict.Blames(result):
-		if s.failures, s.cause = s.failures+1, result; len(seats) > 1 {
+		if s.failures++; s.failures == s.limit {
+			s.cause = s.forAll(result, seats)
+		}
+		if len(seats) > 1 {
 			s.try(seats[:len(seats)/2])
 			s.try(seats[len(seats)/2:])
 			return
 		}
+	case len(seats) > 1:
+		result = s.forAll(result, seats)
 	}
 	var refused []*line // what follows in this call has had its turn, but the next call must wait for the dead letter
 	for i, st := range seats {
@@ -132,12 +140,52 @@ func (s *search) call(seats []*seat) (result error) {
 		}
 		ctx = middleware.WithDelivery(batch.WithEvents(ctx, events, e.cfg.Ordered), middleware.Delivery{Group: e.cfg.Group, Ephemeral: e.cfg.Ephemeral})
 		result = e.cfg.AroundBatch(ctx, events, func(ctx context.Context) error { return s.handle(ctx, values) })
-		if _, own := batch.Split(result, len(seats)); result != nil && !own && ctx.Err() != nil {
-			result = &verdict.Error{Err: result, Kind: verdict.Interrupted}
+		if ctx.Err() != nil {
+			result = interrupted(result, len(seats))
 		}
 	})
 	return result
 }
+
+// interrupted keeps a call's failures from counting, since one event's lost claim has cancelled it for all.
+func interrupted(result error, events int) error {
+	errs, own := batch.Split(result, events)
+	switch {
+	case own:
+		errs = slices.Clone(errs)
+		for i, err := range errs {
+			errs[i] = interrupted(err, 0)
+		}
+		return batch.Join(errs)
+	case result != nil:
+		return &verdict.Error{Err: result, Kind: verdict.Interrupted}
+	}
+	return nil
+}
+
+// forAll hides the secrets of all of a call's events in its error, which others than they will be given.
+func (s *search) forAll(err error, seats []*seat) error {
+	shared := &sharedError{error: err}
+	messages := make([]*transport.Message, len(seats))
+	for i, st := range seats {
+		messages[i] = st.job.attempt.message
+	}
+	s.e.unlocked(func() {
+		shared.text = err.Error()
+		for _, m := range messages {
+			shared.text = s.e.cfg.Redact(m, shared.text)
+		}
+	})
+	return shared
+}
+
+type sharedError struct {
+	error
+	text string
+}
+
+func (e *sharedError) Error() string { return e.text }
+func (e *sharedError) Unwrap() error { return e.error }
 
 func (s *search) handle(ctx context.Context, values []any) (result error) {
 	if crash := guard.Call(func() {

@@ -43,6 +43,7 @@ func (e *Engine) settle(j *job) {
 		e.stalled(j, o)
 		e.wait(j, o.Delay, func() { e.spawn(func() { e.finish(j, o) }) })
 	default:
+		e.underWay++
 		e.spawn(func() { e.copy(j, o) })
 	}
 }
@@ -53,6 +54,7 @@ func released(o verdict.Outcome, kind verdict.Kind) verdict.Outcome {
 
 // finish acknowledges or releases j. If that fails the broker has it back, which is a release too.
 func (e *Engine) finish(j *job, o verdict.Outcome) {
+	e.underWay++
 	e.unlocked(func() {
 		if err := j.Settle(e.work, transport.Settlement{Action: o.Action}); err != nil && o.Action == transport.Ack {
 			e.warn(j, "holdfast: event was handled but not acknowledged, and will come again", err)
@@ -60,7 +62,7 @@ func (e *Engine) finish(j *job, o verdict.Outcome) {
 		}
 		e.report(j, o)
 	})
-	if o.Action == transport.Ack {
+	if e.underWay--; o.Action == transport.Ack {
 		e.moved(j)
 	} else if j.line != nil {
 		e.retreat(j)
@@ -105,13 +107,12 @@ func (e *Engine) wait(j *job, d time.Duration, then func()) {
 // copy has the broker store a retry or a dead letter. If it will not, j is released.
 func (e *Engine) copy(j *job, o verdict.Outcome) {
 	var err error
-	e.copying++
 	e.unlocked(func() {
 		if o, err = e.store(j, o); err == nil {
 			e.report(j, o)
 		}
 	})
-	if e.copying--; err == nil {
+	if e.underWay--; err == nil {
 		e.moved(j)
 		e.forget(j)
 		return
@@ -149,6 +150,9 @@ func (e *Engine) putBack(j *job, asRetry bool) {
 	ctx, cancel := progress.WithTimeout(e.work, copyPatience)
 	defer cancel()
 	retry := transport.Settlement{Action: transport.Retry, Delay: verdict.ReleasePause, Retries: j.retries, PostponedAt: j.PostponedAt}
+	if e.cfg.LimitsReturns { // it must not fail for want of a place to wait in
+		retry.Delay = 0
+	}
 	if !asRetry || j.Settle(ctx, retry) != nil {
 		_ = j.Settle(ctx, transport.Settlement{Action: transport.Release}) // if it fails, the broker has it back
 	}

@@ -34,17 +34,25 @@ type stall struct {
 // watch finds work that does not move.
 type watch struct {
 	running []*attempt
-	stalls  map[string]*stall // by event ID
+	stalls  map[string]*stall // see stallID
 	lostAt  time.Time         // when the transport was closed under the engine
 
 	timer  *time.Timer // it keeps real time: a simulator must not skip to it
 	logged middleware.ConsumerState
 }
 
+// stallID is what stands still: a key in an ordered group, and otherwise an event.
+func (j *job) stallID() string {
+	if j.line != nil {
+		return j.line.key
+	}
+	return j.id
+}
+
 func (e *Engine) begin(j *job) {
 	j.stage, j.attempt = running, &attempt{engine: e, job: j, message: j.Message, began: e.clock.Now(), place: len(e.running)}
 	e.running = append(e.running, j.attempt)
-	if s := e.stalls[j.id]; s != nil {
+	if s := e.stalls[j.stallID()]; s != nil {
 		s.held = j
 	}
 	e.startWatching()
@@ -62,9 +70,9 @@ func (e *Engine) stalled(j *job, o verdict.Outcome) {
 	if o.Kind == verdict.Interrupted || o.Kind == verdict.Skipped {
 		return
 	}
-	for _, id := range []string{j.id, anyEvent} {
+	for _, id := range []string{j.stallID(), anyEvent} {
 		s := e.stalls[id]
-		if s == nil || e.forgotten(s) {
+		if s == nil || e.forgotten(s) || j.line != nil && s.id != j.id {
 			if len(e.stalls) == maxStalls || id == anyEvent && j.line != nil {
 				continue
 			}
@@ -78,7 +86,7 @@ func (e *Engine) stalled(j *job, o verdict.Outcome) {
 // moved notes that j has ended, or waits in the broker for its retry.
 func (e *Engine) moved(j *job) {
 	if len(e.stalls) > 0 {
-		delete(e.stalls, j.id)
+		delete(e.stalls, j.stallID())
 		delete(e.stalls, anyEvent)
 	}
 }
@@ -88,7 +96,7 @@ func (e *Engine) letGo(j *job) {
 	if len(e.stalls) == 0 {
 		return
 	}
-	for _, s := range []*stall{e.stalls[j.id], e.stalls[anyEvent]} {
+	for _, s := range []*stall{e.stalls[j.stallID()], e.stalls[anyEvent]} {
 		if s != nil && s.held == j {
 			s.held, s.seen = nil, e.clock.Now()
 		}
@@ -132,6 +140,8 @@ func (e *Engine) health() middleware.ConsumerHealth {
 	for _, a := range e.running {
 		if (a.job.stage == running || a.calling) && now.Sub(a.began) > e.patienceWith(a) {
 			blame(middleware.Stuck, stall{id: a.job.id, topic: a.job.topic, since: a.began}, "has been in its handler for")
+		} else if a.calling && a.search != nil && a.search.failures > 0 && now.Sub(a.search.moved) > e.cfg.StuckAfter {
+			blame(middleware.Stuck, stall{id: a.job.id, topic: a.job.topic, since: a.search.moved}, "is in a batch whose calls have all failed for")
 		}
 	}
 	switch {
@@ -140,14 +150,14 @@ func (e *Engine) health() middleware.ConsumerHealth {
 	case h.State == middleware.Stuck:
 	case e.paused:
 		h.State = middleware.Paused
-	case e.breaker.isOpen():
+	case e.breaker.holdsBack():
 		blame(middleware.BreakerOpen, e.breaker.culprit, "opened the breaker, which has been open for")
 	default:
 		for id, s := range e.stalls {
 			switch {
 			case e.forgotten(s):
 				delete(e.stalls, id)
-			case s.here() && now.Sub(s.since) >= e.cfg.StuckAfter, s.seen.Sub(s.since) >= e.cfg.StuckAfter:
+			case s.here() && (e.cfg.Ordered || s.held.stage == settling) && now.Sub(s.since) >= e.cfg.StuckAfter, s.seen.Sub(s.since) >= e.cfg.StuckAfter:
 				blame(middleware.Stuck, *s, e.obstacle())
 			}
 		}
@@ -185,7 +195,7 @@ func (e *Engine) startWatching() {
 			e.mu.Lock()
 			defer e.mu.Unlock()
 			e.timer = nil
-			if e.announce(); len(e.running)+len(e.stalls)+e.copying > 0 {
+			if e.announce(); len(e.running)+len(e.stalls)+e.underWay > 0 || e.logged == middleware.BreakerOpen {
 				e.startWatching()
 			}
 		})

@@ -10,6 +10,8 @@ import (
 
 // crew is the workers. One that has nothing to do receives, so that a delivery usually stays on one goroutine, and
 // waits in the transport until somebody can start it. Only one receives at a time, which keeps the order.
+//
+// An ordered group has a goroutine that only receives, since its retries in place could keep every worker busy.
 type crew struct {
 	turn     sync.Cond
 	sleeping int // on turn, and not yet signalled
@@ -32,7 +34,7 @@ func (e *Engine) runWorker() {
 			e.handleBatch(seats)
 		} else if j := e.admit(); j != nil {
 			e.start(j)
-		} else if !e.receiving {
+		} else if !e.receiving && !e.cfg.Ordered {
 			e.receive()
 		} else {
 			e.sleeping++
@@ -41,6 +43,15 @@ func (e *Engine) runWorker() {
 		}
 		e.settleDue()
 		e.regulate()
+	}
+}
+
+func (e *Engine) runReceiver() {
+	for !e.stopping {
+		e.receive()
+		e.settleDue()
+		e.regulate()
+		e.rouse()
 	}
 }
 
@@ -78,10 +89,10 @@ func (e *Engine) receive() {
 func (e *Engine) rouse() {
 	work := e.ready.len() > 0 || e.batchDue()
 	switch {
-	case e.sleeping > 0 && (work || !e.receiving):
+	case e.sleeping > 0 && (work || !e.receiving && !e.cfg.Ordered):
 		e.sleeping--
 		e.turn.Signal()
-	case work && e.receiving && e.interrupt != nil:
+	case work && e.receiving && e.interrupt != nil && !e.cfg.Ordered:
 		e.interrupt()
 		e.interrupt = nil
 	}

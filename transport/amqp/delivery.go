@@ -46,7 +46,9 @@ func (d *delivery) apply(ctx context.Context, o transport.Settlement) error {
 	switch {
 	case o.Action == transport.Ack, o.Action == transport.DeadLetter && f.consumer.group.Ephemeral:
 	case o.Action == transport.Release:
-		return d.reject(true)
+		if !d.requeueAsCopy(ctx) {
+			return d.reject(true)
+		}
 	case o.Action == transport.Retry, o.Action == transport.DeadLetter:
 		err := f.storeCopy(ctx, encodeCopy(&d.raw, d.topic, f.queue, o), o)
 		if errors.Is(err, errUncopyable) {
@@ -61,6 +63,17 @@ func (d *delivery) apply(ctx context.Context, o transport.Settlement) error {
 	}
 	f.acks.ack(d.raw.DeliveryTag)
 	return nil
+}
+
+// requeueAsCopy is for an Existing queue, which may have a delivery limit. A member that is suspended again and again,
+// as by a breaker, would use that up on events that it never tried.
+func (d *delivery) requeueAsCopy(ctx context.Context) bool {
+	f := d.feed
+	if suspended, _ := f.consumer.Shut(); !suspended || !f.consumer.group.settings.Existing {
+		return false
+	}
+	o := transport.Settlement{Action: transport.Retry, Retries: count(d.raw.Headers[retriesHeader]), PostponedAt: moment(d.raw.Headers[postponedHeader])}
+	return f.storeCopy(ctx, encodeCopy(&d.raw, d.topic, f.queue, o), o) == nil
 }
 
 func (d *delivery) reject(requeue bool) error {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -22,7 +23,11 @@ const (
 	unmarked    mark = ""
 	runningMark mark = "running"
 	pausedMark  mark = "paused"
+	hidden      mark = "hidden" // the account may not look
 )
+
+// unmarkedPause is how often a member looks again at a group with no mark. The broker logs each miss.
+const unmarkedPause = 5 * time.Minute
 
 // coordinator is the [transport.Coordinator].
 type coordinator struct{ t *Transport }
@@ -114,10 +119,10 @@ type marks struct {
 
 	looking sync.Mutex
 	pipe    *pipeline
+	doubted time.Time // when the unmarked groups were last looked at again
 }
 
-// learnMark marks a group as running if it has no mark, and this member may make one. A group that stays unmarked is
-// not looked at again in this session, since the broker logs each miss.
+// learnMark marks a group as running if it has no mark, and this member may make one.
 func (s *session) learnMark(ctx context.Context, group string) (mark, error) {
 	l := s.declaringLink()
 	m, err := s.findMark(ctx, l, group)
@@ -126,7 +131,7 @@ func (s *session) learnMark(ctx context.Context, group string) (mark, error) {
 	}
 	if errors.Is(err, transport.ErrPermanent) {
 		s.t.hub.Notice(fmt.Sprintf("this member of group %q will not hear of a pause: %v", group, err))
-		m, err = unmarked, nil
+		m, err = hidden, nil
 	}
 	if err == nil {
 		s.marks.seen.Store(group, m)
@@ -154,8 +159,15 @@ func (t *Transport) readPauses(ctx context.Context, groups []string) (map[string
 	}
 	s.marks.looking.Lock()
 	defer s.marks.looking.Unlock()
-	s.marks.seen.Range(func(group, _ any) bool {
-		if _, watched := slices.BinarySearch(groups, group.(string)); !watched {
+	if s.marks.doubted.IsZero() {
+		s.marks.doubted = time.Now()
+	}
+	doubt := time.Since(s.marks.doubted) > unmarkedPause
+	if doubt {
+		s.marks.doubted = time.Now()
+	}
+	s.marks.seen.Range(func(group, m any) bool {
+		if _, watched := slices.BinarySearch(groups, group.(string)); !watched || doubt && m == unmarked {
 			s.marks.seen.Delete(group)
 		}
 		return true
@@ -172,7 +184,9 @@ func (t *Transport) readPauses(ctx context.Context, groups []string) (map[string
 					return paused, err
 				}
 			}
-			paused[group] = m == pausedMark
+			if m != hidden {
+				paused[group] = m == pausedMark
+			}
 		}
 	}
 	return paused, nil
@@ -186,7 +200,7 @@ func (s *session) markOf(group string) (m mark, known bool) {
 
 func (s *session) forgetMissingMarks(ctx context.Context, groups []string) error {
 	var checks []step
-	groups = slices.DeleteFunc(slices.Clone(groups), func(group string) bool { m, _ := s.markOf(group); return m == unmarked })
+	groups = slices.DeleteFunc(slices.Clone(groups), func(group string) bool { m, _ := s.markOf(group); return m == unmarked || m == hidden })
 	for _, group := range groups {
 		m, _ := s.markOf(group)
 		checks = append(checks, s.t.cfg.marker(group, m).check())

@@ -5,10 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/driver/pause"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -63,6 +65,10 @@ func (v *visit) unmark(ctx context.Context) error {
 
 func (c coordinator) WatchPause(ctx context.Context, group string, tell func(bool)) (stop func(), err error) {
 	paused, err := c.t.readPauses(ctx, []string{group})
+	// Only the cluster's meta leader answers this, and there may be an election.
+	for tries := 1; tries < 3 && errors.Is(err, transport.ErrUnavailable) && !c.t.hub.Away() && pace.Sleep(ctx, time.Second); tries++ {
+		paused, err = c.t.readPauses(ctx, []string{group})
+	}
 	if err != nil {
 		return nil, err
 	}
