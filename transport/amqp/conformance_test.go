@@ -16,7 +16,7 @@ func TestConformance(t *testing.T) {
 			battered, calm := rabbittest.Start(t, rabbittest.Options{}), rabbittest.Start(t, rabbittest.Options{})
 			transporttest.Run(t, func(t *testing.T) transporttest.Broker {
 				node := calm
-				if strings.Contains(t.Name(), "RidesOut") {
+				if strings.Contains(t.Name(), "RidesOut") || strings.Contains(t.Name(), "Restart") {
 					node = battered
 				}
 				r := newRig(t, node)

@@ -43,7 +43,7 @@ func Run(t *testing.T, newBroker func(t *testing.T) Broker) {
 	t.Run("PublisherRidesOutARestart", func(t *testing.T) { b := newBroker(t); RideOut(t, b, b.Restart) })
 	t.Run("PublisherRidesOutACutLink", func(t *testing.T) { b := newBroker(t); RideOut(t, b, b.Cut) })
 	t.Run("PublisherRidesOutASilentLink", func(t *testing.T) { b := newBroker(t); RideOut(t, b, b.Silence) })
-	t.Run("APauseHoldsThroughRestartsOrIsRefused", func(t *testing.T) { aPauseHolds(&rig{T: t, Broker: newBroker(t)}) })
+	t.Run("APauseIsRefusedOrHoldsThroughARestart", func(t *testing.T) { aPauseHolds(&rig{T: t, Broker: newBroker(t)}) })
 	for _, c := range []struct {
 		promise string
 		check   func(*rig)
