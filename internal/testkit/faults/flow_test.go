@@ -95,6 +95,7 @@ func onEachBroker(t *testing.T, test func(*testing.T, func(*testing.T) *site)) {
 				s.Bus, err = eventbus.New(tr, eventbus.Config{Logger: quiet})
 				check.OK(t, err)
 				t.Cleanup(func() { _ = s.Close(context.Background()) })
+				check.Eventually(t, "the broker is up", func() bool { return s.Connect(t.Context()) == nil })
 				return s
 			})
 		})

@@ -72,7 +72,7 @@ func TestATransportWrittenForTheReleasePassesTheConformanceSuite(t *testing.T) {
 		check.OK(t, os.MkdirAll(filepath.Join(module, path.Dir(name)), 0o700))
 		check.OK(t, os.WriteFile(filepath.Join(module, name), []byte(moved.Replace(string(text))), 0o600))
 	}
-	for _, dir := range []string{"transport/memory", "internal/core/event", "internal/core/mailbox", "internal/driver/observe", "internal/core/pace", "internal/core/shutdown"} {
+	for _, dir := range []string{"transport/memory", "internal/event", "internal/mailbox", "internal/observe", "internal/pace", "internal/shutdown"} {
 		names, err := fs.Glob(source, dir+"/*.go")
 		check.OK(t, err)
 		for _, name := range names {
