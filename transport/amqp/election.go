@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/driver/halt"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -70,12 +71,12 @@ func sendInWaves(ctx context.Context, l *lane, msgs []*transport.Message, outs [
 		waves[depth[m.Key]] = append(waves[depth[m.Key]], i)
 		depth[m.Key]++
 	}
-	stopped := map[string]error{} // by key
+	var stopped halt.Keys
 	for _, wave := range waves {
 		var sent []int
 		var batch []outgoing
 		for _, i := range wave {
-			if errs[i] = stopped[msgs[i].Key]; errs[i] == nil {
+			if errs[i] = stopped.Err(msgs[i].Key); errs[i] == nil {
 				sent, batch = append(sent, i), append(batch, outs[i])
 			}
 		}
@@ -83,10 +84,11 @@ func sendInWaves(ctx context.Context, l *lane, msgs []*transport.Message, outs [
 		l.send(ctx, batch, outcomes)
 		for j, i := range sent {
 			if errs[i] = outcomes[j]; errors.Is(errs[i], errNacked) || errors.Is(errs[i], transport.ErrUnavailable) {
-				stopped[msgs[i].Key] = event.NotSent(errBehind)
+				stopped.Stop(msgs[i].Key, errUnconfirmed)
 			}
 		}
 	}
 }
 
-var errBehind = fmt.Errorf("%w: an earlier event of its key was not confirmed", transport.ErrUnavailable)
+// errUnconfirmed has no class, so the events behind a nacked one are unavailable too, and can be sent again.
+var errUnconfirmed = errors.New("it was not confirmed")

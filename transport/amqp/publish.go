@@ -11,6 +11,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/driver/halt"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -72,11 +73,11 @@ func (t *Transport) publish(ctx context.Context, msgs ...*transport.Message) err
 		return err
 	}
 	outs := make([]outgoing, 0, len(msgs))
-	var stopped map[string]error // by key: later events of it must not pass the one that failed
+	var stopped halt.Keys
 	return event.Forward(ctx, transport.PublisherFunc(func(ctx context.Context, ready ...*transport.Message) error {
 		return s.send(ctx, ready, outs)
 	}), msgs, func(m *transport.Message) (*transport.Message, error) {
-		if err := stopped[m.Key]; err != nil {
+		if err := stopped.Err(m.Key); err != nil {
 			return nil, err
 		}
 		out, err := s.address(ctx, m)
@@ -84,10 +85,8 @@ func (t *Transport) publish(ctx context.Context, msgs ...*transport.Message) err
 		case err == nil:
 			outs = append(outs, out)
 		case errors.Is(err, transport.ErrUnavailable):
-			if err = event.NotSent(err); stopped == nil {
-				stopped = map[string]error{}
-			}
-			stopped[m.Key] = err
+			err = event.NotSent(err)
+			stopped.Stop(m.Key, err)
 		}
 		return m, err
 	})

@@ -8,24 +8,20 @@ import (
 	"strings"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/driver/sweeping"
 	"github.com/holdfast/holdfast/transport"
 )
-
-// copyBytes is how much a sweep gathers to replay before it waits for the broker's confirms.
-const copyBytes = 8 << 20
 
 // sweep gives each dead letter of a reading its fate.
 type sweep struct {
 	*reading
 	transport.Sweep
-	stopped bool              // Decide wants no more
 	refused error             // why some dead letter cannot be replayed; the others go on
 	queues  map[string]string // where the dead letters of each queue go back to
 
 	done    []uint64 // the tags of those that are to leave the page being settled
 	copies  []outgoing
 	origins []uint64 // the tag of each copy
-	copied  int      // their bytes
 }
 
 func (a admin) Sweep(ctx context.Context, request transport.Sweep) error {
@@ -36,8 +32,8 @@ func (a admin) Sweep(ctx context.Context, request transport.Sweep) error {
 	defer r.close(ctx)
 	s := &sweep{reading: r, Sweep: request, queues: map[string]string{}}
 	for p := r.newest(); p != nil; p = r.newest() {
-		err := s.settle(ctx, p)
-		if err == nil && !s.stopped {
+		more, err := sweeping.Run(ctx, request, func() (*sweeping.Letter, error) { return s.next(ctx, p) }, s.sendCopies)
+		if err == nil && more {
 			err = r.step(ctx, r.turnPage) // first, so that the queue is never without a consumer of this sweep
 		}
 		if err = cmp.Or(s.acknowledge(ctx, p), err); err != nil {
@@ -50,40 +46,30 @@ func (a admin) Sweep(ctx context.Context, request transport.Sweep) error {
 	return s.refused
 }
 
-// settle decides the fates of a page's dead letters as they arrive, and sends the replays.
-func (s *sweep) settle(ctx context.Context, p *page) error {
-	for !s.stopped {
-		letter, err := p.next(ctx)
-		if letter == nil {
-			return cmp.Or(err, s.sendCopies(ctx))
-		}
-		if err := s.decide(ctx, letter); err != nil {
-			return err
-		}
+// next waits for the page's next dead letter.
+func (s *sweep) next(ctx context.Context, p *page) (*sweeping.Letter, error) {
+	letter, err := p.next(ctx)
+	if letter == nil {
+		return nil, err
 	}
-	return s.sendCopies(ctx)
+	d := s.cfg.readDead(letter.raw)
+	return &sweeping.Letter{Dead: d.show(), Size: letter.size, Note: func(fate transport.Fate) error { return s.note(ctx, &d, fate) }}, nil
 }
 
-func (s *sweep) decide(ctx context.Context, letter *parcel) error {
-	d := s.cfg.readDead(letter.raw)
-	fate, more := s.Decide(d.show())
-	switch s.stopped = !more; fate {
-	case transport.Remove:
+func (s *sweep) note(ctx context.Context, d *deadLetter, fate transport.Fate) error {
+	if fate == transport.Remove {
 		s.done = append(s.done, d.raw.DeliveryTag)
-	case transport.Replay:
-		out, err := s.address(ctx, &d)
-		if errors.Is(err, errUncopyable) {
-			s.refused = fmt.Errorf("%w: event %q stays in the dead letters: %w", transport.ErrPermanent, d.raw.MessageId, err)
-			return nil
-		} else if err != nil {
-			return err
-		}
-		s.copies, s.origins = append(s.copies, out), append(s.origins, d.raw.DeliveryTag)
-		if s.copied += letter.size; s.copied >= copyBytes {
-			return s.sendCopies(ctx)
-		}
+		return nil
 	}
-	return nil
+	out, err := s.address(ctx, d)
+	if errors.Is(err, errUncopyable) {
+		s.refused = fmt.Errorf("%w: event %q stays in the dead letters: %w", transport.ErrPermanent, d.raw.MessageId, err)
+		return nil
+	}
+	if err == nil {
+		s.copies, s.origins = append(s.copies, out), append(s.origins, d.raw.DeliveryTag)
+	}
+	return err
 }
 
 func (s *sweep) sendCopies(ctx context.Context) (unsent error) {
@@ -94,7 +80,7 @@ func (s *sweep) sendCopies(ctx context.Context) (unsent error) {
 			unsent = fmt.Errorf("replay event %q to %q: %w", s.copies[i].MessageId, s.copies[i].key, err)
 		}
 	}
-	s.copies, s.origins, s.copied = nil, nil, 0
+	s.copies, s.origins = nil, nil
 	return unsent
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/driver/halt"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -76,7 +77,7 @@ type outgoing struct {
 // batches are stored whole and in order, so no record can overtake an earlier one of its key.
 type sending struct {
 	s       *session
-	stopped map[string]error  // by key: why its later records are not sent
+	stopped halt.Keys
 	known   map[string]layout // by Kafka topic; one that is denied stays so, or an ACL in mid-call would let later records ahead
 	moves   int               // rounds in a row that met a moving leader
 	moved   bool              // this round did
@@ -90,7 +91,7 @@ func (s *session) store(ctx context.Context, to topicSpec, r record) (err error)
 
 // send gives each of pending its outcome.
 func (s *session) send(ctx context.Context, pending []*outgoing) {
-	c := sending{s: s, stopped: map[string]error{}, known: map[string]layout{}}
+	c := sending{s: s, known: map[string]layout{}}
 	pauses := pace.Backoff()
 	for len(pending) > 0 {
 		c.moved = false
@@ -119,8 +120,8 @@ func (c *sending) plan(ctx context.Context, pending []*outgoing) (batches []*bat
 	byKey := make(map[string]*batch, min(len(pending), 1024)) // nil once a record of the key has been left for a later round
 	total := 0
 	for _, o := range pending {
-		if err := c.stopped[string(o.key)]; err != nil {
-			c.finish(o, fmt.Errorf("%w: %w behind an earlier event of its key, which failed: %v", classOf(err), transport.ErrNotSent, err)) //nolint:errorlint // that one may have arrived, and this one cannot
+		if err := c.stopped.Err(string(o.key)); err != nil {
+			c.finish(o, err)
 			continue
 		}
 		earlier, seen := byKey[string(o.key)]
@@ -155,7 +156,7 @@ func (c *sending) plan(ctx context.Context, pending []*outgoing) (batches []*bat
 func (c *sending) layouts(ctx context.Context, pending []*outgoing) map[string]layout {
 	var specs []topicSpec
 	for _, o := range pending {
-		if _, known := c.known[o.to.name]; !known && c.stopped[string(o.key)] == nil {
+		if _, known := c.known[o.to.name]; !known && c.stopped.Err(string(o.key)) == nil {
 			c.known[o.to.name], specs = layout{}, append(specs, o.to)
 		}
 	}
@@ -213,8 +214,8 @@ func (c *sending) complain(b *batch) {
 }
 
 func (c *sending) finish(o *outgoing, err error) {
-	if err != nil && !errors.Is(err, transport.ErrPermanent) && c.stopped[string(o.key)] == nil {
-		c.stopped[string(o.key)] = err
+	if err != nil && !errors.Is(err, transport.ErrPermanent) {
+		c.stopped.Stop(string(o.key), err)
 	}
 	switch {
 	case err == nil:
@@ -224,13 +225,4 @@ func (c *sending) finish(o *outgoing, err error) {
 		err = event.AfterUnknown(err)
 	}
 	*o.outcome, o.done = err, true
-}
-
-func classOf(err error) error {
-	for _, class := range []error{transport.ErrClosed, transport.ErrQuota} {
-		if errors.Is(err, class) {
-			return class
-		}
-	}
-	return transport.ErrUnavailable
 }

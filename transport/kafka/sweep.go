@@ -4,18 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"time"
 
-	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/driver/cloudevent"
+	"github.com/holdfast/holdfast/internal/driver/sweeping"
 	"github.com/holdfast/holdfast/transport"
-)
-
-// Decisions are applied together, once there are maxDecided or maxRoundBytes of them, or applyInterval
-// has passed.
-const (
-	maxDecided    = 1024
-	applyInterval = time.Second
 )
 
 // sweep is one pass over a group's dead letters. It keeps no session, so that one may end while Decide
@@ -27,7 +19,6 @@ type sweep struct {
 	logs  []*deadLog
 
 	decided []*decision // not yet applied
-	size    int         // of their replays
 }
 
 type decision struct {
@@ -51,59 +42,42 @@ func (a admin) Sweep(ctx context.Context, asked transport.Sweep) error {
 	if w.logs, err = s.readDeadLogs(ctx, asked.Group); err != nil {
 		return err
 	}
-	for applied := time.Now(); ; {
-		more, err := w.decideNext(ctx)
-		if err != nil {
-			return err
-		}
-		if !more || len(w.decided) >= maxDecided || w.size >= maxRoundBytes || time.Since(applied) > applyInterval {
-			if err := w.apply(ctx); err != nil || !more {
-				return err
-			}
-			applied = time.Now()
-		}
-	}
+	_, err = sweeping.Run(ctx, asked, func() (*sweeping.Letter, error) { return w.next(ctx) }, w.apply)
+	return err
 }
 
-// decideNext takes the oldest letter of any partition. An administrator may have made more than one.
-func (w *sweep) decideNext(ctx context.Context) (more bool, err error) {
+// next takes the oldest letter of any partition. An administrator may have made more than one.
+func (w *sweep) next(ctx context.Context) (*sweeping.Letter, error) {
 	var log *deadLog
 	for _, other := range w.logs {
 		if err := other.fill(ctx, w.t); err != nil {
-			return false, err
+			return nil, err
 		}
 		if len(other.fetched) > 0 && (log == nil || other.fetched[0].time.Before(log.fetched[0].time)) {
 			log = other
 		}
 	}
 	if log == nil {
-		return false, nil
-	}
-	if ctx.Err() != nil {
-		return false, event.Interrupted(ctx)
+		return nil, nil
 	}
 	r := log.fetched[0]
 	log.fetched = log.fetched[1:]
 	dead := log.open(r)
 	id, topic, at := dead.Message.ID, dead.Message.Topic, dead.Message.Time // Decide may change them
-	fate, more := w.Decide(dead)
-	switch fate {
-	case transport.Replay:
+	return &sweeping.Letter{Dead: dead, Size: r.size(), Note: func(fate transport.Fate) error {
 		d := &decision{log: log, offset: r.offset, lane: r.header(laneHeader)}
-		d.replay = &outgoing{record: r.copyFor(id, at), to: topicSpec{name: w.t.names.replay(w.Group)}, outcome: &d.err}
-		cloudevent.EncodeReplay(topic, dead.Time, d.replay.add)
-		w.decided, w.size = append(w.decided, d), w.size+r.size()
-	case transport.Remove:
-		w.decided = append(w.decided, &decision{log: log, offset: r.offset})
-	case transport.Keep:
-	}
-	return more, nil
+		if w.decided = append(w.decided, d); fate == transport.Replay {
+			d.replay = &outgoing{record: r.copyFor(id, at), to: topicSpec{name: w.t.names.replay(w.Group)}, outcome: &d.err}
+			cloudevent.EncodeReplay(topic, dead.Time, d.replay.add)
+		}
+		return nil
+	}}, nil
 }
 
 // apply carries out the decisions so far. The replays that were confirmed take effect even if others fail.
 func (w *sweep) apply(ctx context.Context) error {
 	decided := w.decided
-	if w.decided, w.size = nil, 0; len(decided) == 0 {
+	if w.decided = nil; len(decided) == 0 {
 		return nil
 	}
 	s, err := w.t.loop.Connect(ctx)

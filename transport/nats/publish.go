@@ -3,7 +3,6 @@ package nats
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strconv"
 
 	natsgo "github.com/nats-io/nats.go"
@@ -11,6 +10,7 @@ import (
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/progress"
+	"github.com/holdfast/holdfast/internal/driver/halt"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -221,7 +221,7 @@ func (p *pipeline) advance(out *outgoing) {
 		p.ready = append(p.ready, out.next)
 		return
 	}
-	err := event.NotSent(fmt.Errorf("an earlier event of the key failed: %w", out.err))
+	err := halt.Behind(out.err)
 	for later := out.next; later != nil; later = later.next {
 		later.done, later.err = true, err
 	}

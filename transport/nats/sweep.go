@@ -8,22 +8,17 @@ import (
 	"slices"
 	"strconv"
 	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/driver/cloudevent"
+	"github.com/holdfast/holdfast/internal/driver/sweeping"
 	"github.com/holdfast/holdfast/transport"
 )
 
-const (
-	maxRemovals = 128 // requests at once
-
-	// applyInterval is how long decisions are gathered when Decide is slow.
-	applyInterval = time.Second
-)
+const maxRemovals = 128 // requests at once
 
 // sweep is one pass over a group's dead letters.
 type sweep struct {
@@ -70,27 +65,21 @@ func (w *sweep) run(ctx context.Context) error {
 }
 
 func (w *sweep) decide(ctx context.Context, page []*letter) (more bool, err error) {
-	applied := time.Now()
-	for i, l := range page {
-		if ctx.Err() != nil {
-			return false, event.Interrupted(ctx)
+	return sweeping.Run(ctx, w.Sweep, func() (*sweeping.Letter, error) {
+		if len(page) == 0 {
+			return nil, nil
 		}
-		var fate transport.Fate
-		switch fate, more = w.Decide(l.open()); fate {
-		case transport.Replay:
-			w.replays = append(w.replays, l)
-		case transport.Remove:
-			w.removes = append(w.removes, l.Sequence)
-		case transport.Keep:
-		}
-		if !more || i == len(page)-1 || time.Since(applied) > applyInterval {
-			if err := w.apply(ctx); err != nil || !more {
-				return false, err
+		l := page[0]
+		page = page[1:]
+		return &sweeping.Letter{Dead: l.open(), Size: len(l.Data), Note: func(fate transport.Fate) error {
+			if fate == transport.Replay {
+				w.replays = append(w.replays, l)
+			} else {
+				w.removes = append(w.removes, l.Sequence)
 			}
-			applied = time.Now()
-		}
-	}
-	return true, nil
+			return nil
+		}}, nil
+	}, w.apply)
 }
 
 // apply carries out the decisions so far. The replays that were confirmed take effect even if others fail.
