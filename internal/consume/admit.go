@@ -97,7 +97,7 @@ func (e *Engine) regulate() {
 
 func (e *Engine) nextStep() func() {
 	leftover := !e.cfg.Ordered && e.ready.len() > 0
-	if e.stopping && !(leftover && e.cfg.LimitsReturns) { // closing the consumer returns them
+	if e.stopping && (!leftover || !e.cfg.LimitsReturns) { // closing the consumer returns them
 		return nil
 	}
 	switch shut := e.shut() || e.stopping; {

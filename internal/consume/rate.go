@@ -24,7 +24,7 @@ const (
 // note is what a member with work tells the others.
 type note struct {
 	Member string  `json:"member"`
-	Used   float64 `json:"used"`           // attempts a second, lately
+	Used   float64 `json:"used"`            // attempts a second, lately
 	Hungry bool    `json:"hungry,omitzero"` // it had events waiting for the rate
 }
 
