@@ -55,6 +55,15 @@ func Start(tb testing.TB) *Server {
 	return s
 }
 
+// StartDurable is [Start] for a server that waits for the disk at each commit, as one in production does.
+func StartDurable(tb testing.TB) *Server {
+	tb.Helper()
+	s := Start(tb)
+	s.durable = true
+	s.Restart(tb)
+	return s
+}
+
 // DSN creates an empty database and returns its URL. The database goes when the server does.
 func (s *Server) DSN(tb testing.TB) string {
 	tb.Helper()
