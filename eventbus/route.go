@@ -71,10 +71,10 @@ func router(routes []Route) Handler {
 
 // withMessage lets a typed handler see the event as middleware left it.
 func withMessage(ctx context.Context, m *Message) context.Context {
-	d := DeliveryFrom(ctx)
-	if d.Message == m {
+	if DeliveryFrom(ctx).Message == m { // asked apart from d, which escapes and so allocates
 		return ctx
 	}
+	d := DeliveryFrom(ctx)
 	d.Message = m
 	return middleware.WithDelivery(ctx, d)
 }

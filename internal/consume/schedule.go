@@ -16,8 +16,8 @@ type job struct {
 	line      *line  // nil unless the group is ordered
 	batch     *Batch
 	stage     stage
-	arrived   time.Time
-	number    uint64 // among those that were received
+	arrived   time.Time // kept only under a MaxHeld
+	number    uint64    // among those that were received
 
 	retries, returns int // they go up with each attempt in place
 
@@ -65,7 +65,10 @@ type queues struct {
 
 func (e *Engine) enqueue(d *transport.Delivery) {
 	m := d.Message
-	j := &job{Delivery: d, id: m.ID, topic: m.Topic, arrived: e.clock.Now(), number: e.received, retries: d.Retries, returns: d.Returns}
+	j := &job{Delivery: d, id: m.ID, topic: m.Topic, number: e.received, retries: d.Retries, returns: d.Returns}
+	if e.cfg.MaxHeld > 0 {
+		j.arrived = e.clock.Now()
+	}
 	if e.cfg.BatchOf != nil {
 		j.batch = e.cfg.BatchOf(m)
 	}
