@@ -1,10 +1,13 @@
 package nats_test
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -115,6 +118,41 @@ func TestAClusterDeliversABacklogOnceAndInOrder(t *testing.T) {
 		check.Equal(t, "returns", d.Returns, 0)
 		r.ack(d)
 	}
+}
+
+// A stream with other subjects stands in for one whose leader this server has yet to hear of.
+func TestASubscribeWaitsForAStreamThatDoesNotListenYet(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	var locks lockCounter
+	r.proxy.Tap(func() io.Writer { return &locks })
+	tr, js := r.open(), r.plain()
+	check.OK(t, tr.Connect(r.ctx))
+	stream, err := js.Stream(r.ctx, "holdfast~state")
+	check.OK(t, err)
+	deaf := stream.CachedInfo().Config
+	deaf.Subjects = []string{"elsewhere"}
+	_, err = js.UpdateStream(r.ctx, deaf)
+	check.OK(t, err)
+
+	joined := make(chan error, 1)
+	go func() {
+		_, err := tr.Subscribe(r.ctx, transport.Subscription{Group: "g", Topics: []string{"n"}, Prefetch: 1})
+		joined <- err
+	}()
+	r.eventually("the lock is asked for again", func() bool { return locks.Load() > 1 || len(joined) > 0 })
+	_, err = js.UpdateStream(r.ctx, stream.CachedInfo().Config)
+	check.OK(t, err)
+	check.OK(t, <-joined)
+}
+
+type lockCounter struct{ atomic.Int32 }
+
+func (c *lockCounter) Write(sent []byte) (int, error) {
+	if bytes.Contains(sent, []byte("holdfast~state.lock.")) {
+		c.Add(1)
+	}
+	return len(sent), nil
 }
 
 func TestAServerThatComesBackEmptyIsRestoredBeforeAnyPublish(t *testing.T) {
