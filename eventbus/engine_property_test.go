@@ -200,7 +200,7 @@ func (s *scenario) play() {
 	check.List(t, "the reasons", health.Reasons)
 }
 
-var engineSeeds = flag.Uint64("engine.seeds", 40, "how many scenarios the engine's property test plays")
+var engineSeeds = flag.Uint64("engine.seeds", 60, "how many scenarios the engine's property test plays")
 
 func TestTheEngineSettlesEachDeliveryOnceAndKeepsOrderWhateverHappens(t *testing.T) {
 	for seed := range *engineSeeds {

@@ -164,7 +164,7 @@ func TestMembersThatHaveWorkShareTheRate(t *testing.T) {
 }
 
 func TestAnOutageUnderABreakerCostsNoAttempt(t *testing.T) {
-	for _, events := range []int{8, 300} {
+	for _, events := range []int{8, 1000} {
 		bothOrders(t, func(t *testing.T, r *rig, s eventbus.Subscription) {
 			var seen check.Record[int]
 			var calls atomic.Int32
