@@ -1,13 +1,11 @@
 package nats_test
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -124,8 +122,8 @@ func TestAClusterDeliversABacklogOnceAndInOrder(t *testing.T) {
 func TestASubscribeWaitsForAStreamThatDoesNotListenYet(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	var locks lockCounter
-	r.proxy.Tap(func() io.Writer { return &locks })
+	var sent check.Log
+	r.proxy.Tap(func() io.Writer { return &sent })
 	tr, js := r.open(), r.plain()
 	check.OK(t, tr.Connect(r.ctx))
 	stream, err := js.Stream(r.ctx, "holdfast~state")
@@ -140,19 +138,10 @@ func TestASubscribeWaitsForAStreamThatDoesNotListenYet(t *testing.T) {
 		_, err := tr.Subscribe(r.ctx, transport.Subscription{Group: "g", Topics: []string{"n"}, Prefetch: 1})
 		joined <- err
 	}()
-	r.eventually("the lock is asked for again", func() bool { return locks.Load() > 1 || len(joined) > 0 })
+	r.eventually("the lock is asked for again", func() bool { return sent.Count("holdfast~state.lock.") > 1 || len(joined) > 0 })
 	_, err = js.UpdateStream(r.ctx, stream.CachedInfo().Config)
 	check.OK(t, err)
 	check.OK(t, <-joined)
-}
-
-type lockCounter struct{ atomic.Int32 }
-
-func (c *lockCounter) Write(sent []byte) (int, error) {
-	if bytes.Contains(sent, []byte("holdfast~state.lock.")) {
-		c.Add(1)
-	}
-	return len(sent), nil
 }
 
 func TestAServerThatComesBackEmptyIsRestoredBeforeAnyPublish(t *testing.T) {
