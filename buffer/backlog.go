@@ -29,6 +29,7 @@ func (b *Buffer) Backlog() Backlog {
 	if b.queue.head != nil {
 		l.Oldest = now.Sub(b.queue.head.added)
 	}
-	l.CanHold = b.reached && !b.finished && l.Events < *b.cfg.Size && l.Bytes+b.lastSize <= b.cfg.MaxBytes && !b.spool.failing()
+	events, bytes := b.taken()
+	l.CanHold = b.reached && !b.finished && events < *b.cfg.Size && bytes+b.lastSize <= b.cfg.MaxBytes && !b.spool.failing()
 	return l
 }

@@ -1,24 +1,22 @@
 // Package buffer keeps events through an outage and sends them in order.
 //
-// Every event passes through one bounded FIFO with one sender, so there is no side path for a new
-// event to overtake by. An event for which Publish returned nil is confirmed by the broker, still
+// Every event passes through one bounded FIFO, so there is no side path for a new event to overtake by. An event for which Publish returned nil is confirmed by the broker, still
 // held, or reported as dropped. The buffer knows no broker: it works over any [transport.Publisher],
 // from its errors alone.
 package buffer
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/shutdown"
+	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -32,16 +30,17 @@ type Buffer struct {
 	cfg     Config
 	reports *reporter
 
-	turn       chan struct{} // held by the one Publish call that is adding events; first come, first served
-	wake       chan struct{} // tells the sender to look again
-	closing    chan struct{} // closed when Close begins
-	closer     shutdown.Once
-	stopSender context.CancelFunc
-	senderDone chan struct{}
-	inFlight   atomic.Pointer[flight]
+	turn    chan struct{} // held by the one Publish call that is adding events; first come, first served
+	closing chan struct{} // closed when Close begins
+	closer  shutdown.Once
+	way     window.Way // the queue, as the relay's events follow one another into it
 
 	mu       sync.Mutex
 	queue    queue
+	unsent   *entry // the oldest that the window has not been given
+	window   window.Window[*entry]
+	senders  senders
+	guests   window.Size // the relay's events, which take none of the room
 	lastSeq  uint64
 	lastSize int    // of the last event that was offered, as a guess at the next
 	spool    *spool // nil without a store
@@ -55,7 +54,7 @@ type Buffer struct {
 	// What the sender has learnt of the broker.
 	reached     bool  // it has been connected at least once
 	outage      error // why it counts as away, or nil
-	reconnects  int
+	changes     int   // how often it has connected or begun a pause
 	pausedUntil time.Time
 	pauses      *backoff.ExponentialBackOff
 	stalls      map[string]*stall
@@ -85,19 +84,17 @@ func New(next transport.Publisher, cfg Config) (*Buffer, error) {
 		return nil, err
 	}
 	cfg = cfg.withDefaults()
-	ctx, stop := context.WithCancel(context.Background())
 	b := &Buffer{
 		next: next, cfg: cfg, reports: newReporter(cfg),
-		turn: make(chan struct{}, 1), wake: make(chan struct{}, 1),
-		closing:    make(chan struct{}),
-		stopSender: stop, senderDone: make(chan struct{}),
+		turn: make(chan struct{}, 1), closing: make(chan struct{}),
+		window:  window.Window[*entry]{Bound: maxInFlight, KeyBound: maxOfKey},
 		awaited: map[*call]struct{}{}, flushes: map[*flush]struct{}{},
 		reached: cfg.FromStart, pauses: pace.Backoff(), stalls: map[string]*stall{},
 	}
+	b.senders.init()
 	if cfg.Store != nil {
 		b.startSpool()
 	}
-	go b.send(ctx)
 	return b, nil
 }
 
@@ -116,6 +113,12 @@ func (b *Buffer) usage() (events, bytes int) {
 	return events + b.queue.len, bytes + b.queue.bytes
 }
 
+// taken returns what counts against the buffer's bounds.
+func (b *Buffer) taken() (events, bytes int) {
+	events, bytes = b.usage()
+	return events - b.guests.Events, bytes - b.guests.Bytes
+}
+
 // Notify tells the buffer of a change in its transport's state. It is optional: without it the buffer
 // learns the same from errors, a little later.
 func (b *Buffer) Notify(s transport.Status) {
@@ -123,10 +126,10 @@ func (b *Buffer) Notify(s transport.Status) {
 	defer b.mu.Unlock()
 	switch s.State {
 	case transport.Connected:
-		b.reconnects++
+		b.changes++
 		b.comeUp()
-		clear(b.stalls)
-		pace.Signal(b.wake)
+		b.clearStalls()
+		b.wake()
 	case transport.Blocked, transport.Down:
 		if b.reached {
 			b.goDown(cmp.Or(s.Err, transport.ErrUnavailable))

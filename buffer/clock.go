@@ -67,7 +67,7 @@ func (b *Buffer) passOverLifetimes(now time.Time) {
 	var next time.Time
 	for e := range b.queue.all() {
 		if !b.expire(e, now) {
-			next = earlier(next, e.msg.ExpiresAt)
+			next = earlier(next, e.Msg.ExpiresAt)
 		}
 	}
 	if soonest := now.Add(lifetimePassGap); !next.IsZero() && next.Before(soonest) {
@@ -81,7 +81,7 @@ func (b *Buffer) expire(e *entry, now time.Time) bool {
 	switch {
 	case b.cfg.MaxAge != Forever && now.Sub(e.added) >= b.cfg.MaxAge:
 		b.giveUp(e, Expired, b.withOutage(fmt.Errorf("%w: unconfirmed after the buffer's MaxAge of %v", transport.ErrUnavailable, b.cfg.MaxAge)))
-	case e.msg.Expired():
+	case e.Msg.Expired():
 		b.giveUp(e, Expired, b.withOutage(errLifetimeOver))
 	default:
 		return false

@@ -2,9 +2,9 @@ package buffer
 
 import "testing"
 
-// SetWindow makes the window on a store small, for the rest of a test that runs alone.
-func SetWindow(t *testing.T, events int) {
-	before := windowEvents
-	windowEvents = events
-	t.Cleanup(func() { windowEvents = before })
+// SetLoaded makes the part of a store that is in memory small, for the rest of a test that runs alone.
+func SetLoaded(t *testing.T, events int) {
+	before := loadedEvents
+	loadedEvents = events
+	t.Cleanup(func() { loadedEvents = before })
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/holdfast/holdfast/internal/core/event"
-	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -19,11 +18,12 @@ func (b *Buffer) hold(e *entry) {
 
 func (b *Buffer) confirm(e *entry) {
 	if e.call != nil {
+		e.step().Confirm()
 		b.hold(e)
 	}
 	b.stats.Held--
 	b.stats.Confirmed++
-	b.newestConfirmed = max(b.newestConfirmed, e.seq)
+	b.newestConfirmed = max(b.newestConfirmed, e.Seq)
 	b.remove(e, false)
 }
 
@@ -37,9 +37,9 @@ func (b *Buffer) fail(e *entry, reason Reason, err error) {
 		b.remove(e, false)
 		return
 	}
-	drop := Drop{Message: e.msg, Reason: reason, Err: err, MayHaveArrived: transport.MayHaveArrived(err)}
-	if e.sending {
-		drop.Message = e.msg.Clone() // the publisher is still reading the original
+	drop := Drop{Message: e.Msg, Reason: reason, Err: err, MayHaveArrived: transport.MayHaveArrived(err)}
+	if e.Flying {
+		drop.Message = e.Msg.Clone() // the publisher is still reading the original
 	}
 	b.stats.Held--
 	b.stats.Dropped++
@@ -69,6 +69,13 @@ func (b *Buffer) withOutage(err error) error {
 
 func (b *Buffer) answer(e *entry, err error) {
 	c := e.call
+	if err != nil {
+		e.step().Went(nil)
+	}
+	if c.relayed != nil && e.Seq != 0 {
+		b.guests.Events--
+		b.guests.Bytes -= e.Size
+	}
 	e.call = nil
 	c.errs[e.index] = err
 	if c.open--; c.open == 0 {
@@ -79,11 +86,13 @@ func (b *Buffer) answer(e *entry, err error) {
 
 func (b *Buffer) remove(e *entry, dropped bool) {
 	b.leave(e, dropped)
-	if s := b.stalls[e.key]; s != nil && s.first == e {
-		delete(b.stalls, e.key)
-		pace.Signal(b.wake)
+	e.Ended = true
+	if s := b.stalls[e.Key]; s != nil && s.first == e {
+		delete(b.stalls, e.Key)
+		b.window.Review()
+		b.wake()
 	}
-	e.msg = nil // the entries of one call share an allocation, which must not keep this body alive
+	e.Msg = nil // the entries of one call share an allocation, which must not keep this body alive
 	b.announceRoom()
 	b.finishFlushes()
 }

@@ -30,7 +30,7 @@ type flush struct {
 }
 
 func (f *flush) noteDrop(e *entry, cause error) {
-	if e.seq > f.lastSeq {
+	if e.Seq > f.lastSeq {
 		return
 	}
 	if f.dropped++; f.dropped == 1 {
@@ -82,7 +82,7 @@ func (b *Buffer) finishFlushes() {
 	}
 	oldest := b.lastSeq + 1
 	if b.queue.head != nil {
-		oldest = b.queue.head.seq
+		oldest = b.queue.head.Seq
 	} else if waiting, _ := b.spool.beyond(); waiting > 0 {
 		oldest = b.spool.loaded + 1
 	}
@@ -109,7 +109,7 @@ func (b *Buffer) shutDown(ctx context.Context) error {
 	f := b.beginFlush(b.spool != nil)
 	pace.Wait(ctx, f.done)
 	b.endEvents(fmt.Errorf("%w before the event was confirmed: %w", transport.ErrClosed, cmp.Or(ctx.Err(), errors.New("the broker is away"))))
-	b.stopSender()
+	sent := b.senders.stop()
 
 	grace, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
@@ -117,7 +117,7 @@ func (b *Buffer) shutDown(ctx context.Context) error {
 		pace.Sleep(grace, closeGrace)
 		cancel()
 	})()
-	pace.Wait(ctx, b.senderDone)
+	pace.Wait(ctx, sent)
 	pace.Wait(grace, b.reports.caughtUp())
 	if b.spool == nil {
 		return f.result()
@@ -125,7 +125,7 @@ func (b *Buffer) shutDown(ctx context.Context) error {
 	// A confirm that came after the last commit would leave its event in the store, to be sent twice.
 	brief, cancelBrief := context.WithTimeout(grace, closeGrace/2)
 	defer cancelBrief()
-	pace.Wait(brief, b.senderDone)
+	pace.Wait(brief, sent)
 	if b.spool.stop(); !pace.Wait(grace, b.spool.done) {
 		return errors.Join(f.result(), fmt.Errorf("the store is still closing: %w", ctx.Err()))
 	}
@@ -152,5 +152,6 @@ func (b *Buffer) endEvents(cause error) {
 	if b.finished = true; b.clock.timer != nil {
 		b.clock.timer.Stop()
 	}
+	b.senders.wakeAt(time.Time{}, nil)
 	b.finishFlushes()
 }

@@ -19,7 +19,7 @@ import (
 // Run with -rapid.seed=0 for new cases, and -rapid.checks for more of them.
 func TestEveryEventHasOneFateAndKeepsItsOrder(t *testing.T) {
 	check.Seed(t, 500)
-	buffer.SetWindow(t, 2)
+	buffer.SetLoaded(t, 2)
 	for name, mode := range map[string]struct{ outagesOnly, stored bool }{
 		"any fault": {}, "outages only": {outagesOnly: true}, "any fault, stored": {stored: true}, "outages only, stored": {true, true},
 	} {

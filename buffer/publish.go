@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/internal/core/verdict"
+	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -24,6 +25,7 @@ func Confirmed(ctx context.Context) context.Context {
 // call is one Publish call. The buffer's lock guards it.
 type call struct {
 	confirmedOnly bool
+	relayed       *window.Call // nil unless it is part of the window of an outbox's relay
 	entries       []entry
 	errs          []error
 	added         int           // how many of entries have been queued or refused
@@ -78,9 +80,12 @@ func (b *Buffer) enqueue(ctx context.Context, msgs ...*transport.Message) error 
 		open: len(msgs), done: make(chan struct{}),
 	}
 	for i, m := range msgs {
-		c.entries[i] = entry{msg: m, key: m.Key, size: m.Size(), call: c, index: i}
+		c.entries[i] = entry{Event: eventOf(m), call: c, index: i}
 	}
 	if c.confirmedOnly {
+		if err := b.joinRelay(ctx, c, msgs); err != nil {
+			return err
+		}
 		progress.Follow(ctx, b.headway(c))
 	}
 	if !pace.Offer(b.turn) {
@@ -92,6 +97,7 @@ func (b *Buffer) enqueue(ctx context.Context, msgs ...*transport.Message) error 
 	}
 	b.addAll(ctx, c)
 	<-b.turn
+	c.relayed.Written()
 	if !pace.Wait(ctx, c.done) {
 		b.withdraw(c, event.Interrupted(ctx))
 	}
@@ -104,12 +110,12 @@ func (b *Buffer) addAll(ctx context.Context, c *call) {
 	keepingUp := b.reports.keepUp(ctx, b.cfg.Wait)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	defer pace.Signal(b.wake)
+	defer b.wake()
 	for c.added < len(c.entries) {
 		e := &c.entries[c.added]
-		b.lastSize = e.size
-		events, bytes := b.usage()
-		excess := bytes + e.size - b.cfg.MaxBytes
+		b.lastSize = e.Size
+		events, bytes := b.taken()
+		excess := bytes + e.Size - b.cfg.MaxBytes
 		switch {
 		case pace.Closed(b.closing):
 			b.refuseRest(c, transport.ErrClosed)
@@ -117,6 +123,8 @@ func (b *Buffer) addAll(ctx context.Context, c *call) {
 			b.refuseRest(c, event.Interrupted(ctx))
 		case !keepingUp:
 			b.refuseRest(c, fmt.Errorf("%w of drops that OnDrop or the logger has yet to take", ErrFull))
+		case c.relayed != nil:
+			b.addGuest(e)
 		case events < *b.cfg.Size && excess <= 0:
 			b.add(e)
 		case b.outage == nil || b.cfg.WhenFull == Block:
@@ -163,7 +171,7 @@ func (b *Buffer) overdue(now time.Time) bool {
 func (b *Buffer) awaitRoom(ctx context.Context) {
 	made := make(chan struct{})
 	b.roomMade = made
-	pace.Signal(b.wake)
+	b.wake()
 	b.mu.Unlock()
 	defer b.mu.Lock()
 	select {
@@ -189,7 +197,7 @@ func (b *Buffer) dropOldest(excess int) bool {
 			continue
 		}
 		oldest = append(oldest, e)
-		if excess -= e.size; excess <= 0 {
+		if excess -= e.Size; excess <= 0 {
 			for _, e := range oldest {
 				b.giveUp(e, Overflowed, b.withOutage(ErrFull))
 			}

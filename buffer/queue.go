@@ -4,32 +4,34 @@ import (
 	"iter"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/transport"
 )
 
 // entry is an event in the queue. It is held once call is nil.
 type entry struct {
-	msg   *transport.Message
-	key   string
-	size  int
-	seq   uint64
+	window.Event
 	added time.Time
 
 	call  *call // the Publish call that waits for the outcome
 	index int   // of the outcome in call.errs
 
-	sending    bool // the sender has it
+	refusal error // its outcome if it turns out to be overtaken; see [window.UnlessOvertaken]
+
 	mayBeThere bool // an earlier attempt ended with an unknown outcome
 	suspect    bool // it was in a batch that was refused part of the way through, at an unknown event
-	behind     bool // it is in the spool's queue, not the window
+	behind     bool // it is in the spool's queue, not the buffer's
 	storing    bool // it has been given to the spool to write
 	stored     bool
-	removed    bool
 
 	prev, next *entry
 }
 
-func (e *entry) mayHaveArrived() bool { return e.sending || e.mayBeThere || e.suspect }
+func eventOf(m *transport.Message) window.Event {
+	return window.Event{Msg: m, Key: m.Key, Size: m.Size()}
+}
+
+func (e *entry) mayHaveArrived() bool { return e.Flying || e.mayBeThere || e.suspect }
 
 // queue is a FIFO from which any entry can be removed.
 type queue struct {
@@ -46,7 +48,7 @@ func (q *queue) push(e *entry) {
 	}
 	q.tail = e
 	q.len++
-	q.bytes += e.size
+	q.bytes += e.Size
 }
 
 func (q *queue) remove(e *entry) {
@@ -60,9 +62,9 @@ func (q *queue) remove(e *entry) {
 	} else {
 		e.next.prev = e.prev
 	}
-	e.prev, e.next, e.removed = nil, nil, true
+	e.prev, e.next = nil, nil
 	q.len--
-	q.bytes -= e.size
+	q.bytes -= e.Size
 }
 
 // all yields the entries, oldest first. The loop's body may remove the one that it was given.

@@ -22,8 +22,8 @@ type spool struct {
 	err   error // of the last commit and of closing; set before done
 
 	recovered uint64 // the last seq of an earlier process
-	loaded    uint64 // events up to this seq are in the window or gone
-	behind    queue  // events past the window whose callers still wait
+	loaded    uint64 // events up to this seq are in the queue or gone
+	behind    queue  // events past the queue whose callers still wait
 	spilled   Contents
 
 	refused bool // the last commit that added events failed, and the broker has not answered since
@@ -32,7 +32,7 @@ type spool struct {
 	storing  int // entries in toStore or being written
 	toRemove []uint64
 	dropped  []uint64        // removed only once reported, so that a crash cannot hide a drop
-	ghosts   map[uint64]bool // records past the window whose events have ended
+	ghosts   map[uint64]bool // records past the queue whose events have ended
 }
 
 func (b *Buffer) startSpool() {
@@ -69,14 +69,17 @@ func (b *Buffer) leave(e *entry, dropped bool) {
 		s.behind.remove(e)
 		return
 	}
+	if b.unsent == e {
+		b.unsent = e.next
+	}
 	b.queue.remove(e)
 	switch {
 	case s == nil:
 		return
 	case e.stored && dropped:
-		s.dropped = append(s.dropped, e.seq)
+		s.dropped = append(s.dropped, e.Seq)
 	case e.stored:
-		s.toRemove = append(s.toRemove, e.seq)
+		s.toRemove = append(s.toRemove, e.Seq)
 	case !b.needsLoad():
 		return
 	}
@@ -129,11 +132,11 @@ func (b *Buffer) commit() error {
 	s := b.spool
 	b.mu.Lock()
 	taken, remove := len(s.toStore), s.toRemove
-	entries := slices.DeleteFunc(s.toStore, func(e *entry) bool { return e.removed })
+	entries := slices.DeleteFunc(s.toStore, func(e *entry) bool { return e.Ended })
 	s.toStore, s.toRemove = nil, nil
 	add := make([]Record, len(entries))
 	for i, e := range entries {
-		add[i] = Record{Seq: e.seq, Added: e.added, Message: e.msg}
+		add[i] = Record{Seq: e.Seq, Added: e.added, Message: e.Msg}
 	}
 	b.mu.Unlock()
 
@@ -168,18 +171,18 @@ func (b *Buffer) commit() error {
 // written gives e the outcome of its commit.
 func (b *Buffer) written(e *entry, err error) {
 	switch s := b.spool; {
-	case err != nil && !e.removed:
+	case err != nil && !e.Ended:
 		b.failRest(e.call, fmt.Errorf("%w: the event could not be held: %w", transport.ErrUnavailable, err))
 	case err != nil:
-	case e.removed:
-		s.ghosts[e.seq], s.toRemove = true, append(s.toRemove, e.seq)
+	case e.Ended:
+		s.ghosts[e.Seq], s.toRemove = true, append(s.toRemove, e.Seq)
 		pace.Signal(s.wake)
 	case e.behind:
 		b.hold(e)
 		s.behind.remove(e)
 		s.spilled.Events++
-		s.spilled.Bytes += e.size
-		e.msg = nil
+		s.spilled.Bytes += e.Size
+		e.Msg, e.Ended = nil, true
 	default:
 		e.stored = true
 		b.hold(e)

@@ -112,7 +112,7 @@ func TestAPromptConfirmCostsNoCommit(t *testing.T) {
 }
 
 func TestStoredEventsGoFirstAfterARestartWithTheirExpiry(t *testing.T) {
-	buffer.SetWindow(t, 4)
+	buffer.SetLoaded(t, 4)
 	store := newShelf()
 	run(t, buffer.Config{Store: store}, func(t *testing.T, r *rig) {
 		r.set(failing(errDown)) // from the start
@@ -140,7 +140,7 @@ func TestStoredEventsGoFirstAfterARestartWithTheirExpiry(t *testing.T) {
 }
 
 func TestAFullStoreRejectsByDefaultAndDropsOnRequest(t *testing.T) {
-	buffer.SetWindow(t, 2)
+	buffer.SetLoaded(t, 2)
 	run(t, buffer.Config{Store: newShelf(), Size: new(5)}, func(t *testing.T, r *rig) {
 		r.goDown()
 		r.accept(series("a", 5)...)
@@ -196,7 +196,7 @@ func TestADropStaysInTheStoreUntilItIsReported(t *testing.T) {
 }
 
 func TestAClosedTransportDropsNothingFromTheStore(t *testing.T) {
-	buffer.SetWindow(t, 4)
+	buffer.SetLoaded(t, 4)
 	store := newShelf()
 	run(t, buffer.Config{Store: store}, func(t *testing.T, r *rig) {
 		r.goDown()

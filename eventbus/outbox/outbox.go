@@ -69,6 +69,10 @@ type Config struct {
 	// NoKeyLocks lets PostgreSQL transactions write one key at the same time. Their events are then in
 	// commit order only if they lock something else, such as the entity's row, before they publish.
 	NoKeyLocks bool
+
+	// Notify has a PostgreSQL transaction that stores events send a notification when it commits, for
+	// [RelayConfig.Listener]. Such a transaction cannot be prepared for a two-phase commit.
+	Notify bool
 }
 
 // Outbox is a table of events to send. It is safe for concurrent use.
@@ -85,6 +89,9 @@ func New(db *sql.DB, cfg Config) (*Outbox, error) {
 	err = errors.Join(err, needDB(db), within("MaxEventBytes", cfg.MaxEventBytes, 1, 128<<20))
 	if bad := (&transport.Message{Topic: "t", Source: cfg.Service}).Validate(); bad != nil {
 		err = errors.Join(err, fmt.Errorf("the setting Service cannot be an event's Source: %w", bad))
+	}
+	if cfg.Notify && cfg.Dialect == SQLite {
+		err = errors.Join(err, errors.New("the setting Notify is for PostgreSQL: SQLite has no notifications"))
 	}
 	if slices.ContainsFunc(cfg.PublishMiddleware, func(l middleware.Publish) bool { return l == nil }) {
 		err = errors.Join(err, errors.New("the setting PublishMiddleware has a nil link"))

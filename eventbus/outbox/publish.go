@@ -79,8 +79,11 @@ func (o *Outbox) write(ctx context.Context, tx Tx, msgs []*transport.Message) er
 	if err := o.lockKeys(ctx, tx, msgs); err != nil {
 		return fmt.Errorf("wait for other writers of the same keys: %w", err)
 	}
-	insert := o.schema.SQL(`INSERT INTO {table} (event_id, topic, event_key, record) VALUES `)
-	if _, err := tx.ExecContext(ctx, insert+sqlstore.List("(?, ?, ?, ?)", len(msgs)), args...); err != nil {
+	insert := o.schema.SQL(`INSERT INTO {table} (event_id, topic, event_key, record) VALUES `) + sqlstore.List("(?, ?, ?, ?)", len(msgs))
+	if o.cfg.Notify {
+		insert = o.notifying(insert)
+	}
+	if _, err := tx.ExecContext(ctx, insert, args...); err != nil {
 		return fmt.Errorf("write to table %s: %w", o.schema.SQL("{table}"), err)
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/holdfast/holdfast/eventbus/leader"
@@ -25,11 +26,20 @@ const (
 
 // RelayConfig sets up a [Relay]. The zero value is the safe default.
 type RelayConfig struct {
-	// BatchSize is the most rows read at once, up to 1,000. A batch also ends at 16 MiB. Unset is 256.
+	// BatchSize is the most rows read at once, up to 1,000. A batch also ends at 16 MiB. The relay has up to
+	// four batches unconfirmed, and up to eight unmarked. Unset is 256.
 	BatchSize int
 
 	// Poll is how often an idle relay looks for rows. Unset is 100 ms.
 	Poll time.Duration
+
+	// Listener, if set, wakes the relay when rows are committed, so that they need not wait for Poll. Package
+	// pgx has one. It needs [Config.Notify], in the relay's outbox and in each that writes to the table.
+	Listener Listener
+
+	// UnorderedWithoutKey lets rows with no key be sent in any order. Without it they count as one key: each
+	// waits behind one that has failed and, on RabbitMQ, for the confirm of the one before it.
+	UnorderedWithoutKey bool
 
 	// SendTimeout is how long unconfirmed rows may make no progress before that counts as a failure. Unset is
 	// 10 seconds.
@@ -57,12 +67,17 @@ type Relay struct {
 	box *Outbox
 	to  transport.Publisher
 	cfg RelayConfig
+
+	advised sync.Once // of UnorderedWithoutKey
 }
 
 // NewRelay returns a relay from box to a bus or a bare transport. It does no I/O.
 func NewRelay(box *Outbox, to transport.Publisher, cfg RelayConfig) (*Relay, error) {
 	if box == nil || to == nil {
 		return nil, errors.New("outbox: a relay needs an outbox and a publisher, and one is nil")
+	}
+	if cfg.Listener != nil && !box.cfg.Notify {
+		return nil, errors.New("outbox: the relay has a Listener, but its outbox lacks the setting Notify, so it would never be woken")
 	}
 	cfg.BatchSize = cmp.Or(cfg.BatchSize, 256)
 	cfg.Poll = cmp.Or(cfg.Poll, 100*time.Millisecond)
@@ -89,70 +104,29 @@ func NewRelay(box *Outbox, to transport.Publisher, cfg RelayConfig) (*Relay, err
 // It works through outages of the broker and the database. It fails only with [ErrSchema],
 // [leader.ErrLost], or the [transport.ErrClosed] of its publisher.
 func (r *Relay) Run(ctx context.Context, t *leader.Term) error {
-	var pruned time.Time
-	checked := false
-	for pauses := pace.Backoff(); ctx.Err() == nil; {
-		var err error
-		busy := false
-		if !checked {
-			call, cancel := context.WithTimeout(ctx, callTimeout)
-			err = r.box.Check(call)
-			cancel()
+	ctx, stop := context.WithCancel(ctx)
+	var listening sync.WaitGroup
+	defer listening.Wait()
+	defer stop()
+	woken := make(chan struct{}, 1)
+	if r.cfg.Listener != nil {
+		listening.Go(func() { r.listen(ctx, woken) })
+	}
+	for pauses := pace.Backoff(); ; {
+		call, cancel := context.WithTimeout(ctx, callTimeout)
+		err := r.box.Check(call)
+		if cancel(); err == nil {
+			err = newPump(r, t, woken, pauses.Reset).run(ctx)
 		}
-		if err == nil {
-			busy, err = r.relayBatch(ctx, t)
-		}
-		if err == nil && time.Since(pruned) >= min(pruneEvery, r.cfg.Keep) {
-			var more bool
-			if more, err = r.prune(ctx, t); !more {
-				pruned = time.Now()
-			}
-		}
-		checked = err == nil
-
 		switch {
 		case ctx.Err() != nil:
+			return nil
 		case errors.Is(err, ErrSchema), errors.Is(err, leader.ErrLost), errors.Is(err, transport.ErrClosed):
 			return fmt.Errorf("outbox: relay: %w", err)
-		case err != nil:
-			r.cfg.Logger.Warn("holdfast: the outbox relay cannot use the database", "error", err)
-			pace.Sleep(ctx, pauses.NextBackOff())
-		case !busy:
-			pace.Sleep(ctx, r.cfg.Poll)
-			fallthrough
-		default:
-			pauses.Reset()
 		}
+		r.cfg.Logger.Warn("holdfast: the outbox relay cannot use the database", "error", err)
+		pace.Sleep(ctx, pauses.NextBackOff())
 	}
-	return nil
-}
-
-// relayBatch reports whether there was anything to send.
-func (r *Relay) relayBatch(ctx context.Context, t *leader.Term) (bool, error) {
-	rows, err := r.read(ctx)
-	if err != nil || len(rows) == 0 {
-		return false, err
-	}
-	sent, failures, sendErr := r.send(ctx, t, rows)
-	if len(sent)+len(failures) == 0 {
-		return true, sendErr
-	}
-
-	// What was confirmed is marked even while stopping, so that a clean handover repeats none of it.
-	marking, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { pace.Sleep(marking, t.Grace()/2); cancel() })()
-	for pauses := pace.Backoff(); ; {
-		if err = r.mark(marking, t, sent, failures); err == nil {
-			break
-		}
-		r.cfg.Logger.Warn("holdfast: outbox rows were not marked, and may be sent again", "rows", len(sent), "error", err)
-		if errors.Is(err, leader.ErrLost) || !pace.Sleep(ctx, pauses.NextBackOff()) {
-			return true, err
-		}
-	}
-	r.report(failures)
-	return true, sendErr
 }
 
 // fenced runs the relay's writes.

@@ -51,6 +51,9 @@ func NewTable(d Dialect, name string) (Table, error) {
 	return Table{d, parts[1], parts[2]}, nil
 }
 
+// Name returns the table's name with no schema. It has only a-z, 0-9 and _.
+func (t Table) Name() string { return t.name }
+
 func (t Table) quoted(suffix string) string {
 	if t.schema == "" {
 		return `"` + t.name + suffix + `"`

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/internal/driver/halt"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -21,16 +22,17 @@ var errElecting = fmt.Errorf("%w: the broker did not store the message: a queue 
 
 func (s *session) mayBeElecting() bool { return time.Now().Before(s.electedBy) }
 
-// sendEvents is [lane.send], except that a nack which an election may explain can be sent again.
-func (s *session) sendEvents(ctx context.Context, l *lane, msgs []*transport.Message, outs []outgoing, errs []error) {
+// sendEvents is [lane.send], except that a nack which an election may explain can be sent again. While
+// one may, the call stays alone in its window, so that no more events can pass a nacked one.
+func (s *session) sendEvents(ctx context.Context, call *window.Call, l *lane, msgs []*transport.Message, outs []outgoing, errs []error) {
 	if !s.mayBeElecting() {
-		l.send(ctx, outs, errs)
+		l.send(ctx, call, outs, errs)
 		return
 	}
 	if s.nacked.Load() {
 		sendInWaves(ctx, l, msgs, outs, errs)
 	} else {
-		l.send(ctx, outs, errs)
+		l.send(ctx, nil, outs, errs)
 	}
 	again := resendable(msgs, errs)
 	for _, i := range again {
@@ -81,7 +83,7 @@ func sendInWaves(ctx context.Context, l *lane, msgs []*transport.Message, outs [
 			}
 		}
 		outcomes := make([]error, len(batch))
-		l.send(ctx, batch, outcomes)
+		l.send(ctx, nil, batch, outcomes)
 		for j, i := range sent {
 			if errs[i] = outcomes[j]; errors.Is(errs[i], errNacked) || errors.Is(errs[i], transport.ErrUnavailable) {
 				stopped.Stop(msgs[i].Key, errUnconfirmed)

@@ -75,6 +75,16 @@ func (gs *gates) pass(ctx context.Context, topic string) error {
 	return nil
 }
 
+// failure returns why the topics are held back, if gates that have failed hold back every one.
+func (gs *gates) failure(topics map[string]bool) (err error) {
+	for topic := range topics {
+		if _, _, err = gs.holding(topic); err == nil {
+			break
+		}
+	}
+	return err
+}
+
 // holding returns a gate that holds topic back, and either how long to wait for it or why not to.
 func (gs *gates) holding(topic string) (*gate, time.Duration, error) {
 	gs.mu.Lock()

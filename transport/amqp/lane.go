@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/progress"
+	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -26,6 +29,14 @@ type outgoing struct {
 
 	// event, if set, is encoded only as it is written, so that the broker can start on those before it.
 	event *transport.Message
+	step  *window.Step
+}
+
+func (o *outgoing) size() int {
+	if o.event != nil {
+		return len(o.event.Body)
+	}
+	return len(o.Body)
 }
 
 // laneSlot keeps a lane open on a connection: the broker closes a channel to refuse a message.
@@ -69,7 +80,7 @@ func (s *laneSlot) sendOne(ctx context.Context, out outgoing) error {
 		return event.NotSent(err)
 	}
 	errs := make([]error, 1)
-	l.send(ctx, []outgoing{out}, errs)
+	l.send(ctx, nil, []outgoing{out}, errs)
 	return errs[0]
 }
 
@@ -93,6 +104,10 @@ type lane struct {
 	cause   error
 	barrier chan struct{} // a send succeeds only between two returned messages
 	watches watches
+
+	way        window.Way
+	unanswered atomic.Int64              // bytes of bodies that calls are waiting on
+	nacked     atomic.Pointer[time.Time] // when it last had a nack
 }
 
 func (l *lane) broken() bool { return pace.Closed(l.ready) && (l.ch == nil || l.ch.IsClosed()) }
@@ -126,75 +141,6 @@ func (l *lane) run(returned func(amqp091.Return)) {
 		case <-l.barrier:
 		}
 	}
-}
-
-// send writes all of outs, and only then waits for their confirms. It sets one outcome for each in errs.
-//
-// Its own bytes on their way and its own confirms are progress for ctx. Other traffic is not, once that is done.
-func (l *lane) send(ctx context.Context, outs []outgoing, errs []error) {
-	watched := l.watches.add(outs)
-	defer l.watches.remove(watched)
-	confirms := make([]*amqp091.DeferredConfirmation, 0, len(outs))
-	headers := amqp091.Table{}
-	socket, size := l.link.socket, 0
-	progress.Follow(ctx, socket.Sent)
-	for _, out := range outs {
-		if !socket.AwaitRoom(ctx) {
-			break
-		}
-		if out.event != nil {
-			out.Publishing = encode(out.event, headers)
-		}
-		confirm, err := l.ch.PublishWithDeferredConfirm(out.exchange, out.key, true, false, out.Publishing)
-		if err != nil {
-			break
-		}
-		confirms, size = append(confirms, confirm), size+len(out.Body)
-	}
-	// A message that reaches no queue comes back whole, ahead of its confirm.
-	progress.Follow(ctx, progress.Sum(socket.SoFar(), l.link.frames.nextBulk(size)))
-	for i := range outs {
-		switch {
-		case i >= len(confirms):
-			errs[i] = event.NotSent(l.whyStopped(ctx))
-		case !awaitConfirm(ctx, confirms[i]):
-			errs[i] = event.MayArrive(event.Interrupted(ctx))
-		case confirms[i].Acked():
-			errs[i] = nil
-		case l.ch.IsClosed(): // closing a channel fails its confirms just as a nack does
-			errs[i] = event.MayArrive(l.whyStopped(ctx))
-		default:
-			errs[i] = errNacked
-		}
-	}
-	// A return comes before its confirm, so after this those of outs have been noted.
-	sure := true
-	select {
-	case l.barrier <- struct{}{}:
-	case <-l.ended:
-	case <-ctx.Done():
-		sure = false
-	}
-	for i, w := range watched {
-		switch {
-		case errs[i] != nil:
-		case w.returned.Load():
-			errs[i] = errUnrouted
-		case !sure:
-			errs[i] = event.MayArrive(event.Interrupted(ctx))
-		}
-	}
-}
-
-func awaitConfirm(ctx context.Context, confirm *amqp091.DeferredConfirmation) bool {
-	if pace.Closed(confirm.Done()) {
-		return true
-	}
-	came := pace.Wait(ctx, confirm.Done())
-	if came {
-		progress.Note(ctx)
-	}
-	return came
 }
 
 func (l *lane) whyStopped(ctx context.Context) error {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -37,13 +38,40 @@ func (s *session) holdIfOutOfService(ctx context.Context, msgs []*transport.Mess
 	for _, i := range nacked {
 		topics[msgs[i].Topic] = true
 	}
-	queues := s.classicQueuesFor(slices.Collect(maps.Keys(topics)))
-	outage := s.outOfService(ctx, queues, answerTime)
+	outage := s.explainNack(ctx, topics)
 	if outage == nil {
 		return
 	}
 	for _, i := range nacked {
-		errs[i] = event.MayArrive(outage)
+		errs[i] = window.UnlessOvertaken(event.MayArrive(outage), errNacked)
+	}
+}
+
+// inService is the queues that last answered a check, and when.
+type inService struct {
+	queues []string
+	at     time.Time
+}
+
+// explainNack returns the outage that explains a nack of these topics, or nil. The calls that wait meanwhile share
+// its answer.
+func (s *session) explainNack(ctx context.Context, topics map[string]bool) error {
+	nacked := time.Now()
+	if s.inquiring.Acquire(ctx, 1) != nil {
+		return event.Interrupted(ctx)
+	}
+	defer s.inquiring.Release(1)
+	queues := s.classicQueuesFor(slices.Collect(maps.Keys(topics)))
+	if s.inService.at.After(nacked) && slices.Equal(s.inService.queues, queues) {
+		return nil
+	}
+	if outage := s.gates.failure(topics); outage != nil {
+		return outage
+	}
+	outage := s.outOfService(ctx, queues, answerTime)
+	if outage == nil {
+		s.inService = inService{queues, time.Now()}
+		return nil
 	}
 	// Until the queue is back, each try would give the topic's other groups one more copy.
 	held := s.gates.add(func(topic string) bool { return topics[topic] })
@@ -55,6 +83,7 @@ func (s *session) holdIfOutOfService(ctx context.Context, msgs []*transport.Mess
 			held.settle(outage)
 		}
 	}()
+	return outage
 }
 
 // classicQueuesFor names the queues whose loss may explain a nack. The orphans' queue stands for those of other

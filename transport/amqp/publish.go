@@ -11,6 +11,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/internal/driver/halt"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -18,17 +19,62 @@ import (
 // Publish implements [transport.Publisher]. Once the transport has connected, it never waits for a
 // reconnect: during an outage it fails at once.
 func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) error {
-	return event.Forward(ctx, transport.PublisherFunc(t.publish), msgs, t.admit)
+	call := window.Join(ctx, t, channelOrder{})
+	admitted, errs := event.Admit(msgs, t.can)
+	if !slices.Contains(errs, nil) {
+		return transport.JoinOutcomes(errs)
+	}
+	defer t.loop.Hold()()
+	s, down := t.session(ctx)
+	outs := make([]outgoing, 0, len(msgs))
+	var stopped halt.Keys
+	for i, m := range admitted {
+		if errs[i] = cmp.Or(errs[i], down); errs[i] != nil {
+			continue
+		}
+		if errs[i] = stopped.Err(m.Key); errs[i] != nil {
+			continue
+		}
+		out, err := s.address(ctx, m)
+		switch errs[i] = err; {
+		case err == nil:
+			out.step = call.Step(i)
+			outs = append(outs, out)
+		case errors.Is(err, transport.ErrUnavailable):
+			errs[i] = event.NotSent(err)
+			stopped.Stop(m.Key, errs[i])
+		}
+	}
+	withRest(admitted, errs, func(ready []*transport.Message, errs []error) { s.send(ctx, call, ready, outs, errs) })
+	return transport.JoinOutcomes(errs)
 }
 
-func (t *Transport) admit(m *transport.Message) (*transport.Message, error) {
-	if err := t.can.Admit(m); err != nil {
-		return nil, err
+// channelOrder is the rule of a channel, which keeps the order but may store a message after one that it nacked.
+type channelOrder struct{}
+
+func (channelOrder) Order(_, _ *transport.Message) window.Order { return window.Kept }
+
+// withRest has send give an outcome to each of msgs that has none in errs yet.
+func withRest(msgs []*transport.Message, errs []error, send func([]*transport.Message, []error)) {
+	if !slices.ContainsFunc(errs, func(err error) bool { return err != nil }) {
+		send(msgs, errs)
+		return
 	}
-	if m.ID == "" || m.Time.IsZero() {
-		m = event.Stamp(new(*m))
+	var rest []*transport.Message
+	var places []int
+	for i, m := range msgs {
+		if errs[i] == nil {
+			rest, places = append(rest, m), append(places, i)
+		}
 	}
-	return m, nil
+	if len(rest) == 0 {
+		return
+	}
+	outcomes := make([]error, len(rest))
+	send(rest, outcomes)
+	for j, i := range places {
+		errs[i] = outcomes[j]
+	}
 }
 
 // check refuses what would make the broker close the channel, or be misread on arrival.
@@ -64,32 +110,6 @@ func (t *Transport) session(ctx context.Context) (*session, error) {
 		return nil, event.NotSent(err)
 	}
 	return s, nil
-}
-
-func (t *Transport) publish(ctx context.Context, msgs ...*transport.Message) error {
-	defer t.loop.Hold()()
-	s, err := t.session(ctx)
-	if err != nil {
-		return err
-	}
-	outs := make([]outgoing, 0, len(msgs))
-	var stopped halt.Keys
-	return event.Forward(ctx, transport.PublisherFunc(func(ctx context.Context, ready ...*transport.Message) error {
-		return s.send(ctx, ready, outs)
-	}), msgs, func(m *transport.Message) (*transport.Message, error) {
-		if err := stopped.Err(m.Key); err != nil {
-			return nil, err
-		}
-		out, err := s.address(ctx, m)
-		switch {
-		case err == nil:
-			outs = append(outs, out)
-		case errors.Is(err, transport.ErrUnavailable):
-			err = event.NotSent(err)
-			stopped.Stop(m.Key, err)
-		}
-		return m, err
-	})
 }
 
 // address encodes m for its exchange, and declares what is made only on first use.
@@ -145,14 +165,16 @@ func (s *session) accepting() error {
 	return context.Cause(s.ctx)
 }
 
-// send publishes outs, which are msgs encoded.
-func (s *session) send(ctx context.Context, msgs []*transport.Message, outs []outgoing) error {
+// send publishes outs, which are msgs encoded, and sets their outcomes in errs.
+func (s *session) send(ctx context.Context, call *window.Call, msgs []*transport.Message, outs []outgoing, errs []error) {
 	l, err := s.events.get(ctx)
 	if err != nil {
-		return event.NotSent(err)
+		for i := range errs {
+			errs[i] = event.NotSent(err)
+		}
+		return
 	}
-	errs := make([]error, len(outs))
-	s.sendEvents(ctx, l, msgs, outs, errs)
+	s.sendEvents(ctx, call, l, msgs, outs, errs)
 	if slices.ContainsFunc(errs, func(err error) bool { return refusal(err) != nil || refusedWith(err, amqp091.NotFound) }) {
 		s.sendSingly(ctx, msgs, outs, errs)
 	}
@@ -166,20 +188,26 @@ func (s *session) send(ctx context.Context, msgs []*transport.Message, outs []ou
 			errs[i] = event.NoSubscriber(msgs[i].Topic)
 		}
 	}
-	return transport.JoinOutcomes(errs)
 }
 
 // sendSingly finds the message that the broker closed the channel over, which it does not name. Each
 // unconfirmed one goes again by itself, on a lane that no other caller uses.
 func (s *session) sendSingly(ctx context.Context, msgs []*transport.Message, outs []outgoing, errs []error) {
+	returnFollowers(msgs, outs, errs)
+	if s.inquiring.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer s.inquiring.Release(1)
 	private := &laneSlot{link: s.publishing, returned: s.events.returned}
 	defer private.discard()
 	stopped := map[string]bool{} // by key
 	for i, before := range errs {
-		if !errors.Is(before, transport.ErrUnavailable) || stopped[msgs[i].Key] {
+		if !errors.Is(before, transport.ErrUnavailable) || errors.Is(before, window.ErrAgain) || stopped[msgs[i].Key] {
 			continue
 		}
-		switch err := private.sendOne(ctx, outs[i]); {
+		out := outs[i]
+		out.step = nil // the call's own order is kept here
+		switch err := private.sendOne(ctx, out); {
 		case refusal(err) != nil:
 			errs[i] = refusal(err)
 		case refusedWith(err, amqp091.NotFound):
@@ -192,6 +220,24 @@ func (s *session) sendSingly(ctx context.Context, msgs []*transport.Message, out
 			return
 		default:
 			errs[i] = err
+		}
+	}
+}
+
+// returnFollowers hands back to their window the messages that must not go singly: those of a key that has an
+// unconfirmed one in an earlier call.
+func returnFollowers(msgs []*transport.Message, outs []outgoing, errs []error) {
+	follows := map[string]bool{} // by key
+	for i, m := range msgs {
+		if _, seen := follows[m.Key]; !seen {
+			follows[m.Key] = !outs[i].step.May(nil)
+		}
+		switch {
+		case !follows[m.Key] || !errors.Is(errs[i], transport.ErrUnavailable):
+		case transport.MayHaveArrived(errs[i]):
+			errs[i] = window.ErrAgain
+		default:
+			errs[i] = window.ErrBehind
 		}
 	}
 }

@@ -63,10 +63,10 @@ func (r replies) Listen(ctx context.Context, receive func(*transport.Message)) (
 }
 
 func (r replies) Reply(ctx context.Context, address string, m *transport.Message) error {
-	m, err := r.t.admit(m)
-	if err != nil {
+	if err := r.t.can.Admit(m); err != nil {
 		return err
 	}
+	m = event.Stamp(new(*m))
 	if len(address) > maxShortString {
 		return fmt.Errorf("%w: the reply address is %d bytes; the limit is %d", transport.ErrPermanent, len(address), maxShortString)
 	}

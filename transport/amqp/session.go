@@ -33,6 +33,10 @@ type session struct {
 	electedBy time.Time   // see electionTime; zero in the first session
 	nacked    atomic.Bool // an event was, before then
 
+	// One call at a time opens channels to find out why events failed, since a window can have hundreds of calls.
+	inquiring *semaphore.Weighted
+	inService inService // guarded by inquiring
+
 	// A blocked connection stalls its consumers too, so they have their own, opened on first need.
 	dialling  *semaphore.Weighted
 	consuming atomic.Pointer[link]
@@ -73,7 +77,7 @@ func (t *Transport) open(ctx context.Context) (*session, error) {
 func (t *Transport) openAt(ctx context.Context, place int) (*session, error) {
 	s := &session{
 		t: t, node: t.nodes[place], place: place, id: rand.Text(), gone: make(chan string, 1), survey: newSurvey(),
-		dialling: semaphore.NewWeighted(1), declaring: semaphore.NewWeighted(1),
+		dialling: semaphore.NewWeighted(1), declaring: semaphore.NewWeighted(1), inquiring: semaphore.NewWeighted(1),
 	}
 	s.ctx, s.fail = context.WithCancelCause(context.Background())
 	s.opening = s.newRestoration(true)

@@ -134,7 +134,7 @@ func (s *sweep) send(ctx context.Context, copies []outgoing) []error {
 		return transport.Outcomes(err, len(copies))
 	}
 	errs := make([]error, len(copies))
-	l.send(ctx, copies, errs)
+	l.send(ctx, nil, copies, errs)
 	return errs
 }
 

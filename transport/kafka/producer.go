@@ -16,8 +16,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol/rawproduce"
 
 	"github.com/holdfast/holdfast/internal/core/event"
-	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/progress"
+	"github.com/holdfast/holdfast/internal/core/window"
 )
 
 const (
@@ -40,12 +40,34 @@ type batch struct {
 	packed  []byte
 	from    *identity
 	repeats bool // see [stream.recognize]
-	done    chan struct{}
+	done    bool
+	ended   chan<- *batch // its call's, with room for all
 }
 
+// finish needs the producer's mu held.
 func (b *batch) finish(err error) {
-	b.err = err
-	close(b.done)
+	b.err, b.done = err, true
+	b.ended <- b
+}
+
+// enter records that b's records are in a stream's present run. It fails if one of them follows a record that is
+// neither there nor stored.
+func (b *batch) enter(run *window.Way) bool {
+	for i, o := range b.records {
+		if !o.step.May(run) {
+			b.leave(i)
+			return false
+		}
+		o.step.Went(run)
+	}
+	return true
+}
+
+// leave keeps any record from following the first n of b.
+func (b *batch) leave(n int) {
+	for _, o := range b.records[:n] {
+		o.step.Went(nil)
+	}
 }
 
 // producer sends the batches of all calls. It outlives sessions, so that an answer that an outage took
@@ -67,17 +89,18 @@ type outlet struct {
 
 // produce gives an outcome to each of the batches that has no error yet. Those of one partition are
 // stored in order, and none is stored behind one that the broker did not store.
-func (s *session) produce(ctx context.Context, batches []*batch) {
+func (s *session) produce(ctx context.Context, call *window.Call, batches []*batch) {
 	batches = slices.DeleteFunc(slices.Clone(batches), func(b *batch) bool { return b.err != nil })
 	if len(batches) == 0 {
 		return
 	}
 	id, err := s.identify(ctx)
+	ended := make(chan *batch, len(batches))
 	for _, b := range batches {
 		if ctx.Err() != nil {
 			err = cmp.Or(err, event.Interrupted(ctx))
 		}
-		if b.from, b.done = id, make(chan struct{}); err == nil {
+		if b.from, b.ended = id, ended; err == nil {
 			b.packed, err = pack(b, codecs[s.t.cfg.Compression])
 		}
 	}
@@ -86,14 +109,30 @@ func (s *session) produce(ctx context.Context, batches []*batch) {
 		s.followProducing(ctx)
 		err = p.submit(s, batches)
 	}
-	for _, b := range batches {
-		switch {
-		case err != nil:
+	if err != nil {
+		for _, b := range batches {
 			b.err = err
-		case !pace.Wait(ctx, b.done):
+		}
+		return
+	}
+	call.Written()
+	for left := len(batches); left > 0; left-- {
+		var b *batch
+		select {
+		case b = <-ended:
+		case <-ctx.Done():
 			p.withdraw(batches, event.Interrupted(ctx))
-		case b.err == nil:
-			progress.Note(ctx)
+			return
+		}
+		if b.err != nil {
+			continue
+		}
+		progress.Note(ctx)
+		for _, o := range b.records {
+			o.step.Confirm()
+		}
+		if left > 1 && len(ended) == 0 {
+			call.Report()
 		}
 	}
 }
@@ -111,14 +150,22 @@ func (p *producer) submit(s *session, batches []*batch) error {
 	repeats := map[partition]bool{}
 	for _, b := range batches {
 		if p.streams[b.partition] == nil {
-			p.streams[b.partition] = &stream{partition: b.partition}
+			p.streams[b.partition] = &stream{partition: b.partition, run: new(window.Way)}
 		}
-		if p.streams[b.partition].recognize(b); b.repeats {
+		if st := p.streams[b.partition]; !b.enter(st.run) {
+			b.finish(window.ErrAgain)
+		} else if st.recognize(b); b.repeats {
 			repeats[b.partition] = true
 		}
 	}
 	for _, b := range batches {
 		st := p.streams[b.partition]
+		if b.done {
+			continue
+		}
+		if repeats[b.partition] { // it will be handed back, and the next batch would pass it
+			b.leave(len(b.records))
+		}
 		if st.airborne == 0 {
 			st.leader = b.leader
 		}
@@ -139,12 +186,16 @@ func (p *producer) withdraw(batches []*batch, err error) {
 	defer p.mu.Unlock()
 	for _, b := range batches {
 		st := p.streams[b.partition]
-		if pace.Closed(b.done) {
+		if b.done {
 			continue
 		}
 		if i := slices.Index(st.waiting, b); i >= 0 {
-			st.waiting = slices.Delete(st.waiting, i, i+1)
-			b.finish(err)
+			st.cut(i, func(later *batch) error {
+				if later.ended == b.ended {
+					return err
+				}
+				return errAgain
+			})
 			continue
 		}
 		f := st.flights[slices.IndexFunc(st.flights, func(f *flight) bool { return f.owner == b })]

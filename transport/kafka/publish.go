@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/internal/driver/halt"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -23,6 +24,7 @@ const (
 
 // Publish implements [transport.Publisher].
 func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) error {
+	call := window.Join(ctx, t, partitionOrder{})
 	errs := make([]error, len(msgs))
 	all := make([]*outgoing, 0, len(msgs))
 	can := t.Capabilities()
@@ -34,7 +36,7 @@ func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) err
 		}
 		var name string
 		if name, errs[i] = t.route(m); errs[i] == nil {
-			outs[i] = outgoing{record: enc.encode(m), to: t.eventTopic(name), outcome: &errs[i]}
+			outs[i] = outgoing{record: enc.encode(m), to: t.eventTopic(name), outcome: &errs[i], step: call.Step(i)}
 			all = append(all, &outs[i])
 		}
 	}
@@ -47,9 +49,19 @@ func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) err
 			*o.outcome = event.NotSent(err)
 		}
 	} else {
-		s.send(ctx, all)
+		s.sendFor(ctx, call, all)
 	}
 	return transport.JoinOutcomes(errs)
+}
+
+// partitionOrder is the rule of a partition's [stream]. The events of one key and one topic go to one partition.
+type partitionOrder struct{}
+
+func (partitionOrder) Order(earlier, next *transport.Message) window.Order {
+	if earlier.Topic == next.Topic {
+		return window.Dependent
+	}
+	return window.Unkept
 }
 
 // route returns the Kafka topic for a valid message, or why Kafka could not carry it.
@@ -66,6 +78,7 @@ type outgoing struct {
 	to      topicSpec
 	index   *int32 // of its partition; nil to go by its key
 	outcome *error
+	step    *window.Step
 	done    bool
 	alone   bool  // it was in a batch that was refused for one of its records
 	unknown bool  // some attempt may have been stored
@@ -90,17 +103,24 @@ func (s *session) store(ctx context.Context, to topicSpec, r record) (err error)
 }
 
 // send gives each of pending its outcome.
-func (s *session) send(ctx context.Context, pending []*outgoing) {
+func (s *session) send(ctx context.Context, pending []*outgoing) { s.sendFor(ctx, nil, pending) }
+
+// sendFor is send for a call that may be part of a window.
+func (s *session) sendFor(ctx context.Context, call *window.Call, pending []*outgoing) {
 	c := sending{s: s, known: map[string]layout{}}
 	pauses := pace.Backoff()
 	for len(pending) > 0 {
 		c.moved = false
 		batches := c.plan(ctx, pending)
-		s.produce(ctx, batches)
+		s.produce(ctx, call, batches)
 		for _, b := range batches {
 			c.conclude(ctx, b)
 		}
 		pending = slices.DeleteFunc(pending, func(o *outgoing) bool { return o.done })
+		if len(pending) > 0 {
+			call.Written()
+			call.Report()
+		}
 		if !c.moved {
 			c.moves = 0
 			pauses.Reset()
@@ -173,6 +193,12 @@ func newBatch(p partition, l layout) *batch {
 
 // conclude gives a batch's records their outcome, or leaves them for the next round.
 func (c *sending) conclude(ctx context.Context, b *batch) {
+	if errors.Is(b.err, window.ErrAgain) {
+		for _, o := range b.records {
+			c.finish(o, b.err)
+		}
+		return
+	}
 	again := errors.Is(b.err, errAgain)
 	split := len(b.records) > 1 && hasCode(b.err, kafkago.MessageSizeTooLarge, kafkago.RecordListTooLarge, kafkago.InvalidRecord)
 	moved := (moving(b.err) || outOfSequence(b.err)) && c.moves < maxMoves
@@ -219,6 +245,7 @@ func (c *sending) finish(o *outgoing, err error) {
 	}
 	switch {
 	case err == nil:
+		o.step.Confirm()
 	case !o.unknown:
 		err = event.NotSent(err)
 	case !transport.MayHaveArrived(err):

@@ -8,6 +8,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 
+	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -39,7 +40,8 @@ type stream struct {
 	sequence int32     // of the next record
 	proven   time.Time // when the broker last stored a batch; zero after a failure
 	waiting  []*batch
-	flights  []*flight // from the oldest that is not known to be stored
+	flights  []*flight   // from the oldest that is not known to be stored
+	run      *window.Way // is replaced whenever a batch leaves without being stored
 	airborne int
 	trouble  error // nothing is sent until all answers are in, and the batches have failed
 
@@ -165,21 +167,28 @@ func (st *stream) abort() (lost bool) {
 			f.disown(others)
 		}
 	}
-	for _, b := range st.waiting {
+	st.cut(0, func(*batch) error {
 		if len(st.flights) == 0 {
-			b.finish(cause) // with nothing ahead of it, another try would meet the same
-		} else {
-			b.finish(others)
+			return cause // with nothing ahead of it, another try would meet the same
 		}
-	}
+		return others
+	})
 	if dropped := st.flights[kept:]; len(dropped) > 0 {
 		// Numbers are used again only if the broker has certainly refused them.
 		if st.sequence = dropped[0].sequence; revoked || outOfSequence(cause) || slices.ContainsFunc(dropped, (*flight).mayBeThere) {
 			st.from.spent.Store(true)
 		}
 	}
-	st.flights, st.waiting, st.trouble, st.proven = slices.Delete(st.flights, kept, len(st.flights)), nil, nil, time.Time{}
+	st.flights, st.trouble, st.proven = slices.Delete(st.flights, kept, len(st.flights)), nil, time.Time{}
 	return lost
+}
+
+// cut fails the waiting batches from the i-th on, and begins a new run.
+func (st *stream) cut(i int, outcome func(*batch) error) {
+	for _, b := range st.waiting[i:] {
+		b.finish(outcome(b))
+	}
+	st.waiting, st.run = slices.Delete(st.waiting, i, len(st.waiting)), new(window.Way)
 }
 
 func (f *flight) mayBeThere() bool { return f.doubtful || f.stored }

@@ -36,7 +36,7 @@ func TestAReaderAtAPartitionsEndTakesTurnsWithThoseInItsBacklog(t *testing.T) {
 }
 
 func TestARepeatIsNotSentWhenTheBatchAheadOfItIsWithdrawn(t *testing.T) {
-	ahead, repeat := &batch{done: make(chan struct{})}, &batch{repeats: true, done: make(chan struct{})}
+	ahead, repeat := &batch{ended: make(chan *batch, 1)}, &batch{repeats: true, ended: make(chan *batch, 1)}
 	st := &stream{waiting: []*batch{ahead, repeat}}
 	p := producer{streams: map[partition]*stream{{}: st}}
 	p.withdraw([]*batch{ahead}, errors.New("its caller gave up"))

@@ -27,6 +27,12 @@ const (
 	codeNotClustered  jetstream.ErrorCode = 10074
 	codeStoreFailed   jetstream.ErrorCode = 10077
 	codeNeedsMaxBytes jetstream.ErrorCode = 10113
+
+	codeBatchDisabled  jetstream.ErrorCode = 10205
+	codeBatchPattern   jetstream.ErrorCode = 10206
+	codeBatchID        jetstream.ErrorCode = 10207
+	codeBatchUnknown   jetstream.ErrorCode = 10208
+	codeTooManyBatches jetstream.ErrorCode = 10211
 )
 
 var (

@@ -92,10 +92,10 @@ const (
 	windowSpan = 500 * time.Millisecond
 )
 
-// window is how many bytes may be queued in one direction of a link: about what it has moved in the last second.
+// linkWindow is how many bytes may be queued in one direction of a link: about what it has moved in the last second.
 // With more, acknowledgements would wait behind events until their deadlines pass, and the server would drop the
 // connection at its write_deadline.
-type window struct {
+type linkWindow struct {
 	meter progress.Meter
 
 	mu           sync.Mutex
@@ -103,7 +103,7 @@ type window struct {
 	read         time.Time
 }
 
-func (w *window) size() int {
+func (w *linkWindow) size() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	now := w.meter()

@@ -33,6 +33,9 @@ type Transport struct {
 
 	wasUp bool // some session has been opened; only the loop's goroutine uses it
 
+	batchesRefused bool // the account may not switch fast batches on; likewise
+	pipelining     pipelining
+
 	verdicts sync.Map // by stream, what was last reported of its settings
 
 	consumers roster.Roster[*consumer]

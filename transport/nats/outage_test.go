@@ -166,7 +166,6 @@ func TestADeletedStreamIsPutBack(t *testing.T) {
 	errs := transport.Outcomes(tr.Publish(r.ctx, text("n", "a"), text("n", "b")), 2)
 	check.Is(t, errs[0], transport.ErrUnavailable)
 	check.Is(t, errs[1], transport.ErrUnavailable, transport.ErrNotSent)
-	check.Names(t, errs[1], "an earlier event of its key")
 	r.awaitProblem(`stream "holdfast" was gone`)
 	r.eventually("a publish works", func() bool { return tr.Publish(r.ctx, text("n", "c")) == nil })
 }

@@ -35,9 +35,10 @@ type session struct {
 	state   jetstream.Stream
 	inbox   string // begins the reply subject of each publish
 	waiting waiters
+	batches batcher
 	doubt   chan struct{} // asks Run whether the streams are still there
 
-	up, down window
+	up, down linkWindow
 	turn     chan struct{} // holds a token while a publisher waits for up
 	pulled   budget        // what the pulls of backlogs have taken of down
 	sizing   sync.Mutex    // held while a feed looks at the budgets and takes from them
@@ -98,7 +99,7 @@ func (s *session) prepare(context.Context) (err error) {
 	if s.js, err = jetstream.NewWithAPIPrefix(s.conn, s.api, jetstream.WithDefaultTimeout(never)); err != nil {
 		return err
 	}
-	_, err = s.listen(s.inbox+"*", s.confirmed)
+	_, err = s.listen(s.inbox+">", s.confirmed)
 	return err
 }
 

@@ -69,7 +69,9 @@ func TestStreamSettingsThatWouldBreakAPromiseAreRefused(t *testing.T) {
 		{eventStream, "discard", func(c *streamConfig) { c.Discard = jetstream.DiscardOld }},
 		{eventStream, "max_msgs_per_subject", func(c *streamConfig) { c.MaxMsgsPerSubject, c.DiscardNewPerSubject = 5, true }},
 		{eventStream, "no_ack", func(c *streamConfig) { c.NoAck = true }},
-		{eventStream, "mirror", func(c *streamConfig) { c.Subjects, c.Mirror = nil, &jetstream.StreamSource{Name: "other"} }},
+		{eventStream, "mirror", func(c *streamConfig) {
+			c.Subjects, c.Mirror, c.AllowBatchPublish = nil, &jetstream.StreamSource{Name: "other"}, false
+		}},
 		{eventStream, "inactive_threshold", func(c *streamConfig) { c.ConsumerLimits.InactiveThreshold = time.Hour }},
 		{eventStream, "subject_transform", func(c *streamConfig) {
 			c.SubjectTransform = &jetstream.SubjectTransformConfig{Source: "holdfast.*.n", Destination: "other.{{wildcard(1)}}"}

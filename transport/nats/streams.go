@@ -56,7 +56,7 @@ func (s *session) countSubjects(ctx context.Context, name, filter string) (map[s
 	})
 }
 
-// declareStreams never updates a stream: a lower limit would discard events.
+// declareStreams never changes a limit of a stream: a lower limit would discard events.
 func (s *session) declareStreams(ctx context.Context) error {
 	wanted := s.t.streams()
 	streams, errs := s.findAll(ctx, wanted)
@@ -78,8 +78,10 @@ func (s *session) declareStreams(ctx context.Context) error {
 		if err := s.t.names.checkStream(got, want); err != nil && !s.t.wasUp {
 			return err
 		}
-		s.review(got, want)
-		if want.Name == s.t.names.state() {
+		switch s.review(got, want); want.Name {
+		case s.t.names.events():
+			s.allowBatches(ctx, got)
+		case s.t.names.state():
 			s.state = stream
 		}
 	}
@@ -120,6 +122,9 @@ func (s *session) createStream(ctx context.Context, want jetstream.StreamConfig)
 // review reports what is wrong with a stream, once for each change. An operator's edit must not stop a running
 // service.
 func (s *session) review(got, want jetstream.StreamConfig) {
+	if want.Name == s.t.names.events() {
+		s.batches.allowed.Store(got.AllowBatchPublish)
+	}
 	err, losses := s.t.names.checkStream(got, want), s.t.names.losses(got)
 	hindrances := s.t.hindrances(got)
 	verdict := fmt.Sprint(err, losses, hindrances)

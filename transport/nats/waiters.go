@@ -2,6 +2,7 @@ package nats
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -83,36 +84,51 @@ func (s *session) complaint(_ *natsgo.Conn, _ *natsgo.Subscription, err error) {
 		subject = s.api + words // a server in the domain drops its name before it checks
 	}
 	s.waiting.deny(subject, err)
+	s.batches.deny(subject, err)
 	if strings.HasPrefix(subject, "$JS.ACK.") || strings.HasPrefix(subject, s.api+deleteMessage) {
 		s.t.hub.Problem(classify(err)) // nobody waits for these
 	}
 }
 
+// answer is what JetStream says to a publish.
+type answer struct {
+	Error    *jetstream.APIError `json:"error"`
+	Sequence uint64              `json:"seq"`
+	Stream   string              `json:"stream"`
+
+	// These come only for a fast batch.
+	Type     string `json:"type"`
+	Expected uint64 `json:"last_seq"`
+	Batch    string `json:"batch"`
+	Count    uint64 `json:"count"`
+}
+
 // confirmed hears JetStream's answer to a publish.
 func (s *session) confirmed(reply *natsgo.Msg) {
-	if sequence, ok := plainConfirm(reply.Data); ok {
+	if strings.HasSuffix(reply.Subject, batchSuffix) {
+		s.batchAnswered(reply)
+	} else if sequence, ok := plainConfirm(reply.Data); ok {
 		s.answered(reply, sequence, nil)
-		return
+	} else if a, failure := s.readAnswer(reply); failure != nil || a.Stream != "" {
+		s.answered(reply, a.Sequence, failure)
 	}
-	var answer struct {
-		Error    *jetstream.APIError `json:"error"`
-		Sequence uint64              `json:"seq"`
-		Stream   string              `json:"stream"`
-	}
-	var failure error
-	switch err := json.Unmarshal(reply.Data, &answer); {
+}
+
+// readAnswer returns nothing at all for the reply of a plain subscriber, after which the stream has yet to answer.
+func (s *session) readAnswer(reply *natsgo.Msg) (a answer, failure error) {
+	switch err := json.Unmarshal(reply.Data, &a); {
 	case reply.Header.Get(statusHeader) == statusNoResponders:
 		pace.Signal(s.doubt)
 		failure = event.NotSent(jetstream.ErrNoStreamResponse)
-	case answer.Error != nil:
-		failure = fmt.Errorf("stream %q: %w", answer.Stream, answer.Error)
+	case a.Error != nil:
+		failure = fmt.Errorf("stream %q: %w", cmp.Or(a.Stream, s.t.names.events()), a.Error)
 		if errors.Is(classOf(failure), transport.ErrQuota) {
 			failure = event.NotSent(failure)
 		}
-	case err != nil || answer.Stream == "":
-		return // a plain subscriber replied, and the stream has yet to
+	case err != nil:
+		return answer{}, nil
 	}
-	s.answered(reply, answer.Sequence, failure)
+	return a, failure
 }
 
 // plainConfirm reads {"stream":"NAME","seq":N} without reflection, which costs a sixth of a publish.

@@ -3,6 +3,7 @@ package event
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,6 +42,21 @@ func Prepare(m *transport.Message) (*transport.Message, error) {
 		return nil, err
 	}
 	return Stamp(m.Clone()), nil
+}
+
+// Admit returns msgs as a transport sends them, each with an ID and a Time, and the reason for each that it refuses.
+func Admit(msgs []*transport.Message, can transport.Capabilities) (admitted []*transport.Message, errs []error) {
+	admitted, errs = msgs, make([]error, len(msgs))
+	for i, m := range msgs {
+		if errs[i] = can.Admit(m); errs[i] != nil || m.ID != "" && !m.Time.IsZero() {
+			continue
+		}
+		if &admitted[0] == &msgs[0] {
+			admitted = slices.Clone(msgs)
+		}
+		admitted[i] = Stamp(new(*m))
+	}
+	return admitted, errs
 }
 
 // Forward publishes what vet makes of each message. A message that vet refuses fails alone, and the

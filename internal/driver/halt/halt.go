@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -28,7 +29,7 @@ func (k *Keys) Err(key string) error { return k.stopped[key] }
 // wrap it: that event may have arrived, and this one cannot.
 func Behind(err error) error {
 	class := transport.ErrUnavailable
-	for _, other := range []error{transport.ErrQuota, transport.ErrClosed} {
+	for _, other := range []error{transport.ErrQuota, transport.ErrClosed, window.ErrAgain} {
 		if errors.Is(err, other) {
 			class = other
 		}

@@ -7,12 +7,12 @@ import (
 	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
-// With a store, the queue is a window on the oldest events, of about this size.
-const windowBytes = 4 * maxBatchBytes
+// With a store, the queue has only the oldest events, up to about this size.
+const loadedBytes = 4 * maxBatchBytes
 
-var windowEvents = 4 * maxBatchEvents // tests make it small
+var loadedEvents = 4 * maxBatchEvents // tests make it small
 
-// beyond returns the size of what is past the window. s may be nil.
+// beyond returns the size of what is past the queue. s may be nil.
 func (s *spool) beyond() (events, bytes int) {
 	if s == nil {
 		return 0, 0
@@ -23,38 +23,40 @@ func (s *spool) beyond() (events, bytes int) {
 // place puts a new event at the end of the order.
 func (b *Buffer) place(e *entry) {
 	b.lastSeq++
-	e.seq = b.lastSeq
+	e.Seq = b.lastSeq
 	s := b.spool
-	if waiting, _ := s.beyond(); s != nil && (waiting > 0 || b.windowFull(1)) {
+	if waiting, _ := s.beyond(); s != nil && (waiting > 0 || b.queueFull(1)) {
 		e.behind = true
 		s.behind.push(e)
 		return
 	}
-	b.enterWindow(e)
+	b.enterQueue(e)
 }
 
-func (b *Buffer) enterWindow(e *entry) {
+func (b *Buffer) enterQueue(e *entry) {
 	e.behind = false
-	b.queue.push(e)
-	if b.spool != nil {
-		b.spool.loaded = e.seq
+	if b.queue.push(e); b.unsent == nil {
+		b.unsent = e
 	}
-	b.clock.lifetimePass = earlier(b.clock.lifetimePass, e.msg.ExpiresAt)
+	if b.spool != nil {
+		b.spool.loaded = e.Seq
+	}
+	b.clock.lifetimePass = earlier(b.clock.lifetimePass, e.Msg.ExpiresAt)
 }
 
-func (b *Buffer) windowFull(share int) bool {
-	return b.queue.len >= windowEvents/share || b.queue.bytes >= windowBytes/share
+func (b *Buffer) queueFull(share int) bool {
+	return b.queue.len >= loadedEvents/share || b.queue.bytes >= loadedBytes/share
 }
 
 func (b *Buffer) needsLoad() bool {
 	waiting, _ := b.spool.beyond()
-	return waiting > 0 && !b.windowFull(2)
+	return waiting > 0 && !b.queueFull(2)
 }
 
-// spoolBusy reports whether more events will soon be held in the window.
+// spoolBusy reports whether more events will soon be held in the queue.
 func (b *Buffer) spoolBusy() bool { return b.spool != nil && (b.spool.storing > 0 || b.needsLoad()) }
 
-// load refills the window, merging stored events with those whose callers wait.
+// load refills the queue, merging stored events with those whose callers wait.
 func (b *Buffer) load() error {
 	s := b.spool
 	b.mu.Lock()
@@ -66,7 +68,7 @@ func (b *Buffer) load() error {
 	var records []Record
 	if stored {
 		var err error
-		if records, err = s.store.Read(after, windowEvents/2, windowBytes/2); err != nil {
+		if records, err = s.store.Read(after, loadedEvents/2, loadedBytes/2); err != nil {
 			return err
 		}
 		if len(records) == 0 {
@@ -82,10 +84,11 @@ func (b *Buffer) load() error {
 			continue
 		}
 		// An earlier process may have sent it, and died before the confirm.
-		e := &entry{msg: r.Message, key: r.Message.Key, size: r.Message.Size(), seq: r.Seq, added: r.Added, stored: true, mayBeThere: r.Seq <= s.recovered}
+		e := &entry{Event: eventOf(r.Message), added: r.Added, stored: true, mayBeThere: r.Seq <= s.recovered}
+		e.Seq = r.Seq
 		s.spilled.Events--
-		s.spilled.Bytes -= e.size
-		b.enterWindow(e)
+		s.spilled.Bytes -= e.Size
+		b.enterQueue(e)
 	}
 	if s.spilled.Events == 0 {
 		b.moveUp(math.MaxUint64, true)
@@ -96,18 +99,17 @@ func (b *Buffer) load() error {
 	b.setTimer()
 	b.announceRoom()
 	b.finishFlushes()
-	pace.Signal(b.wake)
+	b.wake()
 	return nil
 }
 
-// moveUp brings the waiting events before seq into the window.
+// moveUp brings the waiting events before seq into the queue.
 func (b *Buffer) moveUp(seq uint64, whileRoom bool) {
 	for e := range b.spool.behind.all() {
-		if e.seq > seq || whileRoom && b.windowFull(1) {
+		if e.Seq > seq || whileRoom && b.queueFull(1) {
 			return
 		}
 		b.spool.behind.remove(e)
-		e.removed = false
-		b.enterWindow(e)
+		b.enterQueue(e)
 	}
 }

@@ -1,0 +1,103 @@
+package outbox
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+)
+
+const (
+	// Reads that find less than a batch are at least this far apart, so that a busy outbox does not cost the
+	// database a statement for each row.
+	readGap = 5 * time.Millisecond
+
+	// After it has found rows or been woken, the relay looks again this soon, for those that sent no notification.
+	secondLook = 2 * notifyInterval
+)
+
+// reader is the part of a pump that decides when to read.
+type reader struct {
+	reading  bool
+	readAt   time.Time       // when the next read is due
+	earliest time.Time       // and the soonest that it may be
+	wait     time.Duration   // before the last read
+	crowded  []string        // the keys that are not being read because a batch of each is waiting
+	spoiled  map[string]bool // the keys that have failed since the read began
+}
+
+// startReading returns when to call it again if nothing else happens, or the zero time.
+func (p *pump) startReading(ctx context.Context, now time.Time) time.Time {
+	if p.reading || p.err != nil || len(p.held) > (batchesHeld-1)*p.cfg.BatchSize || p.heldBytes >= 2*maxBatchBytes {
+		return time.Time{}
+	}
+	if slices.ContainsFunc(p.crowded, func(name string) bool { return !p.isCrowded(name) }) {
+		p.readAt, p.earliest = now, now
+	}
+	if due := slices.MaxFunc([]time.Time{p.readAt, p.earliest}, time.Time.Compare); now.Before(due) {
+		return due
+	}
+	p.findCrowded()
+	butRows, butKeys := slices.Collect(maps.Keys(p.held)), slices.Clone(p.crowded)
+	for name, k := range p.byKey {
+		if k.failed != 0 {
+			butKeys = append(butKeys, name)
+		}
+	}
+	p.reading, p.readAt, p.spoiled = true, now.Add(time.Hour), map[string]bool{}
+	p.start(func() func() {
+		rows, full, err := p.read(ctx, butRows, butKeys)
+		return func() {
+			if p.reading = false; err != nil {
+				p.stop(err)
+				return
+			}
+			p.worked()
+			p.take(rows)
+			p.planRead(now, rows, full)
+		}
+	})
+	return time.Time{}
+}
+
+func (p *pump) isCrowded(name string) bool {
+	k := p.byKey[name]
+	return k != nil && k.unsent >= p.cfg.BatchSize
+}
+
+func (p *pump) findCrowded() {
+	p.crowded = nil
+	for name, k := range p.byKey {
+		if k.unsent >= p.cfg.BatchSize {
+			p.crowded = append(p.crowded, name)
+		}
+	}
+}
+
+// planRead sets the time of the next read, after one that began at the given time. A wake-up that came meanwhile
+// has made it due already.
+func (p *pump) planRead(began time.Time, rows []*row, full bool) {
+	now := time.Now()
+	passedOver := len(p.crowded) > 0
+	p.findCrowded()
+	if full && slices.ContainsFunc(rows, func(w *row) bool { return !p.isCrowded(w.Key) }) {
+		p.readAt, p.earliest = now, now
+		return
+	}
+	if p.earliest = began.Add(readGap); passedOver { // it may have scanned a long backlog
+		p.earliest = now.Add(max(2*now.Sub(began), readGap))
+	}
+	switch {
+	case full:
+		p.wait = p.cfg.Poll // unless its keys move on sooner, which they mostly do
+	case len(rows) > 0 || p.wait == 0:
+		p.wait = secondLook
+	case p.cfg.Listener != nil:
+		p.wait *= 4
+	default:
+		p.wait = p.cfg.Poll
+	}
+	if p.wait = min(p.wait, p.cfg.Poll); !p.readAt.IsZero() {
+		p.readAt = now.Add(p.wait)
+	}
+}
