@@ -18,13 +18,30 @@ const (
 	batch    = 500
 	window   = 1000 // unconfirmed events of an async publisher, which is the default buffer's size
 	prefetch = 1024
+	standard = 256 // Holdfast's default prefetch
 	patience = 2 * time.Minute
 )
 
 // load describes the events of a row.
 type load struct {
-	size, keys int
-	async      bool // send may return before the confirms
+	size  int
+	keys  int  // 0 is events with no key
+	async bool // send may return before the confirms
+	far   bool // the broker is behind a delay
+}
+
+// prefetch is Holdfast's default over a network.
+func (l load) prefetch() int {
+	if l.far {
+		return standard
+	}
+	return prefetch
+}
+
+// near is for filling and checking a group, which is not timed.
+func (l load) near() load {
+	l.far, l.async = false, false
+	return l
 }
 
 var usual = load{size: 256, keys: 1000}
@@ -36,7 +53,12 @@ func (l load) body(n int) []byte {
 	return body
 }
 
-func (l load) key(n int) string { return strconv.Itoa(n % l.keys) }
+func (l load) key(n int) string {
+	if l.keys == 0 {
+		return ""
+	}
+	return strconv.Itoa(n % l.keys)
+}
 
 func number(body []byte) int { return int(binary.BigEndian.Uint64(body)) }
 
@@ -52,6 +74,12 @@ type client interface {
 	consume(handle func(body []byte))
 }
 
+// beyondWindow splits an async caller's unconfirmed events into those that it must wait for now, and the rest.
+func beyondWindow[T any](pending []T) (due, rest []T) {
+	excess := max(len(pending)-window, 0)
+	return pending[:excess], pending[excess:]
+}
+
 // contender makes a client.
 type contender struct {
 	name string
@@ -63,22 +91,23 @@ type trial struct {
 	*testing.B
 	ctx  context.Context
 	name string // for its objects in the broker
-	ends []func()
+	url  string // of the broker; empty for the shared RabbitMQ node
+	ends *[]func()
 }
 
 func runTrial[T any](b *testing.B, f func(*trial) T) T {
 	ctx, cancel := context.WithTimeout(b.Context(), patience+*soak)
 	defer cancel()
-	t := &trial{B: b, ctx: ctx, name: "b" + strings.ToLower(rand.Text()[:12])}
+	t := &trial{B: b, ctx: ctx, name: "b" + strings.ToLower(rand.Text()[:12]), ends: new([]func())}
 	defer func() {
-		for _, end := range slices.Backward(t.ends) {
+		for _, end := range slices.Backward(*t.ends) {
 			end()
 		}
 	}()
 	return f(t)
 }
 
-func (t *trial) atEnd(f func()) { t.ends = append(t.ends, f) }
+func (t *trial) atEnd(f func()) { *t.ends = append(*t.ends, f) }
 
 func (t *trial) must(err error) {
 	t.Helper()

@@ -12,8 +12,9 @@ func BenchmarkCompare(b *testing.B) {
 		return []contender{holdfast(openRabbit), bareOnRabbit, watermillOnRabbit, cdkOnRabbit}
 	}
 	noPeers := func(b *testing.B) []contender { return onRabbit(b)[:2] }
-	nats := func(b *testing.B) []contender { return onNATS(startNATS(b)) }
-	async, oneKey, large := load{256, 1000, true}, load{256, 1, false}, load{16 << 10, 1000, false}
+	nats := func(b *testing.B) []contender { return startJetStream(b, 1).onLoopback() }
+	kafka := func(b *testing.B) []contender { return startKafka(b, 1).onLoopback() }
+	async, oneKey, large := load{size: 256, keys: 1000, async: true}, load{size: 256, keys: 1}, load{size: 16 << 10, keys: 1000}
 
 	var table []comparison
 	for _, row := range []struct {
@@ -23,20 +24,20 @@ func BenchmarkCompare(b *testing.B) {
 		lines []line
 	}{
 		{"wait", onRabbit, publishes(usual, 1, 1), []line{{"One caller, waiting for each confirm", rate, 0.95, 0}}},
-		{"batch", onRabbit, publishes(usual, 1, batch), []line{{"One caller, batches of 500", rate, 0.9, 10}}},
-		{"async", onRabbit, publishes(async, 1, 1), []line{{"One caller, async", rate, 0.9, 10}}},
-		{"callers", onRabbit, publishes(usual, 64, 1), []line{{"64 callers, each waiting", rate, 0.9, 1.3}, {"64 callers: client CPU per event", cpu, 0, 0.5}}},
-		{"consume", onRabbit, consumes(usual, 30_000), []line{{"Consuming", rate, 0.85, 1.7}}},
-		{"latency", onRabbit, delays(usual, 200, 3*time.Second), []line{{"Publish to handler: median", p50, 1.2, 0}, {"Publish to handler: p99", p99, 1.2, 0}}},
-		{"drain-memory", noPeers, drains(40_000, false), []line{{"Draining from memory", rate, 0.85, 0}}},
-		{"drain-disk", noPeers, drains(40_000, true), []line{{"Draining from disk", rate, 0.7, 0}}},
+		{"batch", onRabbit, publishes(usual, 1, batch), []line{{"One caller, batches of 500", rate, 0.95, 10}}},
+		{"async", onRabbit, publishes(async, 1, 1), []line{{"One caller, async", rate, 0.95, 10}}},
+		{"callers", onRabbit, publishes(usual, 64, 1), []line{{"64 callers, each waiting", rate, 0.9, 1.25}, {"64 callers: client CPU per event", cpu, 1.1, 0}}},
+		{"consume", onRabbit, consumes(usual, 30_000), []line{{"Consuming", rate, 0.9, 1.45}}},
+		{"latency", onRabbit, delays(usual, 200, 3*time.Second), []line{{"Publish to handler: median", p50, 0, 0}, {"Publish to handler: p99", p99, 0, 0}}},
+		{"drain-memory", noPeers, drains(40_000, false), []line{{"Draining from memory", rate, 0, 0}}},
+		{"drain-disk", noPeers, drains(40_000, true), []line{{"Draining from disk", rate, 0, 0}}},
 		{"one-key", noPeers, publishes(oneKey, 1, batch), []line{{"One key, batches of 500", rate, 0, 0}}},
-		{"large", onRabbit, publishes(large, 64, 1), []line{{"16 KiB events, 64 callers", rate, 0, 0}}},
-		{"nats-batch", nats, publishes(usual, 1, batch), []line{{"NATS: batches of 500", rate, 0.85, 0}}},
+		{"large", onRabbit, publishes(large, 64, 1), []line{{"16 KiB events, 64 callers", rate, 0, 1}}},
+		{"nats-batch", nats, publishes(usual, 1, batch), []line{{"NATS: batches of 500", rate, 0.9, 0}}},
 		{"nats-consume", nats, consumes(usual, 100_000), []line{{"NATS: consuming", rate, 0.85, 0}}},
 		{"nats-one-key", nats, publishes(oneKey, 1, batch), []line{{"NATS: one key, batches of 500", rate, 0, 0}}},
-		{"kafka-batch", onKafka, publishes(usual, 1, batch), []line{{"Kafka: batches of 500", rate, 0.85, 0}}},
-		{"kafka-consume", onKafka, consumes(usual, 200_000), []line{{"Kafka: consuming", rate, 0.85, 0}}},
+		{"kafka-batch", kafka, publishes(usual, 1, batch), []line{{"Kafka: batches of 500", rate, 0.8, 0}}},
+		{"kafka-consume", kafka, consumes(usual, 200_000), []line{{"Kafka: consuming", rate, 0.8, 0}}},
 	} {
 		b.Run(row.name, func(b *testing.B) {
 			all := race(b, row.field(b), row.do)

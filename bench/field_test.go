@@ -47,7 +47,7 @@ func onEachBroker(b *testing.B, headings []string, row func(*testing.B, remote) 
 			return remote{node.URLVia(proxy.Addr()), proxy}
 		}},
 		{"NATS", func(b *testing.B) remote {
-			proxy := faultnet.New(b, startNATS(b))
+			proxy := faultnet.New(b, startNATS(b, 1))
 			return remote{"nats://" + proxy.Addr(), proxy}
 		}},
 		{"Kafka", func(b *testing.B) remote {

@@ -37,8 +37,12 @@ func BenchmarkGrowth(b *testing.B) {
 		{"publishers", "Publishers", 100, publishers(openMemory)},
 		{"publishers-rabbitmq", "Publishers, on RabbitMQ", 100, publishers(openRabbit)},
 		{"keys", "Keys of an ordered group", 10_000, ordering},
+		{"outbox", "Rows in an outbox, on PostgreSQL", 20_000, nil},
 	} {
 		b.Run(row.name, func(b *testing.B) {
+			if row.do == nil {
+				row.do = relaying(b)
+			}
 			small, large, heaps := strconv.Itoa(row.from), strconv.Itoa(10*row.from), map[string]float64{}
 			all := race(b, []contender{{name: small}, {name: large}}, func(t *trial, who contender) (s sample) {
 				size, _ := strconv.Atoi(who.name)
@@ -130,7 +134,7 @@ func BenchmarkLoad(b *testing.B) {
 	table := [][]string{{"Offered, a second", "Carried", "Median", "p99"}}
 	for _, offered := range []int{1000, 5000, 10_000, 15_000, 20_000, 30_000} {
 		b.Run(strconv.Itoa(offered), func(b *testing.B) {
-			samples := race(b, []contender{holdfast(openRabbit)}, delays(load{256, 1000, true}, offered, 2**turn))[ours]
+			samples := race(b, []contender{holdfast(openRabbit)}, delays(load{size: 256, keys: 1000, async: true}, offered, 2**turn))[ours]
 			table = append(table, []string{figure(float64(offered)), rate.median(samples), p50.median(samples), p99.median(samples)})
 		})
 	}

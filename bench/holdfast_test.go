@@ -33,7 +33,7 @@ func holdfast(open opener) contender {
 	return contender{ours, func(t *trial, l load) client {
 		var cfg eventbus.Config
 		cfg.Buffer.Async = l.async
-		return newBus(t, open(t), cfg, l, eventbus.Subscription{Prefetch: prefetch})
+		return newBus(t, open(t), cfg, l, eventbus.Subscription{Prefetch: l.prefetch()})
 	}}
 }
 
@@ -49,12 +49,16 @@ func newBus(t *trial, tr transport.Transport, cfg eventbus.Config, l load, sub e
 	return &bus{Bus: b, t: t, load: l, sub: sub}
 }
 
-func (b *bus) send(ctx context.Context, first, n int) error {
+func (l load) messages(first, n int) []*eventbus.Message {
 	msgs := make([]*eventbus.Message, n)
 	for i := range msgs {
-		msgs[i] = &eventbus.Message{Topic: topic, Key: b.load.key(first + i), Body: b.load.body(first + i)}
+		msgs[i] = &eventbus.Message{Topic: topic, Key: l.key(first + i), Body: l.body(first + i)}
 	}
-	return b.Publish(ctx, msgs...)
+	return msgs
+}
+
+func (b *bus) send(ctx context.Context, first, n int) error {
+	return b.Publish(ctx, b.load.messages(first, n)...)
 }
 
 func (b *bus) flush(ctx context.Context) error { return b.Flush(ctx) }

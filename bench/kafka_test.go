@@ -3,6 +3,7 @@ package bench
 import (
 	"cmp"
 	"context"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/kafka"
@@ -24,22 +26,30 @@ const (
 	commitInterval = 500 * time.Millisecond
 )
 
-// onKafka starts one node of Apache Kafka, which ends with b, and warms it up.
-func onKafka(b *testing.B) []contender {
-	cluster := kafkatest.Start(b, kafkatest.Options{Optimized: true, Config: "log.segment.delete.delay.ms=0\n"})
-	field := []contender{
-		holdfast(func(t *trial) transport.Transport {
-			createTopic(t, cluster, t.name+"__topic."+topic)
-			tr, err := kafka.New(kafka.Config{URLs: cluster.URLs(), Namespace: t.name})
-			t.must(err)
-			return tr
-		}),
-		{bare, func(t *trial, l load) client { return newBareKafka(t, l, cluster) }},
+// startKafka starts Apache Kafka, and warms it up.
+func startKafka(b *testing.B, nodes int) site {
+	cluster := kafkatest.Start(b, kafkatest.Options{Nodes: nodes, Optimized: true, Config: "log.segment.delete.delay.ms=0\n"})
+	s := site{
+		url: cluster.URLs()[0],
+		field: []contender{
+			holdfast(func(t *trial) transport.Transport {
+				createTopic(t, cluster, t.name+"__topic."+topic)
+				tr, err := kafka.New(kafka.Config{URLs: []string{t.url}, Namespace: t.name})
+				t.must(err)
+				return tr
+			}),
+			{bare, func(t *trial, l load) client { return newBareKafka(t, l, cluster) }},
+		},
+		behind: func(b *testing.B, w *faultnet.Wire) string {
+			links := cluster.Links(b)
+			links.Over(w)
+			return links.URLs()[0]
+		},
 	}
-	for _, who := range field {
+	for _, who := range s.at(s.url) {
 		runTrial(b, func(t *trial) sample { return warmUp(t, who) })
 	}
-	return field
+	return s
 }
 
 // warmUp has the JVM compile what a contender uses. It compiles by the count of calls, so small requests come first.
@@ -52,8 +62,8 @@ func warmUp(t *trial, who contender) sample {
 	return sample{}
 }
 
-func newFranz(t *trial, cluster *kafkatest.Cluster, options ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(cluster.Nodes[0].Addr()))...)
+func newFranz(t *trial, url string, options ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(strings.TrimPrefix(url, "kafka://")))...)
 	t.must(err)
 	t.atEnd(client.Close)
 	return client
@@ -61,11 +71,14 @@ func newFranz(t *trial, cluster *kafkatest.Cluster, options ...kgo.Opt) *kgo.Cli
 
 // createTopic also deletes it when the trial ends, or later trials would run while the system writes it to disk.
 func createTopic(t *trial, cluster *kafkatest.Cluster, name string) {
-	admin := newFranz(t, cluster)
+	admin := newFranz(t, cluster.URLs()[0])
 	create := kmsg.NewPtrCreateTopicsRequest()
-	create.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: name, NumPartitions: partitions, ReplicationFactor: 1}}
+	create.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: name, NumPartitions: partitions, ReplicationFactor: int16(len(cluster.Nodes))}}
 	created, err := create.RequestWith(t.ctx, admin)
 	t.must(err)
+	if created.Topics[0].ErrorCode == kerr.TopicAlreadyExists.Code { // the trial's second client
+		return
+	}
 	t.must(kerr.ErrorForCode(created.Topics[0].ErrorCode))
 	cluster.Leader(t, name, partitions-1)
 	t.atEnd(func() {
@@ -77,52 +90,74 @@ func createTopic(t *trial, cluster *kafkatest.Cluster, name string) {
 	})
 }
 
-// bareKafka is franz-go. Its producer is idempotent, and sends a call's records together as soon as it has
-// them all. Its consumer is a group's member that reads committed records, and commits what it has handled.
+// bareKafka is franz-go. Its producer is idempotent. On loopback it sends a call's records together as soon as it
+// has them all, and over a network it lingers for none. Its consumer is a group's member that reads committed
+// records, and commits what it has handled.
 type bareKafka struct {
 	t        *trial
 	load     load
-	cluster  *kafkatest.Cluster
 	producer *kgo.Client
+	failure  atomic.Pointer[error]
 }
 
 func newBareKafka(t *trial, l load, cluster *kafkatest.Cluster) *bareKafka {
 	createTopic(t, cluster, t.name)
-	return &bareKafka{t: t, load: l, cluster: cluster, producer: newFranz(t, cluster,
+	options := []kgo.Opt{
 		kgo.DefaultProduceTopic(t.name),
 		kgo.RequiredAcks(kgo.AllISRAcks()),
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
 		kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)), // Java's hash
-		kgo.ManualFlushing(),
-		kgo.MetadataMinAge(10*time.Millisecond), // a new topic's first records may come before its leader is ready
-	)}
+		kgo.MetadataMinAge(10 * time.Millisecond),            // a new topic's first records may come before its leader is ready
+	}
+	if l.far {
+		options = append(options, kgo.ProducerLinger(0), kgo.MaxBufferedRecords(window))
+	} else {
+		options = append(options, kgo.ManualFlushing())
+	}
+	return &bareKafka{t: t, load: l, producer: newFranz(t, t.url, options...)}
+}
+
+var version, kind, source = []byte("1.0"), []byte(topic), []byte(service)
+
+func (c *bareKafka) record(n int) *kgo.Record {
+	r := &kgo.Record{Value: c.load.body(n), Headers: []kgo.RecordHeader{
+		{Key: "ce_specversion", Value: version},
+		{Key: "ce_id", Value: []byte(uuid.NewString())},
+		{Key: "ce_type", Value: kind},
+		{Key: "ce_source", Value: source},
+		{Key: "ce_time", Value: []byte(time.Now().UTC().Format(time.RFC3339Nano))},
+	}}
+	if c.load.keys > 0 {
+		r.Key = []byte(c.load.key(n))
+	}
+	return r
 }
 
 func (c *bareKafka) send(ctx context.Context, first, n int) error {
-	var failure atomic.Pointer[error]
+	if c.load.far && !c.load.async && n == 1 {
+		return c.producer.ProduceSync(ctx, c.record(first)).FirstErr()
+	}
 	confirmed := func(_ *kgo.Record, err error) {
 		if err != nil {
-			failure.Store(new(err))
+			c.failure.Store(new(err))
 		}
 	}
-	version, kind, source := []byte("1.0"), []byte(topic), []byte(service)
 	for i := first; i < first+n; i++ {
-		c.producer.Produce(ctx, &kgo.Record{Key: []byte(c.load.key(i)), Value: c.load.body(i), Headers: []kgo.RecordHeader{
-			{Key: "ce_specversion", Value: version},
-			{Key: "ce_id", Value: []byte(uuid.NewString())},
-			{Key: "ce_type", Value: kind},
-			{Key: "ce_source", Value: source},
-			{Key: "ce_time", Value: []byte(time.Now().UTC().Format(time.RFC3339Nano))},
-		}}, confirmed)
+		c.producer.Produce(ctx, c.record(i), confirmed)
 	}
-	err := c.producer.Flush(ctx)
-	return *cmp.Or(failure.Load(), &err)
+	if c.load.async {
+		return nil
+	}
+	return c.flush(ctx)
 }
 
-func (*bareKafka) flush(context.Context) error { return nil }
+func (c *bareKafka) flush(ctx context.Context) error {
+	err := c.producer.Flush(ctx)
+	return *cmp.Or(c.failure.Load(), &err)
+}
 
 func (c *bareKafka) consume(handle func([]byte)) {
-	consumer := newFranz(c.t, c.cluster,
+	consumer := newFranz(c.t, c.t.url,
 		kgo.ConsumerGroup(c.t.name),
 		kgo.ConsumeTopics(c.t.name),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),

@@ -22,7 +22,7 @@ var (
 )
 
 // roles are what this binary does in place of the benchmarks, by the environment variable that asks for it.
-var roles = map[string]func(){serveVariable: func() { serveNATS(os.Args[1]) }}
+var roles = map[string]func(){serveVariable: func() { serveNATS(os.Args[1], os.Args[2]) }}
 
 func TestMain(m *testing.M) {
 	for variable, play := range roles {
@@ -41,7 +41,7 @@ type results map[string][]sample
 func race(b *testing.B, field []contender, do work) results {
 	all := results{}
 	if *only != "" {
-		field = slices.DeleteFunc(field, func(who contender) bool { return !slices.Contains(strings.Split(*only, ","), who.name) })
+		field = slices.DeleteFunc(slices.Clone(field), func(who contender) bool { return !slices.Contains(strings.Split(*only, ","), who.name) })
 	}
 	for round := range *rounds {
 		for i := range field {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"testing"
 	"time"
 
 	"github.com/google/uuid"
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/amqp"
@@ -18,7 +20,27 @@ const bare = "bare"
 
 var quorum = amqp091.Table{"x-queue-type": "quorum"}
 
-func rabbitURL(t *trial) string { return rabbittest.Shared(t).URL() }
+func rabbitURL(t *trial) string {
+	if t.url != "" {
+		return t.url
+	}
+	return rabbittest.Shared(t).URL()
+}
+
+func startRabbit(b *testing.B, nodes int) site {
+	node := rabbittest.Shared(b)
+	if nodes > 1 {
+		node = rabbittest.StartCluster(b, rabbittest.Options{})[0]
+	}
+	return site{
+		url: node.URL(), field: []contender{holdfast(openRabbit), bareOnRabbit},
+		behind: func(b *testing.B, w *faultnet.Wire) string {
+			proxy := faultnet.New(b, node.Addr())
+			proxy.Over(w)
+			return node.URLVia(proxy.Addr())
+		},
+	}
+}
 
 func dialRabbit(t *trial) *amqp091.Connection {
 	conn, err := amqp091.Dial(rabbitURL(t))
@@ -65,10 +87,13 @@ func openRabbit(t *trial) transport.Transport {
 
 // publishing describes an event as fully as Holdfast does.
 func publishing(l load, n int) amqp091.Publishing {
-	return amqp091.Publishing{
-		MessageId: uuid.NewString(), Type: topic, AppId: service, Timestamp: time.Now(),
-		Headers: amqp091.Table{"key": l.key(n)}, DeliveryMode: amqp091.Persistent, Body: l.body(n),
+	p := amqp091.Publishing{
+		MessageId: uuid.NewString(), Type: topic, AppId: service, Timestamp: time.Now(), DeliveryMode: amqp091.Persistent, Body: l.body(n),
 	}
+	if l.keys > 0 {
+		p.Headers = amqp091.Table{"key": l.key(n)}
+	}
+	return p
 }
 
 // bareRabbit pipelines its confirms on one channel, and acknowledges a quarter of its prefetch at once.
@@ -95,9 +120,7 @@ func (c *bareRabbit) send(_ context.Context, first, n int) error {
 		}
 	}
 	if c.load.async {
-		c.pending = append(c.pending, confirms...)
-		excess := max(len(c.pending)-window, 0)
-		confirms, c.pending = c.pending[:excess], c.pending[excess:]
+		confirms, c.pending = beyondWindow(append(c.pending, confirms...))
 	}
 	return awaitConfirms(confirms)
 }
@@ -117,12 +140,12 @@ func (c *bareRabbit) consume(handle func([]byte)) {
 	var running sync.WaitGroup
 	c.t.atEnd(running.Wait)
 	ch := openChannel(c.t)
-	c.t.must(ch.Qos(prefetch, 0, false))
+	c.t.must(ch.Qos(c.load.prefetch(), 0, false))
 	deliveries, err := ch.Consume(c.t.name, "", false, false, false, false, nil)
 	c.t.must(err)
 	running.Go(func() {
 		for d := range deliveries {
-			if handle(d.Body); d.DeliveryTag%(prefetch/4) == 0 {
+			if handle(d.Body); d.DeliveryTag%uint64(c.load.prefetch()/4) == 0 {
 				_ = d.Ack(true) // a failure shows as events that never arrive
 			}
 		}

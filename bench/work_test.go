@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"math/rand/v2"
 	"runtime"
 	"slices"
 	"sync"
@@ -73,9 +74,17 @@ func publishes(l load, callers, perCall int) work {
 		warm, watch := next.Load(), startWatch()
 		t.sendWhile(c, callers, perCall, &next, during(*turn))
 		s := watch.stop(int(next.Load() - warm))
-		t.wantAll(c, int(next.Load()))
+		t.wantAll(who.nearby(t, l, c), int(next.Load()))
 		return s
 	}
+}
+
+// nearby returns c or, if that is behind a delay, a client of the same group that is not.
+func (who contender) nearby(t *trial, l load, c client) client {
+	if l.far {
+		return who.open(t, l.near())
+	}
+	return c
 }
 
 // consumes times a backlog that the contender itself sent, from its first event to its last.
@@ -87,7 +96,7 @@ func consumes(l load, backlog int) work {
 		if who.name == ours || who.name == bare {
 			callers, perCall = 1, batch
 		}
-		t.sendWhile(c, callers, perCall, &next, func() bool { return next.Load() < int64(backlog) })
+		t.sendWhile(who.nearby(t, l, c), callers, perCall, &next, func() bool { return next.Load() < int64(backlog) })
 		arrived := newTally(int(next.Load()))
 		var watch stopwatch
 		var first sync.Once
@@ -127,6 +136,36 @@ func delays(l load, perSecond int, d time.Duration) work {
 		s, warm := watch.stop(total), took[total/10:]
 		s.p50, s.p99 = quantile(warm, 0.5), quantile(warm, 0.99)
 		return s
+	}
+}
+
+// waits times the Publish calls of independent callers, who come at random.
+func waits(l load, perSecond int) work {
+	return func(t *trial, who contender) sample {
+		c, took := who.open(t, l), make([]float64, int(turn.Seconds()*1.2*float64(perSecond)))
+		t.must(c.send(t.ctx, len(took), 1)) // it connects
+		var callers errgroup.Group
+		arriving(len(took), perSecond, func(n int) {
+			callers.Go(func() error {
+				began := time.Now()
+				defer func() { took[n] = micros(time.Since(began)) }()
+				return c.send(t.ctx, n, 1)
+			})
+		})
+		t.must(callers.Wait())
+		t.wantAll(who.nearby(t, l, c), len(took)+1)
+		warm := took[len(took)/6:]
+		return sample{p50: quantile(warm, 0.5), p99: quantile(warm, 0.99)}
+	}
+}
+
+// arriving calls each with the gaps of independent arrivals, which are the same for every contender.
+func arriving(total, perSecond int, each func(n int)) {
+	random, at := rand.New(rand.NewPCG(1, 1)), time.Now()
+	for n := range total {
+		at = at.Add(time.Duration(random.ExpFloat64() * float64(time.Second) / float64(perSecond)))
+		time.Sleep(time.Until(at))
+		each(n)
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/holdfast/holdfast/buffer"
+	"github.com/holdfast/holdfast/internal/core/window"
+	"github.com/holdfast/holdfast/internal/testkit/windowtest"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -39,6 +41,7 @@ type account struct {
 	size          int
 	poison        bool
 	confirmedOnly bool
+	mishaps       []windowtest.Fate // of its next attempts in a window
 
 	returned       bool
 	result         error
@@ -92,15 +95,50 @@ func (l *ledger) store(_ context.Context, msgs ...*transport.Message) error {
 		case a.key == l.faults.fullKey:
 			errs[i] = errors.Join(transport.ErrQuota, transport.ErrNotSent)
 		default:
-			if !a.arrived {
-				a.arrived, l.arrivals = true, append(l.arrivals, a)
-			}
+			l.arrive(a)
 			if a.acked = i < c.confirmed; !a.acked {
 				errs[i] = errUnknown
 			}
 		}
 	}
 	return transport.JoinOutcomes(errs)
+}
+
+func (l *ledger) arrive(a *account) {
+	if !a.arrived {
+		a.arrived, l.arrivals = true, append(l.arrivals, a)
+	}
+}
+
+var mishaps = []windowtest.Fate{
+	{Fault: windowtest.Cut}, {Fault: windowtest.Unheard}, {Fault: windowtest.TimedOut}, {Delay: time.Second},
+	{Fault: windowtest.Unsent, Err: errDown}, {Fault: windowtest.Unsent, Err: transport.ErrPermanent},
+	{Fault: windowtest.Refused, Err: window.UnlessOvertaken(errUnknown, transport.ErrQuota)},
+}
+
+// model returns the same broker as a transport that has many calls in flight.
+func (l *ledger) model(promise window.Order) *windowtest.Model {
+	return &windowtest.Model{
+		Promise:   promise,
+		Stored:    func(m *transport.Message) { l.locked(func() { l.arrive(l.account(m)) }) },
+		Confirmed: func(m *transport.Message) { l.locked(func() { l.account(m).acked = true }) },
+		Decide: func(m *transport.Message) (f windowtest.Fate) {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			switch a := l.account(m); {
+			case l.faults.down, a.key == l.faults.badKey:
+				f = windowtest.Fate{Fault: windowtest.Unsent, Err: errDown}
+			case a.poison:
+				f = windowtest.Fate{Fault: windowtest.Refused, Err: transport.ErrPermanent}
+			case a.key == l.faults.fullKey:
+				f = windowtest.Fate{Fault: windowtest.Refused, Err: errors.Join(transport.ErrQuota, transport.ErrNotSent)}
+			case len(a.mishaps) > 0:
+				f, a.mishaps = a.mishaps[0], a.mishaps[1:]
+			}
+			f.Delay += l.faults.latency
+			return f
+		},
+	}
 }
 
 // audit compares the buffer's counts with the ledger's, while nothing is moving.

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/holdfast/holdfast/buffer"
+	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -25,10 +26,18 @@ func TestEveryEventHasOneFateAndKeepsItsOrder(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			rapid.Check(t, func(t *rapid.T) {
-				rapid.SyncTest(t, func(t *rapid.T) { simulate(t, mode.outagesOnly, mode.stored) })
+				rapid.SyncTest(t, func(t *rapid.T) { simulate(t, mode.outagesOnly, mode.stored, false) })
 			})
 		})
 	}
+}
+
+func TestAFaultAtAnyPlaceInTheWindowLeavesOneFateAndTheOrder(t *testing.T) {
+	check.Seed(t, 1500)
+	buffer.SetLoaded(t, 6)
+	rapid.Check(t, func(t *rapid.T) {
+		rapid.SyncTest(t, func(t *rapid.T) { simulate(t, false, rapid.Bool().Draw(t, "stored"), true) })
+	})
 }
 
 type simulation struct {
@@ -36,10 +45,11 @@ type simulation struct {
 	buf         *buffer.Buffer
 	outagesOnly bool
 	notifies    bool
+	windowed    bool
 }
 
-func simulate(t *rapid.T, outagesOnly, stored bool) {
-	s := &simulation{outagesOnly: outagesOnly, notifies: rapid.Bool().Draw(t, "notifies")}
+func simulate(t *rapid.T, outagesOnly, stored, windowed bool) {
+	s := &simulation{outagesOnly: outagesOnly, windowed: windowed, notifies: rapid.Bool().Draw(t, "notifies")}
 	cfg := buffer.Config{
 		Size:      new(rapid.IntRange(1, 12).Draw(t, "Size")),
 		MaxBytes:  oneOf(t, "MaxBytes", 1000, 100),
@@ -54,7 +64,12 @@ func simulate(t *rapid.T, outagesOnly, stored bool) {
 		store.latency, cfg.Store = oneOf(t, "sync", 0, 3*time.Millisecond, 50*time.Millisecond), store
 	}
 	var err error
-	if s.buf, err = buffer.New(&s.ledger, cfg); err != nil {
+	var broker transport.Publisher = &s.ledger
+	if windowed {
+		broker = s.model(oneOf(t, "order", window.Unkept, window.Kept, window.Dependent))
+		s.faults.latency = 5 * time.Millisecond
+	}
+	if s.buf, err = buffer.New(broker, cfg); err != nil {
 		t.Fatal(err)
 	}
 	defer s.close(0)
@@ -72,7 +87,7 @@ func simulate(t *rapid.T, outagesOnly, stored bool) {
 
 	if rapid.Bool().Draw(t, "recovers") {
 		s.locked(func() { s.faults = faults{} })
-		pass(5 * time.Minute)
+		pass(time.Duration(5+len(s.events)) * time.Minute)
 		if stats := s.buf.Stats(); stats.Held+stats.Waiting > 0 {
 			t.Fatalf("long after the last fault: %+v", stats)
 		}
@@ -107,6 +122,9 @@ func (s *simulation) publish(t *rapid.T) {
 		}
 		a := &account{index: len(s.events), key: m.Key, size: m.Size(), confirmedOnly: confirmedOnly}
 		a.poison = !s.outagesOnly && rapid.IntRange(0, 9).Draw(t, "poison") == 9
+		if s.windowed && rapid.IntRange(0, 3).Draw(t, "faulty") == 3 {
+			a.mishaps = rapid.SliceOfN(rapid.SampledFrom(mishaps), 1, 2).Draw(t, "mishaps")
+		}
 		s.locked(func() { msgs[i], s.events = m, append(s.events, a) })
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), oneOf(t, "timeout", time.Hour, 2*time.Second, 100*time.Millisecond))

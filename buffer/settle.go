@@ -154,8 +154,8 @@ func (b *Buffer) stallKeys(failed []*entry, from time.Time) {
 		switch s := b.stalls[e.Key]; {
 		case s == nil:
 			b.stalls[e.Key] = &stall{first: e, pauses: pace.Backoff()}
-		case s.first == e:
-			s.until = from.Add(s.pauses.NextBackOff())
+		case e.Seq <= s.first.Seq: // the calls of a window end in any order
+			s.first, s.until = e, from.Add(s.pauses.NextBackOff())
 		}
 	}
 }

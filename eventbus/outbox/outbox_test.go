@@ -1,6 +1,7 @@
 package outbox_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,7 +60,7 @@ func (r *rig) Publish(_ context.Context, msgs ...*transport.Message) error {
 }
 
 func (r *rig) relay(to transport.Publisher, cfg outbox.RelayConfig) {
-	cfg.Poll, cfg.RetryDelay, cfg.Logger = 5*time.Millisecond, 5*time.Millisecond, quiet
+	cfg.Poll, cfg.RetryDelay, cfg.Logger = 5*time.Millisecond, 5*time.Millisecond, cmp.Or(cfg.Logger, quiet)
 	relay, err := outbox.NewRelay(r.Outbox, to, cfg)
 	check.OK(r.t, err)
 	lease, err := leader.New(r.db.DB, leader.Config{Dialect: r.db.Dialect, Name: "relay", TTL: time.Minute, Logger: quiet})

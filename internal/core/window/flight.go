@@ -57,13 +57,18 @@ func (f *Flight[E]) ContextThrough(parent context.Context, to transport.Publishe
 
 // Learn has the window go by the rule of the publisher that joined this call, or by none if none did.
 func (f *Flight[E]) Learn() {
-	if f.window.rule = nil; f.Joined() {
-		f.window.rule = *f.call.rule.Load()
+	w, rule := f.window, f.call.rule.Load()
+	if rule == nil {
+		w.Forget()
+		return
 	}
+	if w.rule == nil { // events that were made to wait may now follow
+		for _, l := range w.lanes {
+			w.enqueue(l)
+		}
+	}
+	w.rule = *rule
 }
-
-// Joined reports whether a publisher has joined the call.
-func (f *Flight[E]) Joined() bool { return f.call.rule.Load() != nil }
 
 // Altered reports whether middleware has passed on other events than the call's.
 func (f *Flight[E]) Altered() bool { return f.call.altered.Load() }

@@ -25,14 +25,19 @@ func Each(t *testing.T, test func(*testing.T, DB)) {
 	t.Parallel()
 	t.Run("SQLite", func(t *testing.T) {
 		t.Parallel()
-		dsn := "file:" + filepath.Join(t.TempDir(), "db") + "?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)"
-		db, err := sql.Open("sqlite", dsn)
-		check.OK(t, err)
-		t.Cleanup(func() { check.OK(t, db.Close()) })
-		check.OK(t, db.PingContext(t.Context())) // one connection alone switches to WAL
-		test(t, DB{db, sqlstore.SQLite, dsn})
+		test(t, SQLite(t))
 	})
 	t.Run("PostgreSQL", func(t *testing.T) { test(t, Postgres(t)) })
+}
+
+// SQLite returns a database in a temporary file.
+func SQLite(t *testing.T) DB {
+	dsn := "file:" + filepath.Join(t.TempDir(), "db") + "?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)"
+	db, err := sql.Open("sqlite", dsn)
+	check.OK(t, err)
+	t.Cleanup(func() { check.OK(t, db.Close()) })
+	check.OK(t, db.PingContext(t.Context())) // one connection alone switches to WAL
+	return DB{db, sqlstore.SQLite, dsn}
 }
 
 // Postgres makes t parallel, and returns a database on the shared server.
