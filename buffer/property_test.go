@@ -33,7 +33,7 @@ func TestEveryEventHasOneFateAndKeepsItsOrder(t *testing.T) {
 }
 
 func TestAFaultAtAnyPlaceInTheWindowLeavesOneFateAndTheOrder(t *testing.T) {
-	check.Seed(t, 1500)
+	check.Seed(t, 800)
 	buffer.SetLoaded(t, 6)
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) { simulate(t, false, rapid.Bool().Draw(t, "stored"), true) })

@@ -44,7 +44,7 @@ func (b *Buffer) settle(sent *flight, result error) {
 			continue
 		}
 		e, err := sent.Event(i), errs[i]
-		sent.Land(i, false)
+		sent.Land(i, err)
 		if errors.Is(err, window.ErrAgain) {
 			e.mayBeThere = e.mayBeThere || transport.MayHaveArrived(err)
 			continue
@@ -104,7 +104,7 @@ func (b *Buffer) land(sent *flight, i int) {
 	if sent.Landed(i) {
 		return
 	}
-	if sent.Land(i, true); !sent.Event(i).Ended {
+	if sent.Land(i, nil); !sent.Event(i).Ended {
 		b.confirm(sent.Event(i))
 	}
 }

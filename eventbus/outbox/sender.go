@@ -126,7 +126,7 @@ func (f *flight) giveWay() {
 func (f *flight) land(i int) {
 	if !f.Landed(i) {
 		f.p.advise(f.Event(i))
-		f.Land(i, true)
+		f.Land(i, nil)
 		f.p.finish(f.Event(i), nil)
 	}
 }
@@ -139,7 +139,7 @@ func (f *flight) settle(ctx context.Context, result error) {
 			continue
 		}
 		w, blameless := f.Event(i), f.Follows(i) || errors.Is(err, window.ErrAgain)
-		f.Land(i, false)
+		f.Land(i, err)
 		switch {
 		case ctx.Err() != nil || errors.Is(err, transport.ErrClosed):
 			f.p.stop(err) // no fault of the row's

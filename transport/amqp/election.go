@@ -44,8 +44,8 @@ func (s *session) sendEvents(ctx context.Context, call *window.Call, l *lane, ms
 	}
 }
 
-// resendable returns the indexes of the nacked events that no later event of their key has overtaken. Sending
-// another again would break the order.
+// resendable returns the indexes of the nacked events that no later event of their key may have overtaken. Sending
+// another again could break the order.
 func resendable(msgs []*transport.Message, errs []error) (indexes []int) {
 	if !slices.ContainsFunc(errs, func(err error) bool { return errors.Is(err, errNacked) }) {
 		return nil
@@ -53,7 +53,7 @@ func resendable(msgs []*transport.Message, errs []error) (indexes []int) {
 	overtaken := map[string]bool{} // by key
 	for i, m := range slices.Backward(msgs) {
 		switch {
-		case errs[i] == nil:
+		case errs[i] == nil, transport.MayHaveArrived(errs[i]) && errors.Is(errs[i], transport.ErrUnavailable):
 			overtaken[m.Key] = true
 		case errors.Is(errs[i], errNacked) && !overtaken[m.Key]:
 			indexes = append(indexes, i)

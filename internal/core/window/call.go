@@ -178,8 +178,8 @@ func (c *Call) Report() {
 	}
 }
 
-// UnlessOvertaken returns an outcome that is err, unless a later event of the key turns out to be stored. Sending
-// the event again would then break the order, and its outcome is refusal.
+// UnlessOvertaken returns an outcome that is err, unless a later event of the key may have been stored. Sending
+// the event again could then break the order, and its outcome is refusal.
 func UnlessOvertaken(err, refusal error) error { return &overtakableError{err, refusal} }
 
 // IfOvertaken returns the refusal in an outcome of [UnlessOvertaken], or nil.

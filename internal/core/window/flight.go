@@ -2,6 +2,7 @@ package window
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"slices"
 
@@ -95,15 +96,17 @@ func (f *Flight[E]) Follows(i int) bool { return !f.call.steps[i].May(nil) }
 
 // Land ends the i-th event's attempt. If it failed, its key sends nothing until all that it has in flight has
 // landed, and then begins again with the oldest event that has not Ended.
-func (f *Flight[E]) Land(i int, confirmed bool) {
+func (f *Flight[E]) Land(i int, outcome error) {
 	w, l, e, step := f.window, f.slots[i].lane, f.slots[i].event.event(), &f.call.steps[i]
 	step.landed, e.Flying = true, false
 	step.after.Store(nil) // or a busy key would keep all its steps alive
 	l.flying.add(e, -1)
 	w.flying.add(e, -1)
-	if confirmed {
+	if outcome == nil || transport.MayHaveArrived(outcome) && IfOvertaken(outcome) == nil && !errors.Is(outcome, transport.ErrQuota) {
+		l.arrived = max(l.arrived, e.Seq)
+	}
+	if outcome == nil {
 		step.Confirm()
-		l.confirmed = max(l.confirmed, e.Seq)
 	} else {
 		l.halted, l.returned = true, append(l.returned, f.slots[i].event)
 	}

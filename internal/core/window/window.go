@@ -30,7 +30,7 @@ type Event struct {
 	Ended     bool // the sender is done with it, and the window passes over it
 
 	Flying    bool // set by the window, from Take until Land
-	Overtaken bool // set by the window: it failed, and a later event of its key was confirmed
+	Overtaken bool // set by the window: it failed, and a later event of its key was stored, or may have been
 }
 
 func (e *Event) event() *Event { return e }
@@ -84,9 +84,9 @@ type lane[E Item] struct {
 	queued  bool   // in Window.ready or Window.resting
 	age     uint64 // the Seq that it is queued by
 
-	halted    bool // an event has failed, so none is sent until all have landed
-	returned  []E  // the failed events that are to be sent again
-	confirmed uint64
+	halted   bool   // an event has failed, so none is sent until all have landed
+	returned []E    // the failed events that are to be sent again
+	arrived  uint64 // the greatest Seq that the broker has stored since it was last drained, or may have
 }
 
 // Order returns the publisher's promise for two events of one key.
@@ -245,13 +245,13 @@ func (w *Window[E]) enqueue(l *lane[E]) {
 // drained puts a lane's failed events back ahead of those that wait, now that it has none in flight.
 func (l *lane[E]) drained() {
 	for _, e := range l.returned {
-		e.event().Overtaken = e.event().Seq < l.confirmed
+		e.event().Overtaken = e.event().Seq < l.arrived
 	}
 	if len(l.returned) > 0 {
 		slices.SortFunc(l.returned, func(a, b E) int { return cmp.Compare(a.event().Seq, b.event().Seq) })
 		l.waiting = append(l.returned, l.waiting...)
 	}
-	l.returned, l.halted, l.last, l.step = nil, false, nil, nil
+	l.returned, l.halted, l.arrived, l.last, l.step = nil, false, 0, nil, nil
 }
 
 func (l *lane[E]) shift() (first E) {
