@@ -23,6 +23,7 @@ import (
 // These are Holdfast's.
 const (
 	partitions     = 6
+	fetchBytes     = 4 << 20 // and both take 1 MiB from a partition
 	commitInterval = 500 * time.Millisecond
 )
 
@@ -127,9 +128,7 @@ func (c *bareKafka) record(n int) *kgo.Record {
 		{Key: "ce_source", Value: source},
 		{Key: "ce_time", Value: []byte(time.Now().UTC().Format(time.RFC3339Nano))},
 	}}
-	if c.load.keys > 0 {
-		r.Key = []byte(c.load.key(n))
-	}
+	r.Key = []byte(c.load.key(n)) // an empty one keeps events with no key in one partition, and so in order
 	return r
 }
 
@@ -161,6 +160,7 @@ func (c *bareKafka) consume(handle func([]byte)) {
 		kgo.ConsumerGroup(c.t.name),
 		kgo.ConsumeTopics(c.t.name),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.FetchMaxBytes(fetchBytes),
 		kgo.AutoCommitInterval(commitInterval), // it commits a poll's records only after the next poll
 	)
 	ctx, stop := context.WithCancel(c.t.ctx)

@@ -1,23 +1,18 @@
 package kafka
 
 import (
-	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/fetch"
-
-	"github.com/holdfast/holdfast/transport"
 )
 
-// kafka-go encodes and decodes records. These are the places in a batch's header that it leaves alone.
+// These are the places in a batch's header.
 const (
 	lengthAt      = 8
 	leaderEpochAt = 12
@@ -25,6 +20,7 @@ const (
 	checksumAt    = 17
 	attributesAt  = 21
 	lastDeltaAt   = 23
+	firstTimeAt   = 27
 	maxTimeAt     = 35
 	producerAt    = 43
 	epochAt       = 51
@@ -45,26 +41,6 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func int32At(b []byte, at int) int32 { return int32(binary.BigEndian.Uint32(b[at:])) }
 func int64At(b []byte, at int) int64 { return int64(binary.BigEndian.Uint64(b[at:])) }
-
-// pack returns one batch, after its size in four bytes.
-func pack(b *batch, codec protocol.Attributes) ([]byte, error) {
-	records := make([]protocol.Record, len(b.records))
-	for i, o := range b.records {
-		records[i] = o.wire()
-	}
-	packed := bytes.NewBuffer(make([]byte, 0, 4+headerBytes+b.size))
-	_, err := (&protocol.RecordSet{Version: 2, Attributes: codec, Records: protocol.NewRecordReader(records...)}).WriteTo(packed)
-	return packed.Bytes(), err
-}
-
-// sign gives a packed batch its producer, and its place among that one's batches for the partition.
-func sign(packed []byte, id *identity, sequence int32) {
-	b := packed[4:]
-	binary.BigEndian.PutUint64(b[producerAt:], uint64(id.producer))
-	binary.BigEndian.PutUint16(b[epochAt:], uint16(id.epoch))
-	binary.BigEndian.PutUint32(b[sequenceAt:], uint32(sequence))
-	binary.BigEndian.PutUint32(b[checksumAt:], crc32.Checksum(b[attributesAt:], castagnoli))
-}
 
 // firstBatch returns nil unless data begins with a whole batch. A broker may cut the last one short.
 func firstBatch(data []byte) []byte {
@@ -169,85 +145,4 @@ func readHeader(b []byte) (batchHeader, error) {
 		h.appended = time.UnixMilli(int64At(b, maxTimeAt))
 	}
 	return h, nil
-}
-
-// inflate returns a compressed batch as one that is not, since kafka-go would decompress it with no limit.
-func inflate(b []byte, h batchHeader, limit int64) ([]byte, error) {
-	codec := h.attributes.Compression().Codec()
-	switch {
-	case codec == nil:
-		return nil, fmt.Errorf("it has the unknown compression %d", h.attributes.Compression())
-	case crc32.Checksum(b[attributesAt:], castagnoli) != uint32(int32At(b, checksumAt)):
-		return nil, errors.New("its checksum is wrong")
-	}
-	in := codec.NewReader(bytes.NewReader(b[headerBytes:]))
-	defer in.Close()
-	out := bytes.NewBuffer(append(make([]byte, 0, 4*len(b)), b[:headerBytes]...))
-	if _, err := io.CopyN(out, in, limit+1); err == nil {
-		return nil, fmt.Errorf("%w: it decompresses to more than %d bytes; a higher PrefetchBytes raises that limit", transport.ErrQuota, limit)
-	} else if !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	b = out.Bytes()
-	binary.BigEndian.PutUint32(b[lengthAt:], uint32(len(b)-leaderEpochAt))
-	binary.BigEndian.PutUint16(b[attributesAt:], uint16(h.attributes&^compressionBits))
-	binary.BigEndian.PutUint32(b[checksumAt:], crc32.Checksum(b[attributesAt:], castagnoli))
-	return b, nil
-}
-
-func readBatch(b []byte, h batchHeader, maxInflated int64) (_ []record, err error) {
-	if h.attributes.Compression() != 0 {
-		if b, err = inflate(b, h, min(maxInflated, math.MaxInt32-headerBytes)); err != nil {
-			return nil, err
-		}
-	}
-	var set protocol.RecordSet
-	sized := io.MultiReader(bytes.NewReader(binary.BigEndian.AppendUint32(nil, uint32(len(b)))), bytes.NewReader(b))
-	if _, err := set.ReadFrom(sized); err != nil {
-		return nil, err
-	}
-	records := make([]record, 0, min(max(h.count, 1), 1024))
-	for set.Records != nil {
-		r, err := readRecord(set.Records)
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err != nil {
-			return nil, err
-		}
-		if r.epoch, r.weight = h.leaderEpoch, weigh(r.size()); !h.appended.IsZero() {
-			r.time = h.appended
-		}
-		records = append(records, r)
-	}
-	if h.count >= 0 && len(records) != int(h.count) { // kafka-go stops at a bad record, and says nothing
-		return nil, fmt.Errorf("only %d of its %d records could be decoded", len(records), h.count)
-	}
-	return records, nil
-}
-
-func readRecord(batch protocol.RecordReader) (record, error) {
-	raw, err := batch.ReadRecord()
-	if err != nil {
-		return record{}, err
-	}
-	key, keyErr := readBytes(raw.Key)
-	value, valueErr := readBytes(raw.Value)
-	r := record{key: key, value: value, headers: raw.Headers, offset: raw.Offset}
-	if raw.Time.UnixMilli() > 0 {
-		r.time = raw.Time
-	}
-	return r, errors.Join(keyErr, valueErr)
-}
-
-func readBytes(b protocol.Bytes) ([]byte, error) {
-	if b == nil {
-		return nil, nil
-	}
-	defer b.Close()
-	all := make([]byte, b.Len())
-	if _, err := io.ReadFull(b, all); err != nil {
-		return nil, io.ErrUnexpectedEOF
-	}
-	return all, nil
 }

@@ -32,10 +32,10 @@ type claim struct {
 	committed position      // belongs to the member
 
 	// The lane's mu guards these.
-	queue   []*entry // by offset: up to a fetch and a half, and those that were released
+	queue   []*entry // by offset: up to two fetches, and those that were released
 	out     map[*delivery]struct{}
 	timers  map[*entry]*time.Timer // for entries that are not due
-	low     int                    // the length of queue at which to fetch, so that the next records come before it is empty
+	low     int                    // the bytes of queue at which to fetch, so that the next records come before it is empty
 	next    position               // to fetch from
 	bytes   int                    // of queue
 	counted int                    // those of them that the budget counts
@@ -67,6 +67,7 @@ func (cl *claim) fill(from position) {
 		if err != nil {
 			return
 		}
+		at.bytes = cl.c.fetchSize(cl.topic)
 		got, jumped, err := at.read(cl.ctx, s)
 		if jumped != nil {
 			cl.c.report(s, jumped.why)
@@ -88,16 +89,32 @@ func (cl *claim) fill(from position) {
 		}
 		at.position, failures = got.next, 0
 		pauses.Reset()
-		fed := cl.add(entries, got.next)
+		fed := cl.add(entries, got.next, at.bytes)
 		cl.c.budget.add(queued, -got.size) // the claim counts them now
-		for next := got.next; fed && cl.ctx.Err() == nil; fed = cl.add(nil, next) {
+		for next := got.next; fed && cl.ctx.Err() == nil; fed = cl.add(nil, next, 0) {
 			pace.Wait(cl.ctx, cl.hungry)
 		}
 	}
 }
 
+// fetchSize returns how much to fetch from one partition of a topic. A partition gives one fetch for each round trip,
+// so a consumer of few takes more from each. A claim can hold three times this outside the budget.
+func (c *consumer) fetchSize(topic string) int {
+	size, partitions := int64(maxPartitionBytes), int64(0)
+	for name, count := range *c.topics.Load() {
+		if c.own[name] == nil && count > 0 {
+			partitions += int64(count)
+			size = min(size, c.budget.limit/(4*partitions))
+		}
+		if size <= partitionBytes || c.own[topic] != nil {
+			return partitionBytes
+		}
+	}
+	return int(size)
+}
+
 // add queues what was fetched, and reports whether the queue has enough for now.
-func (cl *claim) add(entries []*entry, next position) bool {
+func (cl *claim) add(entries []*entry, next position, low int) bool {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	cl.queue, cl.next = append(cl.queue, entries...), next
@@ -105,10 +122,10 @@ func (cl *claim) add(entries []*entry, next position) bool {
 		cl.bytes += e.weight
 	}
 	if len(entries) > 0 {
-		cl.low = len(entries) / 2
+		cl.low = low
 	}
 	cl.offer()
-	return len(cl.queue) > cl.low
+	return cl.bytes > cl.low
 }
 
 // offer lets Receive find the claim once its first entry is due. It needs mu held.
@@ -168,7 +185,7 @@ func (cl *claim) take() *delivery {
 	cl.bytes -= cl.queue[0].weight
 	d := &delivery{claim: cl, entry: cl.queue[0], spell: cl.presentSpell()}
 	cl.queue[0], cl.out[d] = nil, struct{}{}
-	if cl.queue = cl.queue[1:]; len(cl.queue) <= cl.low {
+	if cl.queue = cl.queue[1:]; cl.bytes <= cl.low {
 		pace.Signal(cl.hungry)
 	}
 	return d

@@ -15,7 +15,8 @@ type cursor struct {
 	checked int32 // the epoch of the leader whose log is known to lead up to the position
 
 	budget *budget
-	rest   batches // of the last fetch; no more than partitionBytes
+	bytes  int     // to ask for in a fetch
+	rest   batches // of the last fetch; no more than maxPartitionBytes
 	restAt int64
 
 	deletions *atomic.Int32 // of the topic; nil unless it is one of the group's own
@@ -54,7 +55,7 @@ func (c *cursor) read(ctx context.Context, s *session) (got fetched, j *jump, er
 		}
 	}
 	c.checked = at.epoch
-	switch c.rest, err = s.fetcher(at.addr).fetch(ctx, place{c.partition, c.offset, at.epoch}, c.budget); {
+	switch c.rest, err = s.fetcher(at.addr).fetch(ctx, wish{place{c.partition, c.offset, at.epoch}, c.bytes}, c.budget); {
 	case err == nil:
 		defer c.budget.add(packed, -len(c.rest.data))
 		got, err = c.unpack(ctx)

@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	partitionBytes = 256 << 10 // a broker sends an answer's first batch whole, whatever its size
-	fetchBytes     = 4 << 20
+	// A broker sends an answer's first batch whole, whatever its size.
+	partitionBytes    = 256 << 10
+	maxPartitionBytes = 1 << 20 // for a consumer whose budget has room for it
+	fetchBytes        = 4 << 20
 
 	// After an answer, readers that are at their partition's end have this long to get into the next long poll.
 	maxLinger = time.Millisecond
@@ -56,9 +58,15 @@ type place struct {
 	epoch  int32 // of the leader
 }
 
-// read is a reader's wish for the records from a place on. Those at one place share a fetch.
-type read struct {
+// wish is for up to so many bytes from a place on.
+type wish struct {
 	place
+	bytes int
+}
+
+// read is one reader's wish. Those at one place share a fetch.
+type read struct {
+	wish
 	budget *budget     // nil for none
 	in     [2]bool     // the polls that it is in now
 	idle   bool        // a poll has found nothing for it
@@ -80,15 +88,15 @@ func (s *session) fetcher(addr string) *fetcher {
 
 // fetch waits until there is something past a place, which may be only markers or aborted records. It asks for
 // nothing while b is full, and counts its result as packed there.
-func (f *fetcher) fetch(ctx context.Context, at place, b *budget) (batches, error) {
+func (f *fetcher) fetch(ctx context.Context, at wish, b *budget) (batches, error) {
 	if !f.s.enter() {
 		return batches{}, context.Cause(f.s.ctx)
 	}
-	r := &read{place: at, budget: b, done: make(chan struct{})}
+	r := &read{wish: at, budget: b, done: make(chan struct{})}
 	f.mu.Lock()
 	r.turn, f.reads = f.turn, append(f.reads, r)
 	for p, out := range f.out {
-		if there, asked := out[at.partition]; asked && there == at && f.affords(r) {
+		if there, asked := out[at.partition]; asked && there == at.place && f.affords(r) {
 			r.in[p] = true
 		}
 	}
@@ -175,9 +183,9 @@ func (f *fetcher) run(p poll) {
 	}
 }
 
-// pick returns the places for a poll, and ends its loop if there are none. A request can name a partition
+// pick returns the wishes for a poll, and ends its loop if there are none. A request can name a partition
 // only once, so its readers at different offsets take turns.
-func (f *fetcher) pick(p poll) []place {
+func (f *fetcher) pick(p poll) []wish {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.reads = slices.DeleteFunc(f.reads, func(r *read) bool {
@@ -199,7 +207,7 @@ func (f *fetcher) pick(p poll) []place {
 		return nil
 	}
 	f.turn++
-	asked, served := make([]place, 0, len(chosen)), 0
+	asked, served := make([]wish, 0, len(chosen)), 0
 	f.out[p] = make(map[partition]place, len(chosen))
 	for _, r := range free {
 		if chosen[r.partition].place == r.place {
@@ -207,7 +215,7 @@ func (f *fetcher) pick(p poll) []place {
 			served++
 		}
 		if chosen[r.partition] == r {
-			f.out[p][r.partition], asked = r.place, append(asked, r.place)
+			f.out[p][r.partition], asked = r.place, append(asked, r.wish)
 		}
 	}
 	if p == long && served < len(f.reads) {

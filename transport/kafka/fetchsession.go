@@ -18,10 +18,10 @@ const minSessionPartitions = 8
 type fetchSession struct {
 	id    int32 // 0 while the broker has given none
 	epoch int32 // of the next request; 0 names every partition, and begins a new session
-	has   map[partition]place
+	has   map[partition]wish
 }
 
-func (fs *fetchSession) request(places []place, wait time.Duration) *fetch.Request {
+func (fs *fetchSession) request(wishes []wish, wait time.Duration) *fetch.Request {
 	request := &fetch.Request{
 		ReplicaID: -1, MaxWaitTime: milliseconds(wait), MinBytes: 1, MaxBytes: fetchBytes,
 		IsolationLevel: int8(kafkago.ReadCommitted), SessionID: fs.id, SessionEpoch: fs.epoch,
@@ -30,12 +30,12 @@ func (fs *fetchSession) request(places []place, wait time.Duration) *fetch.Reque
 	if fs.epoch == 0 {
 		had = nil
 	}
-	if fs.has = nil; fs.epoch == 0 && len(places) < minSessionPartitions {
+	if fs.has = nil; fs.epoch == 0 && len(wishes) < minSessionPartitions {
 		request.SessionEpoch = -1
 	} else {
-		fs.has = make(map[partition]place, len(places))
+		fs.has = make(map[partition]wish, len(wishes))
 	}
-	for _, at := range places { // a topic may be named more than once, which keeps the order
+	for _, at := range wishes { // a topic may be named more than once, which keeps the order
 		if fs.has != nil {
 			fs.has[at.partition] = at
 		}
@@ -48,7 +48,7 @@ func (fs *fetchSession) request(places []place, wait time.Duration) *fetch.Reque
 		}
 		topic := &request.Topics[len(request.Topics)-1]
 		topic.Partitions = append(topic.Partitions, fetch.RequestPartition{
-			Partition: at.index, CurrentLeaderEpoch: at.epoch, FetchOffset: at.offset, LogStartOffset: -1, PartitionMaxBytes: partitionBytes,
+			Partition: at.index, CurrentLeaderEpoch: at.epoch, FetchOffset: at.offset, LogStartOffset: -1, PartitionMaxBytes: int32(at.bytes),
 		})
 	}
 	for _, t := range byTopic(slices.Collect(maps.Keys(had))) {

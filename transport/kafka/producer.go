@@ -18,6 +18,7 @@ import (
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/internal/core/window"
+	"github.com/holdfast/holdfast/transport"
 )
 
 const (
@@ -28,47 +29,6 @@ const (
 	// doubtMemory is how long, at least, a connected producer remembers a batch whose answer was lost.
 	doubtMemory = 10 * time.Minute
 )
-
-// batch is records of one call for one partition, and their one outcome.
-type batch struct {
-	partition
-	leader  string
-	records []*outgoing
-	size    int
-	err     error
-
-	packed  []byte
-	from    *identity
-	repeats bool // see [stream.recognize]
-	done    bool
-	ended   chan<- *batch // its call's, with room for all
-}
-
-// finish needs the producer's mu held.
-func (b *batch) finish(err error) {
-	b.err, b.done = err, true
-	b.ended <- b
-}
-
-// enter records that b's records are in a stream's present run. It fails if one of them follows a record that is
-// neither there nor stored.
-func (b *batch) enter(run *window.Way) bool {
-	for i, o := range b.records {
-		if !o.step.May(run) {
-			b.leave(i)
-			return false
-		}
-		o.step.Went(run)
-	}
-	return true
-}
-
-// leave keeps any record from following the first n of b.
-func (b *batch) leave(n int) {
-	for _, o := range b.records[:n] {
-		o.step.Went(nil)
-	}
-}
 
 // producer sends the batches of all calls. It outlives sessions, so that an answer that an outage took
 // causes no repeat.
@@ -101,7 +61,7 @@ func (s *session) produce(ctx context.Context, call *window.Call, batches []*bat
 			err = cmp.Or(err, event.Interrupted(ctx))
 		}
 		if b.from, b.ended = id, ended; err == nil {
-			b.packed, err = pack(b, codecs[s.t.cfg.Compression])
+			b.encoded = b.encode()
 		}
 	}
 	p := &s.t.producer
@@ -198,9 +158,10 @@ func (p *producer) withdraw(batches []*batch, err error) {
 			})
 			continue
 		}
-		f := st.flights[slices.IndexFunc(st.flights, func(f *flight) bool { return f.owner == b })]
+		f := st.flights[slices.IndexFunc(st.flights, func(f *flight) bool { return slices.Contains(f.owners, b) })]
 		f.doubtful = f.doubtful || !f.airborne // it may be kept, and sent again
-		f.disown(err)
+		f.owners = slices.DeleteFunc(f.owners, func(owner *batch) bool { return owner == b })
+		f.disown(b, err)
 	}
 	for _, b := range batches {
 		if st := p.streams[b.partition]; st != nil { // a repeat may now be first
@@ -225,7 +186,12 @@ func (p *producer) pump(s *session, addr string, o *outlet) {
 		if len(flights) == 0 {
 			continue
 		}
-		e, err := c.send(produceRequest(flights), requestTimeout)
+		request, err := produceRequest(flights, codecs[s.t.cfg.Compression])
+		if err != nil {
+			p.land(s, addr, flights, nil, fmt.Errorf("%w: compress: %w", transport.ErrPermanent, err))
+			continue
+		}
+		e, err := c.send(request, requestTimeout)
 		if err != nil {
 			p.land(s, addr, flights, nil, event.NotSent(s.broken(s.ctx, addr, fmt.Errorf("send to %s: %w", addr, err))))
 			continue
@@ -267,7 +233,7 @@ func (p *producer) gather(addr string, o *outlet, unreachable error) (flights []
 			st.review()
 		case size < maxRequestBytes:
 			f := st.launch()
-			flights, size = append(flights, f), size+len(f.packed)
+			flights, size = append(flights, f), size+f.size
 		}
 	}
 	if len(flights) > 0 {
@@ -276,9 +242,12 @@ func (p *producer) gather(addr string, o *outlet, unreachable error) (flights []
 	return flights
 }
 
-func produceRequest(flights []*flight) *rawproduce.Request {
+func produceRequest(flights []*flight, compression protocol.Attributes) (*rawproduce.Request, error) {
 	request := &rawproduce.Request{Acks: int16(kafkago.RequireAll), Timeout: milliseconds(brokerTimeout)}
 	for _, f := range flights {
+		if err := f.pack(compression); err != nil {
+			return nil, err
+		}
 		i := slices.IndexFunc(request.Topics, func(t rawproduce.RequestTopic) bool { return t.Topic == f.stream.topic })
 		if i < 0 {
 			i, request.Topics = len(request.Topics), append(request.Topics, rawproduce.RequestTopic{Topic: f.stream.topic})
@@ -287,7 +256,7 @@ func produceRequest(flights []*flight) *rawproduce.Request {
 			Partition: f.stream.index, RecordSet: protocol.RawRecordSet{Reader: bytes.NewReader(f.packed)},
 		})
 	}
-	return request
+	return request, nil
 }
 
 func (p *producer) land(s *session, addr string, flights []*flight, answer *produce.Response, err error) {

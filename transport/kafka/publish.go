@@ -81,6 +81,7 @@ type outgoing struct {
 	step    *window.Step
 	done    bool
 	alone   bool  // it was in a batch that was refused for one of its records
+	apart   bool  // it was refused together with the records of other calls
 	unknown bool  // some attempt may have been stored
 	stored  bool  // one was
 	last    error // of the attempt before

@@ -168,9 +168,3 @@ func (r *record) digest() digest {
 }
 
 func byName(a, b protocol.Header) int { return strings.Compare(a.Key, b.Key) }
-
-// wire leaves the timestamp to be the time of sending: retention goes by it, and would soon delete an
-// event that is about the past.
-func (r *record) wire() protocol.Record {
-	return protocol.Record{Key: protocol.NewBytes(r.key), Value: protocol.NewBytes(r.value), Headers: r.headers}
-}

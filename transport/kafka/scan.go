@@ -44,7 +44,7 @@ func (s *session) advance(ctx context.Context, p partition, from int64) (records
 		at, err := s.leader(limited, p)
 		var raw batches
 		if err == nil {
-			raw, err = s.fetcher(at.addr).fetch(limited, place{p, from, at.epoch}, nil)
+			raw, err = s.fetcher(at.addr).fetch(limited, wish{place{p, from, at.epoch}, partitionBytes}, nil)
 		}
 		if err == nil {
 			got, err = raw.unpack(from, maxInflatedBytes)

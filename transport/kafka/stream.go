@@ -7,6 +7,7 @@ import (
 	"time"
 
 	kafkago "github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/protocol"
 
 	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/transport"
@@ -49,11 +50,16 @@ type stream struct {
 	doubted time.Time          // when one was last added or sent again
 }
 
-// flight is a batch that has its number.
+// flight is one batch as the broker sees it, with its number. It has the records of all the calls that were
+// waiting when it left, since a partition can have only a few in flight.
 type flight struct {
 	stream   *stream
-	owner    *batch // nil once its caller has an outcome
+	owners   []*batch // those that have no outcome yet
+	shared   bool     // it began with several
+	encoded  [][]byte // until it is packed
 	packed   []byte
+	size     int
+	from     *identity
 	sequence int32
 	airborne bool
 	stored   bool
@@ -85,24 +91,45 @@ func (st *stream) ready() bool {
 	return !next.repeats && next.from == st.from && len(st.flights) < st.window()
 }
 
-// launch returns the oldest flight that must be sent again, or else makes one of the next batch.
+// launch returns the oldest flight that must be sent again, or else a new one.
 func (st *stream) launch() *flight {
 	i := slices.IndexFunc(st.flights, (*flight).grounded)
 	if i < 0 {
-		b := st.waiting[0]
-		st.waiting = slices.Delete(st.waiting, 0, 1)
-		if b.from != st.from {
-			st.from, st.sequence, st.proven = b.from, 0, time.Time{}
-		}
-		if b.from.idempotent() {
-			sign(b.packed, b.from, st.sequence)
-		}
-		i, st.flights = len(st.flights), append(st.flights, &flight{stream: st, owner: b, packed: b.packed, sequence: st.sequence})
-		st.sequence = (st.sequence + int32(len(b.records))) & math.MaxInt32
+		i, st.flights = len(st.flights), append(st.flights, st.board())
 	}
 	st.flights[i].airborne = true
 	st.airborne++
 	return st.flights[i]
+}
+
+// board makes a flight of the first waiting batch, and of those behind it that can go with it.
+func (st *stream) board() *flight {
+	first := st.waiting[0]
+	if first.from != st.from {
+		st.from, st.sequence, st.proven = first.from, 0, time.Time{}
+	}
+	f := &flight{stream: st, from: st.from, sequence: st.sequence}
+	for _, b := range st.waiting {
+		if b != first && (!first.mingles() || !b.mingles() || b.from != f.from || f.size+b.size > maxBatchBytes) {
+			break
+		}
+		f.owners, f.size = append(f.owners, b), f.size+b.size
+		f.encoded, b.encoded = append(f.encoded, b.encoded...), nil
+	}
+	f.shared, st.waiting = len(f.owners) > 1, slices.Delete(st.waiting, 0, len(f.owners))
+	st.sequence = (st.sequence + int32(len(f.encoded))) & math.MaxInt32
+	return f
+}
+
+// pack needs no lock, since nothing else uses an airborne flight's bytes.
+func (f *flight) pack(compression protocol.Attributes) (err error) {
+	if f.packed != nil {
+		return nil
+	}
+	if f.packed, err = pack(f.encoded, compression, f.from, f.sequence); err == nil {
+		f.encoded = nil
+	}
+	return err
 }
 
 // land records a flight's answer.
@@ -118,10 +145,10 @@ func (f *flight) land(err error) {
 		return
 	}
 	f.stored, f.packed, st.proven = true, nil, time.Now()
-	if f.owner != nil {
-		f.owner.finish(nil)
-		f.owner = nil
+	for _, b := range f.owners {
+		b.finish(nil)
 	}
+	f.owners = nil
 }
 
 // review acts on what has landed. It reports whether the broker has lost batches that it had confirmed.
@@ -153,19 +180,28 @@ func (st *stream) abort() (lost bool) {
 	}
 	if errors.Is(cause, transport.ErrPermanent) || errors.Is(cause, transport.ErrQuota) {
 		others = errAgain
+		if len(st.flights) > 0 && st.flights[0].shared { // the calls go again one by one, to learn whose fault it is
+			own = errAgain
+			for _, b := range st.flights[0].owners {
+				b.setApart()
+			}
+		}
 	}
 	kept := st.keep(cause)
 	for i, f := range st.flights {
 		if i < kept {
 			f.doubtful, f.err = true, nil
 		} else {
-			f.packed = nil // earlier may still point to it
+			f.encoded, f.packed = nil, nil // earlier may still point to it
 		}
+		outcome := others
 		if i == 0 {
-			f.disown(own)
-		} else {
-			f.disown(others)
+			outcome = own
 		}
+		for _, b := range f.owners {
+			f.disown(b, outcome)
+		}
+		f.owners = nil
 	}
 	st.cut(0, func(*batch) error {
 		if len(st.flights) == 0 {
@@ -207,13 +243,9 @@ func (st *stream) keep(cause error) int {
 	return kept
 }
 
-// disown gives a flight's caller its outcome, and remembers the records if they may yet be stored.
-func (f *flight) disown(err error) {
-	b, st := f.owner, f.stream
-	if b == nil {
-		return
-	}
-	if f.doubtful || f.airborne {
+// disown gives one of a flight's owners its outcome, and remembers the records if they may yet be stored.
+func (f *flight) disown(b *batch, err error) {
+	if st := f.stream; f.doubtful || f.airborne {
 		if st.earlier == nil || len(st.earlier) > maxEarlier {
 			st.earlier = map[digest]*flight{}
 		}
@@ -222,7 +254,6 @@ func (f *flight) disown(err error) {
 		}
 		st.doubted = time.Now()
 	}
-	f.owner = nil
 	b.finish(err)
 }
 

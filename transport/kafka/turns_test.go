@@ -20,7 +20,7 @@ func TestAReaderAtAPartitionsEndTakesTurnsWithThoseInItsBacklog(t *testing.T) {
 		f.running[short] = true // this test is both loops
 		wish := func(offset int64) {
 			f.running[long] = true
-			go func() { _, _ = f.fetch(ctx, place{offset: offset}, nil) }()
+			go func() { _, _ = f.fetch(ctx, wish{place: place{offset: offset}}, nil) }()
 			synctest.Wait()
 		}
 		wish(1000)

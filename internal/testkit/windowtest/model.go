@@ -131,6 +131,9 @@ func (m *Model) write(msg *transport.Message, step *window.Step) (time.Time, err
 		if m.Promise == window.Dependent {
 			l.failure, l.heard = window.ErrBehind, heard
 		}
+		if m.Promise == window.Kept { // if this refusal were lost, nothing could tell that later events have passed it
+			return heard, fate.Err
+		}
 		return due, fate.Err
 	case Unheard:
 		m.Stored(msg)
