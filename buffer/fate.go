@@ -23,6 +23,7 @@ func (b *Buffer) confirm(e *entry) {
 	}
 	b.stats.Held--
 	b.stats.Confirmed++
+	b.senders.freed++
 	b.newestConfirmed = max(b.newestConfirmed, e.Seq)
 	b.remove(e, false)
 }
@@ -77,9 +78,16 @@ func (b *Buffer) answer(e *entry, err error) {
 		b.guests.Bytes -= e.Size
 	}
 	e.call = nil
-	c.errs[e.index] = err
-	if c.open--; c.open == 0 {
+	if err != nil && c.errs == nil {
+		c.errs = make([]error, len(c.entries))
+	}
+	if err != nil {
+		c.errs[e.index] = err
+	}
+	if c.open--; c.open == 0 && c.done != nil {
 		close(c.done)
+	}
+	if c.open == 0 {
 		delete(b.awaited, c)
 	}
 }

@@ -27,11 +27,11 @@ type call struct {
 	confirmedOnly bool
 	relayed       *window.Call // nil unless it is part of the window of an outbox's relay
 	entries       []entry
-	errs          []error
+	errs          []error       // nil until one fails
 	added         int           // how many of entries have been queued or refused
 	released      int           // how many of entries releaseCallers has been over
 	open          int           // how many of entries have no outcome yet
-	done          chan struct{} // closed when open reaches 0
+	done          chan struct{} // closed when open reaches 0; nil if it did so before the caller had to wait
 }
 
 // Publish queues copies of msgs and, while the broker is connected and prompt, returns its answer.
@@ -76,8 +76,7 @@ func (b *Buffer) passThrough(ctx context.Context, msgs ...*transport.Message) er
 func (b *Buffer) enqueue(ctx context.Context, msgs ...*transport.Message) error {
 	c := &call{
 		confirmedOnly: ctx.Value(confirmedKey{}) != nil,
-		entries:       make([]entry, len(msgs)), errs: make([]error, len(msgs)),
-		open: len(msgs), done: make(chan struct{}),
+		entries:       make([]entry, len(msgs)), open: len(msgs),
 	}
 	for i, m := range msgs {
 		c.entries[i] = entry{Event: eventOf(m), call: c, index: i}
@@ -98,7 +97,7 @@ func (b *Buffer) enqueue(ctx context.Context, msgs ...*transport.Message) error 
 	b.addAll(ctx, c)
 	<-b.turn
 	c.relayed.Written()
-	if !pace.Wait(ctx, c.done) {
+	if c.done != nil && !pace.Wait(ctx, c.done) {
 		b.withdraw(c, event.Interrupted(ctx))
 	}
 	return transport.JoinOutcomes(c.errs)
@@ -137,6 +136,9 @@ func (b *Buffer) addAll(ctx context.Context, c *call) {
 		default:
 			b.refuseRest(c, b.withOutage(ErrFull))
 		}
+	}
+	if c.open > 0 {
+		c.done = make(chan struct{})
 	}
 }
 

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	maxIdleSenders = 16 // they are kept because growing a new stack costs more than sending an event
-	maxGather      = 500 * time.Microsecond
+	maxIdleSenders  = 16 // they are kept because growing a new stack costs more than sending an event
+	maxGather       = 500 * time.Microsecond
+	enoughToOverlap = 32 // events that make a call's own cost small
 )
 
 var errPanicked = errors.New("the publisher panicked")
@@ -34,6 +35,9 @@ type senders struct {
 	idle    int           // how many wait on turns
 	turns   chan struct{} // gives the turn to an idle one
 	flights []*flight     // oldest first
+
+	freed       int  // events that were confirmed, less those that were taken since
+	overlapping bool // the last call was written before it returned
 
 	now    time.Time // of the present take
 	resume time.Time // when a pause or a stall ends; zero if no event waits for one
@@ -101,6 +105,7 @@ func (b *Buffer) send() {
 	s := &b.senders
 	for {
 		b.mu.Lock()
+		b.gather()
 		s.missed = false
 		f := b.take()
 		if f != nil {
@@ -132,7 +137,7 @@ func (b *Buffer) send() {
 
 func (b *Buffer) launch(f *flight) (cancel context.CancelFunc) {
 	f.ctx, cancel = progress.WithTimeout(b.senders.ctx, b.cfg.SendTimeout)
-	b.senders.flights = append(b.senders.flights, f)
+	b.senders.flights, b.senders.freed = append(b.senders.flights, f), max(b.senders.freed-len(f.Messages()), 0)
 	return cancel
 }
 
@@ -143,7 +148,6 @@ func (b *Buffer) attempt(f *flight, cancel context.CancelFunc) (hasTurn bool) {
 		ctx = f.Context(ctx, b.next, f)
 	}
 	var err error
-	expected := 0
 	guard.Watch(func() { err = b.next.Publish(ctx, f.Messages()...) }, func(crash *guard.Crash) {
 		if cancel(); crash != nil {
 			err = fmt.Errorf("%w: %v", errPanicked, crash.Value)
@@ -156,15 +160,14 @@ func (b *Buffer) attempt(f *flight, cancel context.CancelFunc) (hasTurn bool) {
 		s.flights = slices.Delete(s.flights, i, i+1)
 		if !f.written {
 			f.Learn()
-			expected = b.expected(f)
 		}
+		s.overlapping = f.written
 		hasTurn, s.busy = !f.written || !s.busy, true
 		if b.settle(f, err); crash != nil && hasTurn { // the publisher may have ended this goroutine
 			hasTurn, s.busy = false, false
 			b.wake()
 		}
 	})
-	b.gather(expected)
 	return hasTurn
 }
 
@@ -194,33 +197,37 @@ func (f *flight) Report() {
 	b.wake()
 }
 
-// expected returns how many events are likely to be published as soon as a batch is answered.
-func (b *Buffer) expected(f *flight) (events int) {
-	if b.roomMade != nil {
-		return len(f.Messages())
+// gather lets the callers that were just answered publish again before the next batch is taken. Otherwise the first
+// of them would have a batch to itself: a call's cost for one event, or for a publisher that gets one call at a
+// time, a round trip. It lets go of the lock, never sleeps, and ends as soon as no more come.
+func (b *Buffer) gather() {
+	s := &b.senders
+	expected := min(s.freed, maxBatchEvents)
+	if s.overlapping {
+		expected = min(expected, enoughToOverlap)
 	}
-	for i := range f.Messages() {
-		if e := f.Event(i); e.call != nil && e.index == 0 {
-			events++
-		}
-	}
-	return events
-}
-
-// gather is for a publisher that gets one batch at a time. It lets the callers that were just answered publish
-// again before the next is taken, or the first of them would have a round trip to itself. It never sleeps, and
-// ends as soon as no more come.
-func (b *Buffer) gather(expected int) {
-	if expected <= 1 {
+	if expected <= 1 || b.unsentEvents() >= expected {
 		return
 	}
 	began := time.Now()
-	for most, idle := 0, 0; most < expected && idle < 3 && time.Since(began) < maxGather; idle++ {
-		runtime.Gosched()
-		b.mu.Lock()
-		if b.queue.len > most {
-			most, idle = b.queue.len, -1
+	for most, idle := b.unsentEvents(), 0; most < expected; idle++ {
+		if idle == 3 || time.Since(began) >= maxGather {
+			s.freed = 0
+			return
 		}
 		b.mu.Unlock()
+		runtime.Gosched()
+		b.mu.Lock()
+		if n := b.unsentEvents(); n > most {
+			most, idle = n, -1
+		}
 	}
+}
+
+// unsentEvents may count some that have left the queue.
+func (b *Buffer) unsentEvents() int {
+	if b.unsent == nil {
+		return 0
+	}
+	return int(b.queue.tail.Seq-b.unsent.Seq) + 1
 }

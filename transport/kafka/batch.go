@@ -10,7 +10,6 @@ type batch struct {
 	size    int
 	err     error
 
-	encoded [][]byte // until a flight has them
 	from    *identity
 	repeats bool // see [stream.recognize]
 	done    bool

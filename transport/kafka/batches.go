@@ -84,6 +84,7 @@ func (raw *batches) compressed() bool {
 // more than maxInflated, ends the result, or fails it if it is the first.
 func (raw *batches) unpack(from, maxInflated int64) (fetched, error) {
 	all := fetched{next: position{from, noEpoch}}
+	var parts [][]record
 	for !raw.empty() && all.size < unpackBytes {
 		b := firstBatch(raw.data)
 		h, err := readHeader(b)
@@ -105,16 +106,16 @@ func (raw *batches) unpack(from, maxInflated int64) (fetched, error) {
 		if raw.data = raw.data[len(b):]; h.last < from {
 			continue
 		}
-		all.next, all.records = position{h.last + 1, h.leaderEpoch}, slices.Grow(all.records, len(records))
-		for _, r := range records {
-			if r.offset >= from {
-				all.records, all.size = append(all.records, r), all.size+r.weight
-			}
+		all.next, records = position{h.last + 1, h.leaderEpoch}, slices.DeleteFunc(records, func(r record) bool { return r.offset < from })
+		parts = append(parts, records)
+		for i := range records {
+			all.size += records[i].weight
 		}
 	}
 	if all.next.offset == from {
 		return fetched{}, fmt.Errorf("the broker gave only batches from before offset %d", from)
 	}
+	all.records = slices.Concat(parts...)
 	return all, nil
 }
 

@@ -55,7 +55,8 @@ func (c *consumer) bind(ctx context.Context, s *session, now ends) (bindings, er
 		}
 		all[pattern] = now.matching(s.t.names, pattern)
 		value, _ := json.Marshal(all[pattern]) // strings and numbers always encode
-		added = append(added, &outgoing{record: record{key: []byte(c.sub.Group + " " + pattern), value: value}, to: s.t.bindingsTopic(), outcome: &errs[i]})
+		r := record{key: []byte(c.sub.Group + " " + pattern), value: value}
+		added = append(added, &outgoing{encoded: r.encode(), to: s.t.bindingsTopic(), outcome: &errs[i]})
 	}
 	s.send(ctx, added)
 	return all, cmp.Or(errs...)

@@ -24,7 +24,7 @@ type pendingCopy struct {
 // storeCopy sends r to a partition, or to its key's if index is nil. If ctx ends first, r may still arrive.
 func (s *session) storeCopy(ctx context.Context, to topicSpec, index *int32, r record) error {
 	p, q := &pendingCopy{sent: make(chan struct{})}, &s.copier
-	p.outgoing = outgoing{record: r, to: to, index: index, outcome: &p.err}
+	p.outgoing = outgoing{encoded: r.encode(), to: to, index: index, outcome: &p.err}
 	if ctx.Err() != nil {
 		return event.NotSent(event.Interrupted(ctx))
 	}

@@ -184,7 +184,8 @@ func (log *deadLog) remove(ctx context.Context, s *session, gone []int64) error 
 	}
 	log.floor = log.live.next(log.floor, log.end)
 	m.Floor = log.floor
-	s.send(ctx, []*outgoing{{record: m.record(), to: topicSpec{name: log.topic}, index: &log.index, outcome: &err}})
+	r := m.record()
+	s.send(ctx, []*outgoing{{encoded: r.encode(), to: topicSpec{name: log.topic}, index: &log.index, outcome: &err}})
 	return err
 }
 

@@ -68,9 +68,20 @@ func encodeRequest(request protocol.Message, version int16, clientID string) ([]
 	if prepared, ok := request.(protocol.PreparedMessage); ok {
 		prepared.Prepare(version)
 	}
-	var frame bytes.Buffer
+	var frame wholeFrame
 	err := protocol.WriteRequest(&frame, version, 0, clientID, request)
-	return frame.Bytes(), err
+	return frame, err
+}
+
+// wholeFrame is written in pieces, and takes its capacity from the size that the first begins with.
+type wholeFrame []byte
+
+func (f *wholeFrame) Write(piece []byte) (int, error) {
+	if *f == nil && len(piece) >= 4 {
+		*f = make([]byte, 0, 4+int(binary.BigEndian.Uint32(piece)))
+	}
+	*f = append(*f, piece...)
+	return len(piece), nil
 }
 
 func decodeAnswer(frame []byte, api protocol.ApiKey, version int16) (answer protocol.Message, err error) {

@@ -5,45 +5,85 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
+	"slices"
 	"time"
 
 	"github.com/segmentio/kafka-go/protocol"
+
+	"github.com/holdfast/holdfast/transport"
 )
 
 // A batch is packed when it is sent, from records that their calls have encoded. kafka-go can only encode a whole
 // batch at once, and would read the callers' bodies after a call that was cancelled has returned.
 
-// maxRecordPrefix is the most that precedes an encoded record: its length, attributes, and time and offset deltas.
-const maxRecordPrefix = 2 + 2*binary.MaxVarintLen32
+const (
+	maxRecordPrefix  = 2 + 2*binary.MaxVarintLen32 // a record's length, attributes, and time and offset deltas
+	usualHeaderBytes = 96                          // what CloudEvents and the lengths add to a message's size
+)
 
-// encode returns each record's key, value and headers in Kafka's form. They share no memory with the records.
-func (b *batch) encode() [][]byte {
-	all, encoded := make([]byte, 0, b.size), make([][]byte, len(b.records))
-	for i, o := range b.records {
-		from := len(all)
-		all = appendNullable(appendNullable(all, o.key), o.value)
-		all = binary.AppendVarint(all, int64(len(o.headers)))
-		for _, h := range o.headers {
-			all = appendNullable(append(binary.AppendVarint(all, int64(len(h.Key))), h.Key...), h.Value)
-		}
-		encoded[i] = all[from:]
+// encoded is a record's key, value and headers in Kafka's form. It shares no memory with its source.
+type encoded []byte
+
+func (r *record) encode() encoded {
+	e := binary.AppendVarint(appendNullable(appendNullable(make(encoded, 0, r.size()), r.key), r.value), int64(len(r.headers)))
+	for _, h := range r.headers {
+		e = appendNullable(appendSized(e, h.Key), h.Value)
 	}
-	return encoded
+	return e
+}
+
+// encoder gives the records of one call their memory in one piece.
+type encoder struct {
+	all     []byte
+	headers []string // names and values
+}
+
+func newEncoder(size int) *encoder {
+	return &encoder{all: make([]byte, 0, size), headers: make([]string, 0, 16)}
+}
+
+// encode needs m's ID and Time set. It gives an empty body an empty value, since null would delete the key from a compacted topic.
+func (e *encoder) encode(m *transport.Message) encoded {
+	e.headers = e.headers[:0]
+	cloudEvents.Encode(m, func(name, value string) { e.headers = append(e.headers, name, value) })
+	all, from := e.all, len(e.all)
+	if m.Key == "" {
+		all = appendNullable(all, nil)
+	} else {
+		all = appendSized(all, m.Key)
+	}
+	all = binary.AppendVarint(appendSized(all, m.Body), int64(len(e.headers)/2))
+	for _, text := range e.headers {
+		all = appendSized(all, text)
+	}
+	e.all = all
+	return slices.Clip(all[from:])
+}
+
+func appendSized[T string | []byte](to []byte, content T) []byte {
+	return append(binary.AppendVarint(to, int64(len(content))), content...)
 }
 
 func appendNullable(to, b []byte) []byte {
 	if b == nil {
 		return binary.AppendVarint(to, -1)
 	}
-	return append(binary.AppendVarint(to, int64(len(b))), b...)
+	return appendSized(to, b)
 }
+
+func (e encoded) key() []byte { return (&fields{rest: e}).bytes() }
+
+func (e encoded) decode() record { return (&fields{rest: e}).contents(nil) }
+
+// size is at least what e adds to a batch.
+func (e encoded) size() int { return maxRecordPrefix + len(e) }
 
 // pack returns a batch of encoded records, after its size in four bytes. Their timestamp is the time of sending:
 // retention goes by it, and would soon delete an event that is about the past.
-func pack(records [][]byte, compression protocol.Attributes, from *identity, sequence int32) ([]byte, error) {
+func pack(records []encoded, compression protocol.Attributes, from *identity, sequence int32) ([]byte, error) {
 	size := 4 + headerBytes
 	for _, r := range records {
-		size += maxRecordPrefix + len(r)
+		size += r.size()
 	}
 	packed := make([]byte, 4+headerBytes, size)
 	for i, r := range records {

@@ -57,12 +57,10 @@ func (s *session) produce(ctx context.Context, call *window.Call, batches []*bat
 	id, err := s.identify(ctx)
 	ended := make(chan *batch, len(batches))
 	for _, b := range batches {
-		if ctx.Err() != nil {
-			err = cmp.Or(err, event.Interrupted(ctx))
-		}
-		if b.from, b.ended = id, ended; err == nil {
-			b.encoded = b.encode()
-		}
+		b.from, b.ended = id, ended
+	}
+	if err == nil && ctx.Err() != nil {
+		err = event.Interrupted(ctx)
 	}
 	p := &s.t.producer
 	if err == nil {

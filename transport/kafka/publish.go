@@ -25,23 +25,28 @@ const (
 // Publish implements [transport.Publisher].
 func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) error {
 	call := window.Join(ctx, t, partitionOrder{})
-	errs := make([]error, len(msgs))
-	all := make([]*outgoing, 0, len(msgs))
 	can := t.Capabilities()
 	can.Check = nil // route is that check
-	outs, enc := make([]outgoing, len(msgs)), newEncoder(len(msgs))
-	for i, m := range msgs {
-		if errs[i] = can.Admit(m); errs[i] != nil {
+	admitted, errs := event.Admit(msgs, can)
+	all, outs, size := make([]*outgoing, 0, len(msgs)), make([]outgoing, len(msgs)), 0
+	for i, m := range admitted {
+		if errs[i] != nil {
 			continue
 		}
 		var name string
 		if name, errs[i] = t.route(m); errs[i] == nil {
-			outs[i] = outgoing{record: enc.encode(m), to: t.eventTopic(name), outcome: &errs[i], step: call.Step(i)}
-			all = append(all, &outs[i])
+			outs[i] = outgoing{to: t.eventTopic(name), outcome: &errs[i], step: call.Step(i)}
+			all, size = append(all, &outs[i]), size+m.Size()+usualHeaderBytes
 		}
 	}
 	if len(all) == 0 {
 		return transport.JoinOutcomes(errs)
+	}
+	enc := newEncoder(size)
+	for i, m := range admitted {
+		if errs[i] == nil {
+			outs[i].encoded = enc.encode(m)
+		}
 	}
 	s, err := t.loop.Current(ctx)
 	if err != nil {
@@ -74,7 +79,7 @@ func (t *Transport) route(m *transport.Message) (string, error) {
 
 // outgoing is a record on its way.
 type outgoing struct {
-	record
+	encoded
 	to      topicSpec
 	index   *int32 // of its partition; nil to go by its key
 	outcome *error
@@ -99,7 +104,7 @@ type sending struct {
 
 // store sends one record.
 func (s *session) store(ctx context.Context, to topicSpec, r record) (err error) {
-	s.send(ctx, []*outgoing{{record: r, to: to, outcome: &err}})
+	s.send(ctx, []*outgoing{{encoded: r.encode(), to: to, outcome: &err}})
 	return err
 }
 
@@ -141,11 +146,12 @@ func (c *sending) plan(ctx context.Context, pending []*outgoing) (batches []*bat
 	byKey := make(map[string]*batch, min(len(pending), 1024)) // nil once a record of the key has been left for a later round
 	total := 0
 	for _, o := range pending {
-		if err := c.stopped.Err(string(o.key)); err != nil {
+		key := o.key()
+		if err := c.stopped.Err(string(key)); err != nil {
 			c.finish(o, err)
 			continue
 		}
-		earlier, seen := byKey[string(o.key)]
+		earlier, seen := byKey[string(key)]
 		if seen && earlier == nil {
 			continue
 		}
@@ -154,10 +160,10 @@ func (c *sending) plan(ctx context.Context, pending []*outgoing) (batches []*bat
 		if o.index != nil {
 			p.index = *o.index
 		} else if l.err == nil {
-			p.index = l.partitionOf(o.key)
+			p.index = l.partitionOf(key)
 		}
 		if seen && earlier.partition != p {
-			byKey[string(o.key)] = nil
+			byKey[string(key)] = nil
 			continue
 		}
 		b, size := filling[p], o.size()
@@ -165,7 +171,7 @@ func (c *sending) plan(ctx context.Context, pending []*outgoing) (batches []*bat
 			b = newBatch(p, l)
 			filling[p], batches = b, append(batches, b)
 		}
-		b.records, b.size, byKey[string(o.key)] = append(b.records, o), b.size+size, b
+		b.records, b.size, byKey[string(key)] = append(b.records, o), b.size+size, b
 		if total += size; total >= maxRoundBytes {
 			break
 		}
@@ -177,7 +183,7 @@ func (c *sending) plan(ctx context.Context, pending []*outgoing) (batches []*bat
 func (c *sending) layouts(ctx context.Context, pending []*outgoing) map[string]layout {
 	var specs []topicSpec
 	for _, o := range pending {
-		if _, known := c.known[o.to.name]; !known && c.stopped.Err(string(o.key)) == nil {
+		if _, known := c.known[o.to.name]; !known && c.stopped.Err(string(o.key())) == nil {
 			c.known[o.to.name], specs = layout{}, append(specs, o.to)
 		}
 	}
@@ -242,7 +248,7 @@ func (c *sending) complain(b *batch) {
 
 func (c *sending) finish(o *outgoing, err error) {
 	if err != nil && !errors.Is(err, transport.ErrPermanent) {
-		c.stopped.Stop(string(o.key), err)
+		c.stopped.Stop(string(o.key()), err)
 	}
 	switch {
 	case err == nil:

@@ -37,39 +37,6 @@ type record struct {
 	weight int // what it counts for in a budget
 }
 
-// encoder gives the records of one call their memory in a few large pieces.
-type encoder struct {
-	text    []byte
-	headers []protocol.Header
-}
-
-func newEncoder(records int) *encoder {
-	return &encoder{text: make([]byte, 0, 112*records), headers: make([]protocol.Header, 0, 6*records)}
-}
-
-func (e *encoder) bytes(s string) []byte {
-	e.text = append(e.text, s...)
-	return slices.Clip(e.text[len(e.text)-len(s):])
-}
-
-func (e *encoder) encode(m *transport.Message) record {
-	if m.ID == "" || m.Time.IsZero() {
-		m = event.Stamp(new(*m))
-	}
-	r, first := record{value: m.Body}, len(e.headers)
-	if m.Key != "" {
-		r.key = e.bytes(m.Key)
-	}
-	if r.value == nil {
-		r.value = []byte{} // null would delete the key from a compacted topic
-	}
-	cloudEvents.Encode(m, func(name, value string) {
-		e.headers = append(e.headers, protocol.Header{Key: name, Value: e.bytes(value)})
-	})
-	r.headers = slices.Clip(e.headers[first:])
-	return r
-}
-
 // decode returns the event in r, which shares no memory with it. A plain client's record is named
 // for its place, so that it has the same ID each time that it comes.
 func (r *record) decode(topic string, from partition) *transport.Message {
@@ -143,7 +110,7 @@ func (r *record) headersInOnePiece() iter.Seq2[string, string] {
 	}
 }
 
-// size is at least what r adds to a batch.
+// size is about what r takes in a batch.
 func (r *record) size() int {
 	n := 32 + len(r.key) + len(r.value)
 	for _, h := range r.headers {
@@ -155,7 +122,8 @@ func (r *record) size() int {
 // digest is the same for two records only if all their contents are.
 type digest [sha256.Size]byte
 
-func (r *record) digest() digest {
+func (e encoded) digest() digest {
+	r := e.decode()
 	contents := make([]byte, 0, r.size())
 	add := func(part []byte) { contents = append(binary.AppendUvarint(contents, uint64(len(part))), part...) }
 	add(r.key)

@@ -54,9 +54,9 @@ type stream struct {
 // waiting when it left, since a partition can have only a few in flight.
 type flight struct {
 	stream   *stream
-	owners   []*batch // those that have no outcome yet
-	shared   bool     // it began with several
-	encoded  [][]byte // until it is packed
+	owners   []*batch  // those that have no outcome yet
+	shared   bool      // it began with several
+	encoded  []encoded // until it is packed
 	packed   []byte
 	size     int
 	from     *identity
@@ -114,7 +114,10 @@ func (st *stream) board() *flight {
 			break
 		}
 		f.owners, f.size = append(f.owners, b), f.size+b.size
-		f.encoded, b.encoded = append(f.encoded, b.encoded...), nil
+		f.encoded = slices.Grow(f.encoded, len(b.records))
+		for _, o := range b.records {
+			f.encoded = append(f.encoded, o.encoded)
+		}
 	}
 	f.shared, st.waiting = len(f.owners) > 1, slices.Delete(st.waiting, 0, len(f.owners))
 	st.sequence = (st.sequence + int32(len(f.encoded))) & math.MaxInt32

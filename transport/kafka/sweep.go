@@ -67,8 +67,9 @@ func (w *sweep) next(ctx context.Context) (*sweeping.Letter, error) {
 	return &sweeping.Letter{Dead: dead, Size: r.size(), Note: func(fate transport.Fate) error {
 		d := &decision{log: log, offset: r.offset, lane: r.header(laneHeader)}
 		if w.decided = append(w.decided, d); fate == transport.Replay {
-			d.replay = &outgoing{record: r.copyFor(id, at), to: topicSpec{name: w.t.names.replay(w.Group)}, outcome: &d.err}
-			cloudevent.EncodeReplay(topic, dead.Time, d.replay.add)
+			replay := r.copyFor(id, at)
+			cloudevent.EncodeReplay(topic, dead.Time, replay.add)
+			d.replay = &outgoing{encoded: replay.encode(), to: topicSpec{name: w.t.names.replay(w.Group)}, outcome: &d.err}
 		}
 		return nil
 	}}, nil
@@ -121,7 +122,7 @@ func (w *sweep) replay(ctx context.Context, s *session, decided []*decision) err
 		}
 		var index, count int32
 		if _, err := fmt.Sscanf(d.lane, laneFormat, &index, &count); err != nil || int(count) != len(lanes.indexes) || index < 0 || index >= count {
-			index = lanes.partitionOf(d.replay.key) // partitions were added, which moved the key
+			index = lanes.partitionOf(d.replay.key()) // partitions were added, which moved the key
 		}
 		d.replay.index = &index
 		all = append(all, d.replay)

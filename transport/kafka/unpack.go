@@ -81,11 +81,16 @@ type fields struct {
 	bad  bool
 }
 
-// record takes its headers' names from like, where they are the same.
-func (f *fields) record(like []protocol.Header, firstOffset, firstTime int64) (r record) {
+func (f *fields) record(like []protocol.Header, firstOffset, firstTime int64) record {
 	f.take(1) // its attributes, of which Kafka has defined none
-	r.time = time.UnixMilli(firstTime + f.number())
-	r.offset = firstOffset + f.number()
+	at, offset := firstTime+f.number(), firstOffset+f.number()
+	r := f.contents(like)
+	r.time, r.offset = time.UnixMilli(at), offset
+	return r
+}
+
+// contents reads a key, a value and headers. It takes the headers' names from like, where they are the same.
+func (f *fields) contents(like []protocol.Header) (r record) {
 	r.key = f.bytes()
 	r.value = f.bytes()
 	count := f.number()

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -34,12 +35,17 @@ const (
 	// A failure takes with it all that follows in its batch, of any key. So when two come this close, as they do
 	// while the stream is full, no batch is opened for as long.
 	batchRest = time.Second
+
+	// A batch costs the server a sixth more for each message. So one is used only for this long after an event has
+	// had to follow an unconfirmed one of its key.
+	batchNeed = 10 * time.Second
 )
 
 // batcher has a session's fast batches.
 type batcher struct {
 	allowed   atomic.Bool  // the stream has allow_batched
 	restUntil atomic.Int64 // in Unix nanoseconds
+	needUntil atomic.Int64
 
 	writing sync.Mutex // held while a message is numbered and written; taken before mu
 	reply   []byte
@@ -68,6 +74,15 @@ type member struct {
 func (bs *batcher) usable() bool {
 	until := bs.restUntil.Load()
 	return bs.allowed.Load() && (until == 0 || time.Now().UnixNano() > until)
+}
+
+// needed reports whether the messages of a window's call should go in a batch.
+func (bs *batcher) needed(outs []outgoing) bool {
+	now := time.Now()
+	if slices.ContainsFunc(outs, func(out outgoing) bool { return !out.step.May(nil) }) {
+		bs.needUntil.Store(now.Add(batchNeed).UnixNano())
+	}
+	return now.UnixNano() < bs.needUntil.Load()
 }
 
 // Order implements [window.Rule].

@@ -35,7 +35,7 @@ func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) err
 			outs[i] = outgoing{event: m, key: m.Key, spare: copyHeadroom, step: call.Step(i)}
 		}
 	}
-	if call != nil || len(outs) > 1 && s.batches.usable() {
+	if call != nil || s.batches.usable() && repeatsKey(outs) {
 		s.stream(ctx, call, outs)
 	}
 	if call == nil {
@@ -45,6 +45,17 @@ func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) err
 		errs[i] = outs[i].err
 	}
 	return transport.JoinOutcomes(errs)
+}
+
+func repeatsKey(outs []outgoing) bool {
+	seen := map[string]bool{}
+	for i := range outs {
+		if seen[outs[i].key] {
+			return true
+		}
+		seen[outs[i].key] = true
+	}
+	return false
 }
 
 // store publishes one message, and returns its place in its stream.
@@ -79,6 +90,7 @@ func (s *session) stream(ctx context.Context, call *window.Call, outs []outgoing
 	p := s.newPipeline(ctx, call, len(outs))
 	var within *batch // without a window, what is unconfirmed must be in one batch
 	var err error
+	needed := call == nil || s.batches.needed(outs)
 	for i := 0; i < len(outs) && err == nil; i++ {
 		out := &outs[i]
 		for err == nil && p.inFlight == maxUnconfirmed {
@@ -87,7 +99,7 @@ func (s *session) stream(ctx context.Context, call *window.Call, outs []outgoing
 		if err != nil || out.done {
 			continue
 		}
-		batched := fitsBatch(out.event) && s.batches.usable()
+		batched := needed && fitsBatch(out.event) && s.batches.usable()
 		if call == nil && !batched {
 			break
 		}
