@@ -1,9 +1,12 @@
 package buffer
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -71,24 +74,30 @@ func (b *Buffer) withOutage(err error) error {
 func (b *Buffer) answer(e *entry, err error) {
 	c := e.call
 	if err != nil {
-		e.step().Went(nil)
+		c.fail(e, err)
+	} else if c.confirms != nil {
+		pace.Signal(c.confirms)
 	}
 	if c.relayed != nil && e.Seq != 0 {
 		b.guests.Events--
 		b.guests.Bytes -= e.Size
 	}
 	e.call = nil
-	if err != nil && c.errs == nil {
-		c.errs = make([]error, len(c.entries))
+	if c.open--; c.open > 0 {
+		return
 	}
-	if err != nil {
-		c.errs[e.index] = err
-	}
-	if c.open--; c.open == 0 && c.done != nil {
+	if delete(b.awaited, c); c.done != nil {
 		close(c.done)
 	}
-	if c.open == 0 {
-		delete(b.awaited, c)
+}
+
+func (c *call) fail(e *entry, err error) {
+	if c.errs == nil {
+		c.errs = make([]error, len(c.entries))
+	}
+	c.errs[e.index] = err
+	if e.step().Went(nil); errors.Is(err, window.ErrAgain) {
+		e.step().Return()
 	}
 }
 

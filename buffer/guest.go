@@ -3,6 +3,7 @@ package buffer
 import (
 	"context"
 
+	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -23,12 +24,29 @@ func (r guestRule) Order(earlier, next *transport.Message) window.Order {
 
 func (b *Buffer) joinRelay(ctx context.Context, c *call, msgs []*transport.Message) (err error) {
 	if c.relayed, err = window.JoinThrough(ctx, msgs, guestRule{b}); c.relayed != nil {
+		c.confirms = make(chan struct{}, 1)
 		for i := range c.entries {
 			e := &c.entries[i]
 			e.Strict, e.Unordered = !e.step().May(nil), e.step().Unordered()
 		}
 	}
 	return err
+}
+
+// informRelay passes on confirms as they come, so that a slow event holds up no other of its call.
+func (c *call) informRelay(ctx context.Context) {
+	for c.relayed.Written(); c.done != nil; {
+		select {
+		case <-c.confirms:
+			if !pace.Closed(c.done) {
+				c.relayed.Report()
+			}
+		case <-c.done:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // step returns e's step in the relay's window, or nil.

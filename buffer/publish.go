@@ -25,7 +25,8 @@ func Confirmed(ctx context.Context) context.Context {
 // call is one Publish call. The buffer's lock guards it.
 type call struct {
 	confirmedOnly bool
-	relayed       *window.Call // nil unless it is part of the window of an outbox's relay
+	relayed       *window.Call  // nil unless it is part of the window of an outbox's relay
+	confirms      chan struct{} // holds a token when there are some that relayed has not heard of
 	entries       []entry
 	errs          []error       // nil until one fails
 	added         int           // how many of entries have been queued or refused
@@ -96,7 +97,9 @@ func (b *Buffer) enqueue(ctx context.Context, msgs ...*transport.Message) error 
 	}
 	b.addAll(ctx, c)
 	<-b.turn
-	c.relayed.Written()
+	if c.relayed != nil {
+		c.informRelay(ctx)
+	}
 	if c.done != nil && !pace.Wait(ctx, c.done) {
 		b.withdraw(c, event.Interrupted(ctx))
 	}

@@ -46,7 +46,7 @@ func (b *Buffer) settle(sent *flight, result error) {
 		e, err := sent.Event(i), errs[i]
 		sent.Land(i, err)
 		if errors.Is(err, window.ErrAgain) {
-			e.mayBeThere = e.mayBeThere || transport.MayHaveArrived(err)
+			e.mayBeThere, e.refusal = e.mayBeThere || transport.MayHaveArrived(err), nil
 			continue
 		}
 		reason, final := reasonFor(err)

@@ -3,7 +3,10 @@ package outbox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
+
+	"github.com/holdfast/holdfast/eventbus/leader"
 )
 
 // markLinger is how long confirmed rows wait for others to be marked with.
@@ -70,8 +73,12 @@ func (p *pump) startPruning(ctx context.Context) {
 	p.start(func() func() {
 		more, err := p.prune(ctx, p.term)
 		return func() {
-			p.marking = false
-			if p.stop(err); !more {
+			if p.marking = false; errors.Is(err, leader.ErrLost) || ctx.Err() != nil {
+				p.stop(err)
+			} else if err != nil {
+				p.cfg.Logger.Warn("holdfast: old outbox rows were not deleted", "error", err)
+			}
+			if !more {
 				p.pruneAt = time.Now().Add(min(pruneEvery, p.cfg.Keep))
 			}
 		}

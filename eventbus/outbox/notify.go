@@ -20,10 +20,12 @@ type Listener interface {
 // relay's second look finds the rows of the others.
 const notifyInterval = 5 * time.Millisecond
 
-// notifying returns an INSERT that also notifies, in the same round trip.
+// notifying returns an INSERT that also notifies, in the same round trip. A transaction that has notified takes no
+// more locks, or a long one would fill the server's lock table.
 func (o *Outbox) notifying(insert string) string {
-	return fmt.Sprintf(`WITH stored AS (%s) SELECT pg_notify('%s', '')
-		WHERE pg_try_advisory_xact_lock(%d # (extract(epoch FROM statement_timestamp()) * %d)::bigint)`,
+	return fmt.Sprintf(`WITH stored AS (%s) SELECT pg_notify('%s', ''), set_config('holdfast.notified_%[2]s', 'on', true)
+		WHERE CASE WHEN current_setting('holdfast.notified_%[2]s', true) = 'on' THEN false
+			ELSE pg_try_advisory_xact_lock(%d # (extract(epoch FROM statement_timestamp()) * %d)::bigint) END`,
 		insert, o.channel(), uint64(o.schema.LockID("notify"))>>1, time.Second/notifyInterval)
 }
 

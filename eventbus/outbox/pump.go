@@ -14,7 +14,7 @@ const (
 	// The relay's bounds, in batches.
 	batchesOfKey    = 3
 	batchesInFlight = 4
-	batchesHeld     = 8
+	batchesHeld     = 10
 )
 
 // pump reads, sends and marks rows, all three at once. Its state belongs to the goroutine of run. Each statement and
@@ -99,11 +99,14 @@ func (p *pump) start(job func() (then func())) {
 	}()
 }
 
-// take holds rows that were read.
-func (p *pump) take(rows []*row) {
+// take holds rows that were read, or with firstsOnly the first of each key.
+func (p *pump) take(rows []*row, firstsOnly bool) {
 	for _, w := range rows {
 		if p.spoiled[w.Key] {
 			continue
+		}
+		if firstsOnly {
+			p.spoiled[w.Key] = true
 		}
 		p.lastSeq++
 		w.Seq, w.Strict, w.Unordered = p.lastSeq, true, w.Key == "" && p.cfg.UnorderedWithoutKey

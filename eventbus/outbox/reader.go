@@ -21,15 +21,19 @@ type reader struct {
 	reading  bool
 	readAt   time.Time       // when the next read is due
 	earliest time.Time       // and the soonest that it may be
+	probeAt  time.Time       // when the next probe is due
 	wait     time.Duration   // before the last read
 	crowded  []string        // the keys that are not being read because a batch of each is waiting
-	spoiled  map[string]bool // the keys that have failed since the read began
+	spoiled  map[string]bool // the keys of which the present read is to give no more rows, as after a failure
 }
 
 // startReading returns when to call it again if nothing else happens, or the zero time.
 func (p *pump) startReading(ctx context.Context, now time.Time) time.Time {
-	if p.reading || p.err != nil || len(p.held) > (batchesHeld-1)*p.cfg.BatchSize || p.heldBytes >= 2*maxBatchBytes {
+	switch {
+	case p.reading || p.err != nil || p.holds(batchesHeld-1, 3*maxBatchBytes):
 		return time.Time{}
+	case p.holds(batchesHeld-2, 2*maxBatchBytes):
+		return p.startProbing(ctx, now)
 	}
 	if slices.ContainsFunc(p.crowded, func(name string) bool { return !p.isCrowded(name) }) {
 		p.readAt, p.earliest = now, now
@@ -38,13 +42,48 @@ func (p *pump) startReading(ctx context.Context, now time.Time) time.Time {
 		return due
 	}
 	p.findCrowded()
-	butRows, butKeys := slices.Collect(maps.Keys(p.held)), slices.Clone(p.crowded)
+	p.readAt = now.Add(time.Hour)
+	p.readAllBut(ctx, p.cfg.BatchSize, func(rows []*row, full bool) {
+		p.take(rows, false)
+		p.planRead(now, rows, full)
+	})
+	return time.Time{}
+}
+
+func (p *pump) holds(batches, bytes int) bool {
+	return len(p.held) > batches*p.cfg.BatchSize || p.heldBytes >= bytes
+}
+
+// startProbing uses the last of the room when the rest is taken by rows that wait behind their own keys. It reads
+// one row of each other key, so that those need not wait for the backlog.
+func (p *pump) startProbing(ctx context.Context, now time.Time) time.Time {
+	if now.Before(p.probeAt) {
+		return p.probeAt
+	}
+	waiting := 0
+	for _, k := range p.byKey {
+		waiting += k.unsent
+	}
+	if p.probeAt = now.Add(p.cfg.Poll); len(p.unsent) > 0 || waiting < len(p.held)/2 {
+		return p.probeAt
+	}
+	p.readAllBut(ctx, 1, func(rows []*row, _ bool) {
+		p.take(rows, true)
+		p.probeAt = time.Now().Add(max(2*time.Since(now), p.cfg.Poll)) // it may have scanned a long backlog
+	})
+	return time.Time{}
+}
+
+// readAllBut leaves out the keys that have failed, or have so many rows unsent.
+func (p *pump) readAllBut(ctx context.Context, unsent int, then func(rows []*row, full bool)) {
+	var butKeys []string
 	for name, k := range p.byKey {
-		if k.failed != 0 {
+		if k.failed != 0 || k.unsent >= unsent {
 			butKeys = append(butKeys, name)
 		}
 	}
-	p.reading, p.readAt, p.spoiled = true, now.Add(time.Hour), map[string]bool{}
+	butRows := slices.Collect(maps.Keys(p.held))
+	p.reading, p.spoiled = true, map[string]bool{}
 	p.start(func() func() {
 		rows, full, err := p.read(ctx, butRows, butKeys)
 		return func() {
@@ -53,11 +92,9 @@ func (p *pump) startReading(ctx context.Context, now time.Time) time.Time {
 				return
 			}
 			p.worked()
-			p.take(rows)
-			p.planRead(now, rows, full)
+			then(rows, full)
 		}
 	})
-	return time.Time{}
 }
 
 func (p *pump) isCrowded(name string) bool {

@@ -27,7 +27,7 @@ const (
 // RelayConfig sets up a [Relay]. The zero value is the safe default.
 type RelayConfig struct {
 	// BatchSize is the most rows read at once, up to 1,000. A batch also ends at 16 MiB. The relay has up to
-	// four batches unconfirmed, and up to eight unmarked. Unset is 256.
+	// four batches unconfirmed, and up to ten unmarked. Unset is 256.
 	BatchSize int
 
 	// Poll is how often an idle relay looks for rows. Unset is 100 ms.

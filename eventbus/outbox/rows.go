@@ -41,6 +41,8 @@ func (r *Relay) read(ctx context.Context, butRows []int64, butKeys []string) (ro
 	if r.cfg.UnorderedWithoutKey {
 		ordered = "AND length(f.event_key) > 0"
 	}
+	// PostgreSQL's statistics lag behind a backlog. If it saw the limit it would expect fewer rows, and sort them all.
+	limit := t.Pick(`(SELECT $3::bigint)`, `$3`)
 	result, err := r.box.db.QueryContext(ctx, t.SQL(`
 		SELECT seq, event_id, topic, event_key, attempts, record FROM {table} o
 		WHERE done_at IS NULL AND state <> 'parked' AND (retry_at IS NULL OR retry_at <= {now}) AND `+t.Pick(
@@ -48,7 +50,7 @@ func (r *Relay) read(ctx context.Context, butRows []int64, butKeys []string) (ro
 		`seq NOT IN (SELECT value FROM json_each($1)) AND lower(hex(event_key)) NOT IN (SELECT value FROM json_each($2))`,
 	)+` AND NOT EXISTS (
 			SELECT 1 FROM {table} f WHERE f.done_at IS NULL AND f.attempts > 0 AND f.event_key = o.event_key AND f.seq < o.seq `+ordered+`)
-		ORDER BY seq LIMIT $3`), r.numbers(butRows), r.keys(butKeys), r.cfg.BatchSize)
+		ORDER BY seq LIMIT `+limit), r.numbers(butRows), r.keys(butKeys), r.cfg.BatchSize)
 	if err != nil {
 		return nil, false, err
 	}

@@ -1,12 +1,14 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/holdfast/holdfast/buffer"
+	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/core/guard"
 	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/internal/core/window"
@@ -14,8 +16,9 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// If middleware drops, adds or splits events, the buffer cannot tell a missing row from one that failed. For this
-// long afterwards, each key has one row unconfirmed.
+// If middleware drops, adds or splits events, the buffer cannot tell a missing row from one that failed, and if it
+// fails a whole call, the relay cannot tell which row is at fault. For this long afterwards, each key has one row
+// unconfirmed.
 const wariness = 10 * time.Second
 
 // sender is the part of a pump that publishes.
@@ -82,7 +85,12 @@ func (*pump) Resting(string) bool { return false }
 func (f *flight) publish(ctx context.Context) (err error) {
 	ctx, cancel := progress.WithTimeout(buffer.Confirmed(ctx), f.p.cfg.SendTimeout)
 	defer cancel()
-	ctx = f.ContextThrough(ctx, f.p.to, f)
+	switch f.p.to.(type) {
+	case *eventbus.Bus, *buffer.Buffer:
+		ctx = f.ContextThrough(ctx, f.p.to, f)
+	default: // it may also send the rows elsewhere, where nothing is known of the order
+		ctx = f.Context(ctx, f.p.to, f)
+	}
 	if crash := guard.Call(func() { err = f.p.to.Publish(ctx, f.Messages()...) }); crash != nil {
 		err = fmt.Errorf("the publisher panicked: %v", crash.Value)
 	}
@@ -123,26 +131,39 @@ func (f *flight) giveWay() {
 	}
 }
 
+// land lets the rows behind the i-th go. It is marked only once the call has returned, since middleware may yet fail it.
 func (f *flight) land(i int) {
 	if !f.Landed(i) {
 		f.p.advise(f.Event(i))
 		f.Land(i, nil)
-		f.p.finish(f.Event(i), nil)
 	}
 }
 
 func (f *flight) settle(ctx context.Context, result error) {
+	unexplained := f.unexplained(result)
+	if unexplained {
+		f.p.waryUntil = time.Now().Add(wariness)
+	}
 	f.giveWay()
 	for i, err := range transport.Outcomes(result, len(f.Messages())) {
-		if err == nil || f.Landed(i) {
+		w, confirmed := f.Event(i), f.Landed(i)
+		if f.Returned(i) && !confirmed {
+			err = cmp.Or(err, window.ErrAgain)
+		}
+		if err == nil {
 			f.land(i)
+			f.p.finish(w, nil)
 			continue
 		}
-		w, blameless := f.Event(i), f.Follows(i) || errors.Is(err, window.ErrAgain)
-		f.Land(i, err)
+		blameless := unexplained || f.Follows(i) || f.Returned(i) || errors.Is(err, window.ErrAgain)
+		if !confirmed {
+			f.Land(i, err)
+		}
 		switch {
 		case ctx.Err() != nil || errors.Is(err, transport.ErrClosed):
 			f.p.stop(err) // no fault of the row's
+		case blameless && confirmed:
+			f.p.release(w)
 		case blameless:
 			w.key.unsent++
 		case w.Msg.Expired():
@@ -151,6 +172,24 @@ func (f *flight) settle(ctx context.Context, result error) {
 			f.p.finish(w, err)
 		}
 	}
+}
+
+// unexplained reports whether middleware has failed a call that has several rows of a key, without saying for which.
+func (f *flight) unexplained(result error) bool {
+	if _, perEvent := errors.AsType[*transport.BatchError](result); result == nil || perEvent {
+		return false
+	}
+	if f.Joined() && errors.Is(result, transport.ErrUnavailable) {
+		return false
+	}
+	seen := map[*key]bool{}
+	for i := range f.Messages() {
+		if seen[f.Event(i).key] {
+			return true
+		}
+		seen[f.Event(i).key] = true
+	}
+	return false
 }
 
 // advise names the setting that would help, if w has no key and half a batch of such rows is waiting for it.

@@ -7,11 +7,13 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/holdfast/holdfast/buffer"
+	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/window"
@@ -20,6 +22,7 @@ import (
 	"github.com/holdfast/holdfast/internal/testkit/windowtest"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
+	"github.com/holdfast/holdfast/transport/memory"
 )
 
 // numbered returns events that take the keys in turn.
@@ -35,13 +38,24 @@ func (r *rig) model(promise window.Order, decide func(*transport.Message) window
 	return &windowtest.Model{Promise: promise, Decide: decide, Stored: func(m *transport.Message) { r.sent.Add(m.Clone()) }}
 }
 
-// buffered returns the end of a bus's publish chain.
-func (r *rig) buffered(to transport.Publisher, cfg buffer.Config, links ...middleware.Publish) (transport.Publisher, *buffer.Buffer) {
-	cfg.FromStart, cfg.Logger = true, quiet
-	link, b, err := middleware.Buffering(cfg)
+func (r *rig) bus(to *windowtest.Model, cfg buffer.Config, links ...middleware.Publish) *eventbus.Bus {
+	var err error
+	to.Transport, err = memory.New(memory.Config{})
 	check.OK(r.t, err)
-	r.t.Cleanup(func() { _ = b.Close(r.t.Context()) })
-	return middleware.ChainPublish(to, append(links, link)...), b
+	cfg.FromStart = true
+	bus, err := eventbus.New(to, eventbus.Config{Buffer: cfg, PublishMiddleware: links, Logger: quiet})
+	check.OK(r.t, err)
+	r.t.Cleanup(func() { _ = bus.Close(r.t.Context()) })
+	return bus
+}
+
+func (r *rig) awaitSent(id string) {
+	r.t.Helper()
+	check.Eventually(r.t, "row "+id+" is sent", func() bool { return has(r.sent.All(), id) })
+}
+
+func has(msgs []*transport.Message, id string) bool {
+	return slices.ContainsFunc(msgs, func(m *transport.Message) bool { return m.ID == id })
 }
 
 func (r *rig) awaitDone(rows int) {
@@ -72,7 +86,7 @@ func TestAFaultAtAnyPlaceInTheWindowLeavesEachKeysRowsInOrder(t *testing.T) {
 		{Fault: windowtest.Unsent, Err: transport.ErrPermanent}, {Fault: windowtest.Unsent, Err: event.NotSent(transport.ErrUnavailable)},
 	}
 	for seed := range uint64(18) {
-		promise, way := window.Order(seed%3), []string{"directly", "through a buffer", "through middleware that refuses"}[seed/3%3]
+		promise, way := window.Order(seed%3), []string{"directly", "through a bus", "through middleware that refuses"}[seed/3%3]
 		t.Run(fmt.Sprint("seed ", seed, ", ", way), func(t *testing.T) {
 			t.Parallel()
 			r, random, msgs := newRig(t, sqltest.SQLite(t)), rand.New(rand.NewPCG(seed, 0)), numbered(150, "", "a", "", "b", "c")
@@ -86,18 +100,19 @@ func TestAFaultAtAnyPlaceInTheWindowLeavesEachKeysRowsInOrder(t *testing.T) {
 					plan[m.ID][i].Delay = time.Duration(random.IntN(3000)) * time.Microsecond
 				}
 			}
-			var to transport.Publisher = r.model(promise, func(m *transport.Message) windowtest.Fate {
+			broker := r.model(promise, func(m *transport.Message) windowtest.Fate {
 				fate := plan[m.ID][0]
 				if len(plan[m.ID]) > 1 {
 					plan[m.ID] = plan[m.ID][1:]
 				}
 				return fate
 			})
+			var to transport.Publisher = broker
 			switch cfg := (buffer.Config{SendTimeout: 100 * time.Millisecond}); seed / 3 % 3 {
 			case 1:
-				to, _ = r.buffered(to, cfg)
+				to = r.bus(broker, cfg)
 			case 2:
-				to, _ = r.buffered(to, cfg, refuseOnce(msgs[40+random.IntN(60)].ID))
+				to = r.bus(broker, cfg, refuseOnce(msgs[40+random.IntN(60)].ID))
 			}
 			r.commit(msgs...)
 			r.relay(to, outbox.RelayConfig{BatchSize: 2 + random.IntN(12), SendTimeout: 150 * time.Millisecond, OnFailure: func(f outbox.Failure) {
@@ -152,7 +167,7 @@ func TestAKeysRowsOverlapOnlyWhereAFailureStopsThem(t *testing.T) {
 			sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
 				r, c := newRig(t, db), c
 				broker := r.model(c.promise, stalling())
-				to, _ := r.buffered(broker, buffer.Config{SendTimeout: time.Hour})
+				to := r.bus(broker, buffer.Config{SendTimeout: time.Hour})
 				check.OK(t, to.Publish(t.Context(), events("warm")...))
 				r.commit(numbered(100, "")...)
 				r.relay(to, outbox.RelayConfig{BatchSize: 4, SendTimeout: time.Hour, UnorderedWithoutKey: c.unordered})
@@ -183,7 +198,7 @@ func TestTheRelayNamesTheSettingOnceWhenRowsWithNoKeyHoldItBack(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, log := newRig(t, sqltest.SQLite(t)), new(check.Log)
-			to, _ := r.buffered(r.model(c.promise, after(time.Millisecond)), buffer.Config{})
+			to := r.bus(r.model(c.promise, after(time.Millisecond)), buffer.Config{})
 			r.commit(numbered(60, c.key)...)
 			r.relay(to, outbox.RelayConfig{BatchSize: 8, UnorderedWithoutKey: c.unordered, Logger: log.Logger()})
 			r.awaitDone(60)
@@ -208,31 +223,46 @@ func TestAFailedUnorderedRowHoldsBackNoOther(t *testing.T) {
 func TestRowsLeaveTheBuffersRoomToOtherEvents(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, sqltest.SQLite(t))
-	to, b := r.buffered(transport.PublisherFunc(func(context.Context, ...*transport.Message) error { return transport.ErrUnavailable }),
-		buffer.Config{Size: new(2), WhenFull: buffer.Reject})
+	to, err := buffer.New(transport.PublisherFunc(func(context.Context, ...*transport.Message) error { return transport.ErrUnavailable }),
+		buffer.Config{Size: new(2), WhenFull: buffer.Reject, FromStart: true, Logger: quiet})
+	check.OK(t, err)
+	t.Cleanup(func() { _ = to.Close(t.Context()) })
 	r.commit(numbered(4, "a", "b", "c", "d")...)
 	r.relay(to, outbox.RelayConfig{SendTimeout: time.Hour})
-	check.Eventually(t, "the rows wait in the outage", func() bool { return b.Stats().Waiting == 4 && b.Backlog().Outage != nil })
+	check.Eventually(t, "the rows wait in the outage", func() bool { return to.Stats().Waiting == 4 && to.Backlog().Outage != nil })
 	check.OK(t, to.Publish(t.Context(), events("x", "y")...))
 	check.Is(t, to.Publish(t.Context(), events("z")...), buffer.ErrFull)
 }
 
-func TestMiddlewareThatSplitsOrFiltersCallsCostsNoRow(t *testing.T) {
+func TestARowThatIsSlowToBeConfirmedHoldsUpNoOtherKey(t *testing.T) {
 	t.Parallel()
-	r, msgs := newRig(t, sqltest.SQLite(t)), numbered(60, "")
-	to, _ := r.buffered(r.model(window.Dependent, after(time.Millisecond)), buffer.Config{}, func(next transport.Publisher) transport.Publisher {
-		return transport.PublisherFunc(func(ctx context.Context, msgs ...*transport.Message) error {
-			errs := make([]error, len(msgs))
-			for i, m := range msgs {
-				if m.ID != "30" {
-					errs[i] = next.Publish(ctx, m)
-				}
-			}
-			return transport.JoinOutcomes(errs)
-		})
+	r := newRig(t, sqltest.SQLite(t))
+	to := r.bus(r.model(window.Kept, func(m *transport.Message) windowtest.Fate {
+		return windowtest.Fate{Delay: map[string]time.Duration{"s": time.Hour}[m.Key]}
+	}), buffer.Config{SendTimeout: time.Hour})
+	r.commit(events("a0", "s0", "a1", "a2")...)
+	r.relay(to, outbox.RelayConfig{SendTimeout: time.Hour})
+	r.awaitSent("a2")
+}
+
+func TestARowPassesTheBacklogsOfManySlowKeys(t *testing.T) {
+	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
+		r := newRig(t, db)
+		r.commit(numbered(400, strings.Split("abcdefghijklmnop", "")...)...)
+		r.commit(events("z")...)
+		r.relay(r.model(window.Kept, after(time.Hour)), outbox.RelayConfig{BatchSize: 8, Poll: time.Millisecond, SendTimeout: time.Hour})
+		r.awaitSent("z")
 	})
-	r.commit(msgs...)
-	r.relay(to, outbox.RelayConfig{BatchSize: 8, OnFailure: func(f outbox.Failure) { t.Errorf("a failure: %+v", f) }})
-	r.awaitDone(len(msgs))
-	r.wantOrder(slices.Delete(msgs, 30, 31))
+}
+
+func TestRowsAreSentThoughOldOnesCannotBeDeleted(t *testing.T) {
+	t.Parallel()
+	r, log := newRig(t, sqltest.SQLite(t)), new(check.Log)
+	r.commit(events("old")...)
+	r.db.Do(t, "UPDATE holdfast_outbox SET state = 'sent', done_at = 1")
+	r.db.Do(t, "CREATE TRIGGER kept BEFORE DELETE ON holdfast_outbox BEGIN SELECT RAISE(ABORT, 'no rows may be deleted'); END")
+	r.commit(numbered(300, "a")...)
+	r.relay(r, outbox.RelayConfig{Logger: log.Logger(), Keep: time.Hour})
+	r.awaitDone(301)
+	check.Equal(t, "warnings", log.Count("no rows may be deleted"), 1)
 }

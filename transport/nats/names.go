@@ -92,6 +92,9 @@ func (n names) subject(m *transport.Message) string {
 
 func (n names) topic(subject string) string {
 	_, topic, _ := strings.Cut(strings.TrimPrefix(subject, n.namespace+"."), ".")
+	if !strings.Contains(topic, "%") { // the replacer would copy it
+		return topic
+	}
 	return unescapeTopic(topic)
 }
 

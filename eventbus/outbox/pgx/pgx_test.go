@@ -134,3 +134,16 @@ func TestBadSettingsAreRefusedByName(t *testing.T) {
 	_, err = outbox.NewRelay(box, new(rig), outbox.RelayConfig{Listener: new(rig)})
 	check.Names(t, err, "Listener", "Notify")
 }
+
+func TestALongTransactionTakesOneLockToNotify(t *testing.T) {
+	r := newRig(t, sqltest.PostgreSQL(t), time.Hour)
+	tx := r.db.Tx(t)
+	var locks [4]int
+	for i := range locks {
+		check.OK(t, r.box.In(tx).Publish(t.Context(), &transport.Message{Topic: "t"}))
+		check.OK(t, tx.QueryRow("SELECT count(*) FROM pg_locks, pg_sleep(0.01) WHERE locktype = 'advisory' AND pid = pg_backend_pid()").Scan(&locks[i]))
+	}
+	check.Equal(t, "locks after the last call", locks[3], locks[0])
+	check.OK(t, tx.Commit())
+	check.Eventually(t, "the rows are sent", func() bool { return r.sent.Load() == 4 })
+}

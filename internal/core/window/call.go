@@ -41,6 +41,7 @@ type Step struct {
 	after     atomic.Pointer[Step] // the event before it in its key, if that was in flight when this one was taken
 	way       atomic.Pointer[Way]
 	confirmed atomic.Bool
+	returned  atomic.Bool
 	landed    bool
 	unordered bool
 }
@@ -69,6 +70,13 @@ func (s *Step) Went(on *Way) {
 func (s *Step) Confirm() {
 	if s != nil {
 		s.confirmed.Store(true)
+	}
+}
+
+// Return records that the event's outcome is [ErrAgain], which middleware on the way back may hide.
+func (s *Step) Return() {
+	if s != nil {
+		s.returned.Store(true)
 	}
 }
 
@@ -140,12 +148,19 @@ func JoinThrough(ctx context.Context, msgs []*transport.Message, rule Rule) (*Ca
 		return c.join(rule), nil
 	}
 	c.altered.Store(true)
+	behind := false
 	for i := range c.steps {
-		if !c.steps[i].May(nil) {
-			return nil, ErrBehind
+		behind = behind || !c.steps[i].May(nil) || c.steps[i].returned.Load()
+	}
+	if !behind {
+		return nil, nil
+	}
+	for i := range c.steps {
+		if !c.steps[i].confirmed.Load() {
+			c.steps[i].Return()
 		}
 	}
-	return nil, nil
+	return nil, ErrBehind
 }
 
 func (c *Call) join(rule Rule) *Call {

@@ -88,6 +88,12 @@ func (f *Flight[E]) Confirmed() iter.Seq[int] {
 	}
 }
 
+// Joined reports whether a publisher has joined the call.
+func (f *Flight[E]) Joined() bool { return f.call.rule.Load() != nil }
+
+// Returned reports whether the i-th event has had a [Step.Return].
+func (f *Flight[E]) Returned(i int) bool { return f.call.steps[i].returned.Load() }
+
 // Landed reports whether the i-th event has had its Land.
 func (f *Flight[E]) Landed(i int) bool { return f.call.steps[i].landed }
 
@@ -99,10 +105,13 @@ func (f *Flight[E]) Follows(i int) bool { return !f.call.steps[i].May(nil) }
 func (f *Flight[E]) Land(i int, outcome error) {
 	w, l, e, step := f.window, f.slots[i].lane, f.slots[i].event.event(), &f.call.steps[i]
 	step.landed, e.Flying = true, false
+	if !step.confirmed.Load() && !step.May(nil) { // its success, as when middleware drops it, says nothing of those before it
+		l.halted = true
+	}
 	step.after.Store(nil) // or a busy key would keep all its steps alive
 	l.flying.add(e, -1)
 	w.flying.add(e, -1)
-	if outcome == nil || transport.MayHaveArrived(outcome) && IfOvertaken(outcome) == nil && !errors.Is(outcome, transport.ErrQuota) {
+	if refused := IfOvertaken(outcome) != nil || errors.Is(outcome, transport.ErrQuota); outcome == nil || transport.MayHaveArrived(outcome) && !refused {
 		l.arrived = max(l.arrived, e.Seq)
 	}
 	if outcome == nil {

@@ -116,7 +116,7 @@ func (s *Server) boot() error {
 	defer log.Close()
 	// Without fsync, commits still outlive a crash of the server, though not one of the machine.
 	cmd := s.command("postgres", "-h", "127.0.0.1", "-p", strconv.Itoa(s.port), "-k", "", "-c", "fsync="+strconv.FormatBool(s.durable),
-		"-c", "shared_buffers=32MB", "-c", "max_connections=200", "-c", "dynamic_shared_memory_type=mmap")
+		"-c", "shared_buffers="+map[bool]string{false: "32MB", true: "128MB"}[s.durable], "-c", "max_connections=200", "-c", "dynamic_shared_memory_type=mmap")
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		return err

@@ -40,6 +40,8 @@ var ErrLost = fmt.Errorf("%w: the link was cut", transport.ErrUnavailable)
 // Model is a transport that keeps exactly the order which it promises, and no more. Its functions are called one
 // at a time.
 type Model struct {
+	transport.Transport // for all but Publish; needed only under a bus
+
 	Promise   window.Order
 	Decide    func(*transport.Message) Fate
 	Stored    func(*transport.Message)
