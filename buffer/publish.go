@@ -13,6 +13,8 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
+const copiedAtOnce = 64
+
 type confirmedKey struct{}
 
 // Confirmed returns a context whose publishes return nil only when the broker has confirmed them.
@@ -29,6 +31,7 @@ type call struct {
 	confirms      chan struct{} // holds a token when there are some that relayed has not heard of
 	entries       []entry
 	errs          []error       // nil until one fails
+	copied        int           // how many of entries have their own message
 	added         int           // how many of entries have been queued or refused
 	released      int           // how many of entries releaseCallers has been over
 	open          int           // how many of entries have no outcome yet
@@ -47,15 +50,21 @@ func (b *Buffer) Publish(ctx context.Context, msgs ...*transport.Message) error 
 	if *b.cfg.Size == 0 {
 		return verdict.Excused(ctx, event.Forward(ctx, transport.PublisherFunc(b.passThrough), msgs, event.Prepare))
 	}
-	return verdict.Excused(ctx, event.Forward(ctx, transport.PublisherFunc(b.enqueue), msgs, b.prepare))
+	return verdict.Excused(ctx, event.Forward(ctx, transport.PublisherFunc(b.enqueue), msgs, b.vet))
 }
 
-func (b *Buffer) prepare(m *transport.Message) (*transport.Message, error) {
-	m, err := event.Prepare(m)
-	if err == nil && m.Size() > b.cfg.MaxBytes {
+// vet leaves the copying to enqueue.
+func (b *Buffer) vet(m *transport.Message) (*transport.Message, error) {
+	if err := m.Validate(); err != nil {
+		return nil, err
+	}
+	if m.ID == "" || m.Time.IsZero() {
+		m = event.Stamp(new(*m))
+	}
+	if m.Size() > b.cfg.MaxBytes {
 		return nil, fmt.Errorf("%w: the event is %d bytes; the buffer's MaxBytes is %d", transport.ErrPermanent, m.Size(), b.cfg.MaxBytes)
 	}
-	return m, err
+	return m, nil
 }
 
 func (b *Buffer) passThrough(ctx context.Context, msgs ...*transport.Message) error {
@@ -88,6 +97,7 @@ func (b *Buffer) enqueue(ctx context.Context, msgs ...*transport.Message) error 
 		}
 		progress.Follow(ctx, b.headway(c))
 	}
+	c.copyMore()
 	if !pace.Offer(b.turn) {
 		select {
 		case b.turn <- struct{}{}:
@@ -125,6 +135,8 @@ func (b *Buffer) addAll(ctx context.Context, c *call) {
 			b.refuseRest(c, event.Interrupted(ctx))
 		case !keepingUp:
 			b.refuseRest(c, fmt.Errorf("%w of drops that OnDrop or the logger has yet to take", ErrFull))
+		case c.added == c.copied:
+			b.copyUnlocked(c)
 		case c.relayed != nil:
 			b.addGuest(e)
 		case events < *b.cfg.Size && excess <= 0:
@@ -143,6 +155,23 @@ func (b *Buffer) addAll(ctx context.Context, c *call) {
 	if c.open > 0 {
 		c.done = make(chan struct{})
 	}
+}
+
+// copyMore copies the next few messages, so that the broker can start on a large call before all of it is copied.
+func (c *call) copyMore() {
+	for end := min(c.copied+copiedAtOnce, len(c.entries)); c.copied < end; c.copied++ {
+		e := &c.entries[c.copied]
+		e.Msg = e.Msg.Clone()
+	}
+}
+
+func (b *Buffer) copyUnlocked(c *call) {
+	if b.senders.overlapping {
+		b.wake()
+	}
+	b.mu.Unlock()
+	defer b.mu.Lock()
+	c.copyMore()
 }
 
 func (b *Buffer) refuseRest(c *call, cause error) {

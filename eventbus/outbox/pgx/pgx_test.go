@@ -136,7 +136,7 @@ func TestBadSettingsAreRefusedByName(t *testing.T) {
 }
 
 func TestALongTransactionTakesOneLockToNotify(t *testing.T) {
-	r := newRig(t, sqltest.PostgreSQL(t), time.Hour)
+	r := newRig(t, sqltest.Postgres(t), time.Hour)
 	tx := r.db.Tx(t)
 	var locks [4]int
 	for i := range locks {
