@@ -28,6 +28,7 @@ type sending struct {
 	errs     []error
 	confirms []*amqp091.DeferredConfirmation // nil for a message that was not written
 	ahead    *time.Ticker
+	returns  uint64 // the connection's count before the call
 }
 
 // send writes all of outs, and only then waits for their confirms. It sets one outcome for each in errs.
@@ -37,12 +38,13 @@ func (l *lane) send(ctx context.Context, call *window.Call, outs []outgoing, err
 	watched := l.watches.add(outs)
 	defer l.watches.remove(watched)
 	s := sending{lane: l, call: call, outs: outs, errs: errs, confirms: make([]*amqp091.DeferredConfirmation, len(outs))}
+	s.returns = l.link.frames.returns.Load()
 	s.write(ctx)
 	if at := l.nacked.Load(); at == nil || time.Since(*at) > nackMemory {
 		call.Written()
 	}
 	s.await(ctx)
-	sure := l.awaitReturns(ctx)
+	sure := s.awaitReturns(ctx)
 	for i, w := range watched {
 		switch {
 		case errs[i] != nil:
@@ -153,13 +155,13 @@ func (s *sending) confirmLater(i int) (some bool) {
 
 // awaitReturns reports whether the returns of all messages that are confirmed by now have been noted. A return
 // comes before its confirm.
-func (l *lane) awaitReturns(ctx context.Context) bool {
-	if pace.Offer(l.barrier) {
+func (s *sending) awaitReturns(ctx context.Context) bool {
+	if s.link.frames.returns.Load() == s.returns || pace.Offer(s.barrier) {
 		return true
 	}
 	select {
-	case l.barrier <- struct{}{}:
-	case <-l.ended:
+	case s.barrier <- struct{}{}:
+	case <-s.ended:
 	case <-ctx.Done():
 		return false
 	}

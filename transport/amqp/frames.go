@@ -31,6 +31,9 @@ const (
 	frameMaxAt   = len(tunePrefix) + 2
 )
 
+// basicReturn is the class and the method that begin the payload of a returned message.
+const basicReturn = "\x00\x3c\x00\x32"
+
 const (
 	usualFrame   = 128 << 10 // for a broker that sets no limit
 	maxReadFrame = 512 << 20 // RabbitMQ takes no larger message
@@ -47,6 +50,7 @@ type frames struct {
 	conn    io.ReadWriteCloser
 	problem func(error)
 	bulk    atomic.Uint64 // counts the bytes of large frames, which are messages, as they arrive
+	returns atomic.Uint64 // counts the messages that come back for want of a queue, before the client has them
 
 	// frameMax is what was agreed with the broker. It is set before the client hears the broker's offer.
 	frameMax int
@@ -116,6 +120,10 @@ func (f *frames) next() error {
 		return f.readOffer()
 	case tuned && kind == headerFrame && f.size <= maxReadFrame:
 		return f.readHeaders()
+	case kind == methodFrame && f.size > frameHead+int64(len(basicReturn)):
+		if head, err := f.in.Peek(frameHead + len(basicReturn)); err == nil && string(head[frameHead:]) == basicReturn {
+			f.returns.Add(1)
+		}
 	}
 	return nil
 }

@@ -47,7 +47,7 @@ func (s *session) holdIfOutOfService(ctx context.Context, msgs []*transport.Mess
 	}
 }
 
-// inService is the queues that last answered a check, and when.
+// inService is the queues that last answered a check, and when that began.
 type inService struct {
 	queues []string
 	at     time.Time
@@ -68,9 +68,10 @@ func (s *session) explainNack(ctx context.Context, topics map[string]bool) error
 	if outage := s.gates.failure(topics); outage != nil {
 		return outage
 	}
+	began := time.Now()
 	outage := s.outOfService(ctx, queues, answerTime)
 	if outage == nil {
-		s.inService = inService{queues, time.Now()}
+		s.inService = inService{queues, began}
 		return nil
 	}
 	// Until the queue is back, each try would give the topic's other groups one more copy.

@@ -225,7 +225,7 @@ func (s *session) sendSingly(ctx context.Context, msgs []*transport.Message, out
 }
 
 // returnFollowers hands back to their window the messages that must not go singly: those of a key that has an
-// unconfirmed one in an earlier call.
+// unconfirmed one in an earlier call, or one that has been handed back already.
 func returnFollowers(msgs []*transport.Message, outs []outgoing, errs []error) {
 	follows := map[string]bool{} // by key
 	for i, m := range msgs {
@@ -233,6 +233,8 @@ func returnFollowers(msgs []*transport.Message, outs []outgoing, errs []error) {
 			follows[m.Key] = !outs[i].step.May(nil)
 		}
 		switch {
+		case errors.Is(errs[i], window.ErrAgain):
+			follows[m.Key] = true
 		case !follows[m.Key] || !errors.Is(errs[i], transport.ErrUnavailable):
 		case transport.MayHaveArrived(errs[i]):
 			errs[i] = window.ErrAgain

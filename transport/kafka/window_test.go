@@ -2,11 +2,15 @@ package kafka_test
 
 import (
 	"errors"
+	"slices"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/internal/testkit/windowtest"
 	"github.com/holdfast/holdfast/transport"
@@ -45,4 +49,34 @@ func TestASlowLeaderDelaysNoConfirmOfAnother(t *testing.T) {
 		r.eventually("the quick key is confirmed", func() bool { return bus.Stats().Confirmed > i })
 	}
 	check.Equal(t, "events of the slow key that are held", bus.Stats().Held, 3)
+}
+
+func TestCallsThatWaitForAPartitionShareABatchButNotARefusal(t *testing.T) {
+	r, wire := onKafka(t), faultnet.NewWire(faultnet.Shape{RoundTrip: 100 * time.Millisecond})
+	r.create(r.topic("n"), 1, "max.message.bytes=20000")
+	for _, link := range r.Links {
+		link.Over(wire)
+	}
+	tr := r.open()
+	r.send(tr, "n", "connects")
+	publish := func(large int) []error {
+		errs := make([]error, 100)
+		var callers sync.WaitGroup
+		for i := range errs {
+			callers.Go(func() {
+				errs[i] = tr.Publish(r.ctx, &transport.Message{Topic: "n", Body: make([]byte, map[bool]int{true: 30_000}[i == large])})
+			})
+			<-time.After(100 * time.Microsecond)
+		}
+		callers.Wait()
+		return errs
+	}
+	before := wire.RoundTrips()
+	check.OK(t, errors.Join(publish(-1)...))
+	if trips := wire.RoundTrips() - before; trips > 12 {
+		t.Errorf("100 calls took %d round trips", trips)
+	}
+	errs := publish(50)
+	check.Is(t, errs[50], transport.ErrPermanent)
+	check.OK(t, errors.Join(slices.Delete(errs, 50, 51)...))
 }

@@ -1,12 +1,9 @@
 package nats
 
 import (
-	"bytes"
 	"crypto/rand"
-	"errors"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,9 +29,10 @@ const (
 	batchIdle      = 8 * time.Second
 	maxBatchedBody = 256 << 10
 
-	// A failure takes with it all that follows in its batch, of any key. So when two come this close, as they do
-	// while the stream is full, no batch is opened for as long.
-	batchRest = time.Second
+	// A failure takes with it all that follows in its batch, of any key. So when two come this close, no batch is
+	// opened for as long. A batch that is of no use at all makes each such rest longer than the last.
+	batchRest        = time.Second
+	longestBatchRest = time.Minute
 
 	// A batch costs the server a sixth more for each message. So one is used only for this long after an event has
 	// had to follow an unconfirmed one of its key.
@@ -54,11 +52,13 @@ type batcher struct {
 	open    *batch            // nil after a failure
 	all     map[string]*batch // by ID: the open one, and those that still await answers
 	failure time.Time         // the last
+	rest    time.Duration     // the last that followed a useless batch
 }
 
 type batch struct {
 	way     window.Way
 	id      string
+	useful  bool // some message of it was confirmed
 	written time.Time
 	first   uint64   // the sequence of members[0]
 	members []member // from the oldest that has no answer
@@ -169,6 +169,7 @@ func (bs *batcher) tidy(b *batch) {
 func (b *batch) answer(from, to uint64, err error) {
 	for n := max(from, b.first); n <= to && n-b.first < uint64(len(b.members)); n++ {
 		if m := &b.members[n-b.first]; m.out != nil {
+			b.useful = b.useful || err == nil
 			m.confirms <- confirm{out: m.out, err: err}
 			*m = member{}
 		}
@@ -195,13 +196,31 @@ func (bs *batcher) end(b *batch) {
 	bs.open, bs.failure = nil, now
 }
 
-// abandon takes out a message whose call has given up. It may have been lost, so its batch ends.
-func (bs *batcher) abandon(out *outgoing) {
+// doWithout ends b, and has what it could not carry sent outside a batch. On a thin link that may take longer than
+// one rest.
+func (bs *batcher) doWithout(b *batch, atLeast time.Duration) {
+	if bs.open != b {
+		return
+	}
+	now := time.Now()
+	if b.useful || now.Sub(bs.failure) > 2*longestBatchRest {
+		bs.rest = 0
+	}
+	bs.rest = min(max(2*bs.rest, atLeast), longestBatchRest)
+	bs.restUntil.Store(now.Add(bs.rest).UnixNano())
+	bs.open, bs.failure = nil, now
+}
+
+// abandon takes out a message whose call has given up. It may have been lost, so its batch ends. If it was overdue,
+// the batch may be the cause: its first message has two answers, and a service import passes only one.
+func (bs *batcher) abandon(out *outgoing, overdue bool) {
 	bs.update(out.batch.id, func(b *batch) {
 		if out.place >= b.first {
 			b.members[out.place-b.first] = member{}
 		}
-		if bs.open == b {
+		if overdue && !b.useful {
+			bs.doWithout(b, 2*answerTimeout)
+		} else if bs.open == b {
 			bs.open = nil
 		}
 	})
@@ -220,53 +239,3 @@ func (bs *batcher) deny(subject string, err error) {
 		bs.tidy(b)
 	}
 }
-
-// batchAnswered hears an answer to a message of a batch, which may speak for others too.
-func (s *session) batchAnswered(reply *natsgo.Msg) {
-	bs := &s.batches
-	id, rest, _ := strings.Cut(strings.TrimPrefix(reply.Subject, s.inbox), batchMode)
-	if upTo, ok := flowAck(reply.Data); ok {
-		bs.update(id, func(b *batch) { b.answer(1, upTo, nil) })
-		return
-	}
-	rest, _, _ = strings.Cut(rest, ".")
-	sequence, _ := strconv.ParseUint(rest, 10, 64)
-	a, failure := s.readAnswer(reply)
-	bs.update(id, func(b *batch) {
-		switch {
-		case hasCode(failure, codeBatchDisabled, codeBatchPattern, codeBatchID, codeBatchUnknown, codeTooManyBatches):
-			bs.end(b)
-			b.answer(sequence, toTheEnd, window.ErrBehind)
-		case failure != nil && a.Type == "err": // the server closes the batch, and answers no later message
-			bs.refuse(b, a.Sequence, failure)
-			b.answer(a.Sequence, toTheEnd, window.ErrBehind)
-		case failure != nil:
-			bs.refuse(b, sequence, failure)
-		case a.Type == "ack":
-			b.answer(1, a.Sequence, nil)
-		case a.Type == "gap":
-			bs.end(b)
-			b.answer(a.Expected, toTheEnd, window.ErrAgain) // a leader that was deposed may have had some
-		case a.Batch == id:
-			bs.end(b)
-			b.answer(1, a.Count, nil)
-			b.answer(a.Count, toTheEnd, window.ErrAgain)
-		case a.Stream != "": // a server that knows no batches has taken over the stream
-			bs.allowed.Store(false)
-			bs.refuse(b, sequence, nil)
-		}
-	})
-}
-
-// flowAck reads {"type":"ack","seq":N,"msgs":1} without reflection.
-func flowAck(answer []byte) (sequence uint64, ok bool) {
-	rest, begins := bytes.CutPrefix(answer, []byte(`{"type":"ack","seq":`))
-	digits, ends := bytes.CutSuffix(rest, []byte(`,"msgs":1}`))
-	if !begins || !ends {
-		return 0, false
-	}
-	sequence, err := strconv.ParseUint(string(digits), 10, 64)
-	return sequence, err == nil
-}
-
-func isAgain(err error) bool { return errors.Is(err, window.ErrAgain) }

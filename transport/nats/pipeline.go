@@ -170,7 +170,7 @@ func (p *pipeline) end(outs []outgoing, err error) {
 		switch {
 		case out.done:
 		case out.batch != nil:
-			p.s.batches.abandon(out)
+			p.s.batches.abandon(out, errors.Is(err, errNoAnswer))
 			out.err = unknown
 		case out.waiter != 0:
 			p.s.waiting.take(out.waiter)

@@ -3,13 +3,18 @@ package nats_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"maps"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/holdfast/holdfast/buffer"
@@ -180,4 +185,47 @@ func TestALargeEventKeepsItsPlaceAmongBatchedOnes(t *testing.T) {
 			r.ack(r.expect(c, string(m.Body)))
 		}
 	}
+}
+
+func TestAFullStreamStillTakesABatchThatNoGroupWants(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.cfg.MaxStreamEvents = 1
+	tr := r.open()
+	r.join(tr, "g", "n")
+	r.send(tr, "n", "fills it")
+	for _, p := range []transport.Publisher{tr, r.asyncBus(nil)} {
+		check.OK(t, p.Publish(eventbus.Confirmed(r.ctx), text("unwanted", "1"), text("unwanted", "2")))
+	}
+}
+
+func TestEventsCrossAThinLinkWhileOthersHaveAllOfTheServersBatches(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, func(o *server.Options) {
+		o.JetStreamLimits.MaxBatchInflightPerStream, o.JetStreamLimits.MaxBatchTimeout = 1, time.Hour
+	}).under(field.Thin)
+	bus, other := r.asyncBus(nil), r.plain().Conn()
+	_, err := other.Subscribe("other.>", func(*natsgo.Msg) {})
+	check.OK(t, errors.Join(err, other.PublishRequest("holdfast.event.x", "other.batch.1.fail.1.0.$FI", nil), other.Flush()))
+	check.OK(t, bus.Publish(eventbus.Confirmed(r.ctx), &transport.Message{Topic: "n", Body: make([]byte, 256<<10)}, text("n", "follows")))
+}
+
+func TestAnImportThatPassesOneAnswerForEachEventGetsItsConfirms(t *testing.T) {
+	t.Parallel()
+	file := filepath.Join(t.TempDir(), "server.conf")
+	check.OK(t, os.WriteFile(file, []byte(`accounts {
+		JS {jetstream: enabled, exports: [{service: "$JS.API.>", response_type: stream}, {service: "holdfast.>"}]}
+		APP {
+			users: [{user: app, password: app}]
+			imports: [{service: {account: JS, subject: "$JS.API.>"}}, {service: {account: JS, subject: "holdfast.>"}}]
+		}
+	}`), 0o600))
+	r := newRig(t, func(o *server.Options) { check.OK(t, o.ProcessConfigFile(file)) }).under(field.Far)
+	r.cfg.URLs = []string{"nats://app:app@" + r.proxy.Addr()}
+	bus := r.asyncBus(nil)
+	for _, m := range series(2) { // the second must follow the first, and is then alone in a new batch
+		check.OK(t, bus.Publish(r.ctx, m))
+		<-time.After(field.Far.Link.RoundTrip / 4)
+	}
+	r.eventually("both are confirmed", func() bool { return bus.Stats().Confirmed == 2 })
 }

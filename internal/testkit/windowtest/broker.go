@@ -73,13 +73,14 @@ type rig struct {
 	member transport.Consumer
 }
 
-// bus returns one that has published already.
+// bus returns one that has published two events of a key, and so has learnt how far it can overlap them.
 func (r *rig) bus(t transport.Transport, cfg buffer.Config) *eventbus.Bus {
 	bus, closeIt, err := eventbus.Provide(t, eventbus.Config{Buffer: cfg, Logger: quiet})
 	check.OK(r, err)
 	r.Cleanup(closeIt)
-	check.OK(r, bus.Publish(eventbus.Confirmed(r.ctx), &transport.Message{Topic: topic, ID: "first"}))
-	check.Equal(r, "the first event", r.receive().ID, "first")
+	first := []*transport.Message{{Topic: topic, ID: "first"}, {Topic: topic, ID: "second"}}
+	check.OK(r, bus.Publish(eventbus.Confirmed(r.ctx), first...))
+	r.wantInOrder(first)
 	return bus
 }
 
@@ -237,12 +238,12 @@ func wrappedTransport(r *rig) {
 	before := r.wire.RoundTrips()
 	for i, m := range msgs {
 		if check.OK(r, bus.Publish(r.ctx, m)); i == 0 {
-			check.Eventually(r, "a call has begun", func() bool { return w.events.Load() > 1 })
+			check.Eventually(r, "a call has begun", func() bool { return w.events.Load() > 2 })
 		}
 	}
 	check.OK(r, bus.Flush(r.ctx))
 	r.wantFewTrips(before, len(msgs))
 	r.wantInOrder(msgs)
-	check.Equal(r, "events that passed the wrapper", w.events.Load(), int64(len(msgs))+1)
+	check.Equal(r, "events that passed the wrapper", w.events.Load(), int64(len(msgs))+2)
 	check.Equal(r, "calls that overlapped", w.overlaps.Load(), 0)
 }
