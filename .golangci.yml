@@ -115,6 +115,11 @@ linters:
             - {pkg: github.com/segmentio/kafka-go, desc: a program links only the clients it uses}
             - {pkg: github.com/twmb/franz-go, desc: a program links only the clients it uses}
             - {pkg: github.com/holdfast/holdfast/transport/kafka, desc: a program links only the clients it uses}
+        pgx-stays-in-its-package:
+          files: ["${base-path}/{buffer,middleware,eventbus,transport}/**", "${base-path}/internal/{store,sqlstore}/**", "!${base-path}/eventbus/outbox/pgx/**", "!$test"]
+          deny:
+            - {pkg: github.com/jackc, desc: the application picks the SQL driver}
+            - {pkg: github.com/holdfast/holdfast/eventbus/outbox/pgx, desc: the application picks the SQL driver}
         otel-stays-in-its-package:
           files: ["${base-path}/{buffer,middleware,eventbus,transport,internal,cmd}/**", "!${base-path}/middleware/otel/**", "!$test"]
           deny:

@@ -1,8 +1,8 @@
 // Package buffer keeps events through an outage and sends them in order.
 //
-// Every event passes through one bounded FIFO, so there is no side path for a new event to overtake by. An event for which Publish returned nil is confirmed by the broker, still
-// held, or reported as dropped. The buffer knows no broker: it works over any [transport.Publisher],
-// from its errors alone.
+// Every event passes through one bounded FIFO, so there is no side path for a new event to overtake by. An event
+// for which Publish returned nil is confirmed by the broker, still held, or reported as dropped. The buffer knows
+// no broker: it works over any [transport.Publisher], from its errors alone.
 package buffer
 
 import (

@@ -25,6 +25,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus/bustest"
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/eventbus/outbox"
+	"github.com/holdfast/holdfast/eventbus/outbox/pgx"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/eventlog"
 	"github.com/holdfast/holdfast/middleware/otel"
@@ -40,7 +41,7 @@ import (
 // The packages that only fragments use.
 var _ = []any{
 	errors.Join, fmt.Sprint, log.Fatal, slog.Default, os.Getenv, signal.Stop, syscall.SIGTERM, time.Now, wire.Build,
-	buffer.Config{}, disk.Open, bustest.New, middleware.Recover, redact.Policy{},
+	buffer.Config{}, disk.Open, bustest.New, middleware.Recover, redact.Policy{}, pgx.NewListener,
 	amqp.New, kafka.New, memory.New, nats.New, transporttest.Run,
 }
 

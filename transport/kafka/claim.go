@@ -98,7 +98,7 @@ func (cl *claim) fill(from position) {
 }
 
 // fetchSize returns how much to fetch from one partition of a topic. A partition gives one fetch for each round trip,
-// so a consumer of few takes more from each. A claim can hold three times this outside the budget.
+// so a consumer of few takes more from each. A claim that cannot deliver holds two fetches outside the budget.
 func (c *consumer) fetchSize(topic string) int {
 	size, partitions := int64(maxPartitionBytes), int64(0)
 	for name, count := range *c.topics.Load() {
