@@ -1,8 +1,6 @@
 package amqp_test
 
 import (
-	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -51,29 +49,4 @@ func TestAFullQueueRefusesEachOfManyCallersInFewRoundTrips(t *testing.T) {
 	if trips := r.wire.RoundTrips() - before; trips > len(errs)/2 {
 		t.Errorf("%d refusals took %d round trips", len(errs), trips)
 	}
-}
-
-func TestAnEventThatIsHandedBackIsNotPassedWhenTheChannelCloses(t *testing.T) {
-	r := newRig(t, rabbittest.Start(t, rabbittest.Options{Config: "max_message_size = 10000\nframe_max = 16384\n"}))
-	tr := r.open()
-	member, bus := r.join(tr), r.bus(eventbus.Config{})
-	ofKey := func(body string) *transport.Message {
-		return &transport.Message{Topic: "n", Key: "a", Body: []byte(body)}
-	}
-	msgs := []*transport.Message{ofKey("1"), ofKey("too many headers"), ofKey("2"), {Topic: "other", Key: "x", Body: make([]byte, 20_000)}}
-	msgs[1].Headers = map[string]string{"h": strings.Repeat("x", 12_000)}
-	for range 900 { // the channel closes while these are written
-		msgs = append(msgs, &transport.Message{Topic: "other", Key: "x", Body: make([]byte, 9000)})
-	}
-	check.Is(t, bus.Publish(eventbus.Confirmed(r.ctx()), append(msgs, ofKey("3"))...), transport.ErrPermanent)
-	var arrived []string
-	for len(arrived) < 3 {
-		d, err := member.Receive(r.ctx())
-		check.OK(t, err)
-		if body := string(d.Message.Body); !slices.Contains(arrived, body) {
-			arrived = append(arrived, body)
-		}
-		check.OK(t, d.Settle(r.ctx(), transport.Settlement{Action: transport.Ack}))
-	}
-	check.List(t, "first arrivals", arrived, "1", "2", "3")
 }

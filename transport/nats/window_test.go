@@ -223,9 +223,18 @@ func TestAnImportThatPassesOneAnswerForEachEventGetsItsConfirms(t *testing.T) {
 	r := newRig(t, func(o *server.Options) { check.OK(t, o.ProcessConfigFile(file)) }).under(field.Far)
 	r.cfg.URLs = []string{"nats://app:app@" + r.proxy.Addr()}
 	bus := r.asyncBus(nil)
+	listener, err := natsgo.Connect(r.cfg.URLs[0])
+	check.OK(t, err)
+	defer listener.Close()
+	sent, err := listener.SubscribeSync("holdfast.event.n")
+	check.OK(t, errors.Join(err, listener.Flush()))
 	for _, m := range series(2) { // the second must follow the first, and is then alone in a new batch
 		check.OK(t, bus.Publish(r.ctx, m))
 		<-time.After(field.Far.Link.RoundTrip / 4)
 	}
 	r.eventually("both are confirmed", func() bool { return bus.Stats().Confirmed == 2 })
+	check.OK(t, listener.Flush())
+	if copies, _, _ := sent.Pending(); copies > 3 {
+		t.Errorf("two events were sent %d times", copies)
+	}
 }
