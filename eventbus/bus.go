@@ -22,6 +22,7 @@ import (
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/lineage"
 	"github.com/holdfast/holdfast/internal/core/shutdown"
+	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -94,6 +95,9 @@ func (b *Bus) Connect(ctx context.Context) error { return b.transport.Connect(ct
 // been reached once, Publish returns the connection's error. A bad event fails alone, and a partial
 // failure is a [*transport.BatchError].
 func (b *Bus) Publish(ctx context.Context, msgs ...*Message) error {
+	if len(b.cfg.PublishMiddleware) > 0 {
+		window.Intercept(ctx)
+	}
 	return event.Forward(ctx, b.chain, msgs, func(m *Message) (*Message, error) { return b.stamp(ctx, m) })
 }
 

@@ -104,7 +104,9 @@ func (f *flight) Written() { f.tell(f.giveWay) }
 func (f *flight) Report() {
 	f.tell(func() {
 		for i := range f.Confirmed() {
-			f.land(i)
+			if f.land(i); !f.Intercepted() { // otherwise it is marked once the call has returned
+				f.p.finish(f.Event(i), nil)
+			}
 		}
 	})
 }
@@ -131,7 +133,7 @@ func (f *flight) giveWay() {
 	}
 }
 
-// land lets the rows behind the i-th go. It is marked only once the call has returned, since middleware may yet fail it.
+// land lets the rows behind the i-th go.
 func (f *flight) land(i int) {
 	if !f.Landed(i) {
 		f.p.advise(f.Event(i))
@@ -147,6 +149,9 @@ func (f *flight) settle(ctx context.Context, result error) {
 	f.giveWay()
 	for i, err := range transport.Outcomes(result, len(f.Messages())) {
 		w, confirmed := f.Event(i), f.Landed(i)
+		if w.Ended {
+			continue
+		}
 		if f.Returned(i) && !confirmed {
 			err = cmp.Or(err, window.ErrAgain)
 		}

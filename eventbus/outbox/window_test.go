@@ -266,3 +266,15 @@ func TestRowsAreSentThoughOldOnesCannotBeDeleted(t *testing.T) {
 	r.awaitDone(301)
 	check.Equal(t, "warnings", log.Count("no rows may be deleted"), 1)
 }
+
+func TestASlowKeyInEveryCallStopsNoOther(t *testing.T) {
+	t.Parallel()
+	r, keys := newRig(t, sqltest.SQLite(t)), slices.Repeat([]string{"quick"}, 32)
+	keys[0] = "slow"
+	to := r.bus(r.model(window.Dependent, func(m *transport.Message) windowtest.Fate {
+		return windowtest.Fate{Delay: map[string]time.Duration{"slow": time.Hour}[m.Key]}
+	}), buffer.Config{SendTimeout: time.Hour})
+	r.commit(numbered(25*32, keys...)...)
+	r.relay(to, outbox.RelayConfig{BatchSize: 32, SendTimeout: time.Hour})
+	r.awaitDone(25 * 31)
+}

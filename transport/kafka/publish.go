@@ -29,13 +29,20 @@ func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) err
 	can.Check = nil // route is that check
 	admitted, errs := event.Admit(msgs, can)
 	all, outs, size := make([]*outgoing, 0, len(msgs)), make([]outgoing, len(msgs)), 0
+	refused := map[string]bool{} // by key
 	for i, m := range admitted {
-		if errs[i] != nil {
-			continue
-		}
 		var name string
-		if name, errs[i] = t.route(m); errs[i] == nil {
-			outs[i] = outgoing{to: t.eventTopic(name), outcome: &errs[i], step: call.Step(i)}
+		if errs[i] == nil {
+			name, errs[i] = t.route(m)
+		}
+		switch step := call.Step(i); {
+		case errs[i] != nil && m != nil:
+			refused[m.Key] = true
+		case errs[i] != nil:
+		case refused[m.Key] && !step.May(nil): // it could not enter its stream, and would take its whole batch back with it
+			errs[i] = window.ErrBehind
+		default:
+			outs[i] = outgoing{to: t.eventTopic(name), outcome: &errs[i], step: step}
 			all, size = append(all, &outs[i]), size+m.Size()+usualHeaderBytes
 		}
 	}

@@ -99,8 +99,9 @@ type Call struct {
 
 	throughMiddleware bool
 
-	rule    atomic.Pointer[Rule] // of the publisher that joined it
-	altered atomic.Bool          // middleware passed on other events than it was given
+	rule        atomic.Pointer[Rule] // of the publisher that joined it
+	altered     atomic.Bool          // middleware passed on other events than it was given
+	intercepted atomic.Bool
 }
 
 type callKey struct{}
@@ -161,6 +162,13 @@ func JoinThrough(ctx context.Context, msgs []*transport.Message, rule Rule) (*Ca
 		}
 	}
 	return nil, ErrBehind
+}
+
+// Intercept tells the call that ctx carries, if any, that a user's middleware may fail events which are confirmed.
+func Intercept(ctx context.Context) {
+	if c, _ := ctx.Value(callKey{}).(*Call); c != nil {
+		c.intercepted.Store(true)
+	}
 }
 
 func (c *Call) join(rule Rule) *Call {

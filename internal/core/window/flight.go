@@ -88,6 +88,9 @@ func (f *Flight[E]) Confirmed() iter.Seq[int] {
 	}
 }
 
+// Intercepted reports whether the call has had an [Intercept].
+func (f *Flight[E]) Intercepted() bool { return f.call.intercepted.Load() }
+
 // Joined reports whether a publisher has joined the call.
 func (f *Flight[E]) Joined() bool { return f.call.rule.Load() != nil }
 

@@ -42,6 +42,7 @@ func Run(t *testing.T, newBroker func(*testing.T) Broker) {
 		"EventsWithNoKeyShareRoundTrips":                noKeySharesRoundTrips,
 		"RefusalsAndCutsInTheWindowKeepEachKeyInOrder":  faultsKeepTheOrder,
 		"NoRowPassesARefusedOne":                        noRowPassesARefusedOne,
+		"NoRowPassesOneThatTheTransportItselfRefuses":   noRowPassesAnUnfitOne,
 		"AWrappedTransportGetsEveryEventOneCallAtATime": wrappedTransport,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -183,13 +184,21 @@ func faultsKeepTheOrder(r *rig) {
 	check.List(r, "drops", slices.Sorted(slices.Values(drops.All())), "30 refused", "61 refused", "62 refused")
 }
 
-func noRowPassesARefusedOne(r *rig) {
+func noRowPassesARefusedOne(r *rig) { r.relayPast(r.Refuse, r.bus(r.Open(), buffer.Config{})) }
+
+// RabbitMQ's transport refuses the header, and the others the priority.
+func noRowPassesAnUnfitOne(r *rig) {
+	r.relayPast(func(m *transport.Message) { m.Priority, m.Headers = 1, map[string]string{"x-death": ""} }, r.Open())
+}
+
+// relayPast relays rows of one key, of which one is spoiled, and then discarded.
+func (r *rig) relayPast(spoil func(*transport.Message), to transport.Publisher) {
 	db, rows := sqltest.SQLite(r.T), 30
 	if r.Dependent {
 		rows = 900
 	}
 	msgs, refused := numbered(rows, ""), rows*2/3
-	r.Refuse(msgs[refused])
+	spoil(msgs[refused])
 	box, err := outbox.New(db.DB, outbox.Config{Dialect: db.Dialect, MaxEventBytes: 8 << 20})
 	check.OK(r, err)
 	lease, err := leader.New(db.DB, leader.Config{Dialect: db.Dialect, Name: "relay", TTL: 5 * time.Minute, Logger: quiet})
@@ -198,7 +207,7 @@ func noRowPassesARefusedOne(r *rig) {
 	check.OK(r, errors.Join(box.In(tx).Publish(r.ctx, msgs...), tx.Commit()))
 
 	var failures check.Record[outbox.Failure]
-	relay, err := outbox.NewRelay(box, r.bus(r.Open(), buffer.Config{}), outbox.RelayConfig{OnFailure: failures.Add, Logger: quiet})
+	relay, err := outbox.NewRelay(box, to, outbox.RelayConfig{OnFailure: failures.Add, Logger: quiet})
 	check.OK(r, err)
 	before := r.wire.RoundTrips()
 	_, stop, err := leader.Start(r.ctx, lease, []leader.Job{relay.Run})
