@@ -51,21 +51,34 @@ func encode(m *transport.Message, headers amqp091.Table) amqp091.Publishing {
 func decode(d *amqp091.Delivery, topic string) *transport.Message {
 	m := &transport.Message{
 		ID: d.MessageId, Topic: topic, Source: d.AppId, ContentType: d.ContentType, Body: bytes.Clone(d.Body),
-		Key: text(d.Headers[keyHeader]), Version: number(d.Headers[versionHeader]),
-		Time: moment(d.Headers[timeHeader]), ExpiresAt: moment(d.Headers[expiresHeader]), DeliverAt: moment(d.Headers[deliverAtHeader]),
-		CorrelationID: d.CorrelationId, CausationID: text(d.Headers[causationHeader]), ReplyTo: d.ReplyTo, Priority: d.Priority,
+		CorrelationID: d.CorrelationId, ReplyTo: d.ReplyTo, Priority: d.Priority,
+	}
+	for name, value := range d.Headers {
+		switch name {
+		case keyHeader:
+			m.Key = text(value)
+		case versionHeader:
+			m.Version = number(value)
+		case timeHeader:
+			m.Time = moment(value)
+		case expiresHeader:
+			m.ExpiresAt = moment(value)
+		case deliverAtHeader:
+			m.DeliverAt = moment(value)
+		case causationHeader:
+			m.CausationID = text(value)
+		default:
+			if reserved(name) {
+				continue
+			}
+			if m.Headers == nil {
+				m.Headers = make(map[string]string, len(d.Headers))
+			}
+			m.Headers[name] = text(value)
+		}
 	}
 	if m.Time.IsZero() {
 		m.Time = timeOf(d)
-	}
-	for name, value := range d.Headers {
-		if reserved(name) {
-			continue
-		}
-		if m.Headers == nil {
-			m.Headers = make(map[string]string, len(d.Headers))
-		}
-		m.Headers[name] = text(value)
 	}
 	return m
 }
