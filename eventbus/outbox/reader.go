@@ -14,6 +14,9 @@ const (
 
 	// After it has found rows or been woken, the relay looks again this soon, for those that sent no notification.
 	secondLook = 2 * notifyInterval
+
+	// After a read that found this many rows, the writers are busy, and no wake-up brings the next read forward.
+	busyRows = 24
 )
 
 // reader is the part of a pump that decides when to read.
@@ -123,6 +126,8 @@ func (p *pump) planRead(began time.Time, rows []*row, full bool) {
 	}
 	if p.earliest = began.Add(readGap); passedOver { // it may have scanned a long backlog
 		p.earliest = now.Add(max(2*now.Sub(began), readGap))
+	} else if len(rows) >= busyRows {
+		p.earliest = now.Add(secondLook)
 	}
 	switch {
 	case full:
