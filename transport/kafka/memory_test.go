@@ -154,8 +154,10 @@ func TestASweepHoldsOnlyAFewDeadLetters(t *testing.T) {
 	check.Equal(t, "replays", done, n)
 }
 
+// This test is not parallel. Under the race detector its copies of 66 MiB stop the whole process for seconds,
+// which would end the short leases of other tests' members.
 func TestABatchThatDecompressesWithoutBoundStopsOnlyItsPartition(t *testing.T) {
-	r := newRig(t)
+	r := serialRig(t)
 	r.cfg.Partitions = 1
 	tr := r.open()
 	stuck, other := r.join(tr, "g", "n"), r.join(tr, "other", "m")

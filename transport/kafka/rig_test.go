@@ -34,6 +34,11 @@ type rig struct {
 // newRig is for a parallel test on Apache Kafka or, if there is none, on kfake.
 func newRig(t *testing.T) *rig {
 	t.Parallel()
+	return serialRig(t)
+}
+
+// serialRig is newRig for a test that must run alone.
+func serialRig(t *testing.T) *rig {
 	return rigOn(t, kafkatest.Any(t), kafkatest.Namespace()).under(field.Chosen(t))
 }
 
