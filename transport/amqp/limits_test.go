@@ -109,15 +109,25 @@ func TestAFullQueueIsAQuotaErrorUntilThereIsRoom(t *testing.T) {
 	r := shared(t)
 	r.cfg.QueueType = amqp.Classic // whose length limit is exact
 	r.node.Ctl(t, "set_policy", r.cfg.Namespace, "^"+r.name("group"), `{"max-length":1,"overflow":"reject-publish"}`)
-	bus := r.bus(eventbus.Config{})
-	r.must(r.join(r.open()).Close(r.ctx()))
-	r.send(bus, "a")
-	if err := bus.Publish(r.ctx(), &transport.Message{Topic: "n"}); !errors.Is(err, transport.ErrQuota) {
+	tr, ch := r.open(), r.channel()
+	r.must(r.join(tr).Close(r.ctx()))
+	r.eventually("the queue has no consumer, whose deliveries would not count", func() bool {
+		q, err := ch.QueueDeclarePassive(r.name("group.g"), true, false, false, false, nil)
+		r.must(err)
+		return q.Consumers == 0
+	})
+	r.send(tr, "a")
+	var err error
+	r.eventually("the queue is found in service", func() bool { // on a busy broker, a nack can first pass for an outage
+		err = tr.Publish(r.ctx(), &transport.Message{Topic: "n"})
+		return !errors.Is(err, transport.ErrUnavailable)
+	})
+	if !errors.Is(err, transport.ErrQuota) {
 		t.Fatalf("got %v, want the quota error", err)
 	}
 	c := r.join(r.open())
 	r.settle(r.expect(c, "a"), transport.Ack)
-	r.send(bus, "b")
+	r.send(tr, "b")
 	r.expect(c, "b")
 }
 
