@@ -27,11 +27,21 @@ type Capabilities struct {
 	// Priorities says that it carries [Message.Priority].
 	Priorities bool
 
+	// History says that it knows [Subscription.Start]. Subscribe still refuses one, by name and as [ErrUnsupported],
+	// where the broker keeps no history.
+	History bool
+
+	// ReadOnly says that it knows [Subscription.ReadOnly].
+	ReadOnly bool
+
 	// Replies is nil if it has no request/reply.
 	Replies Replies
 
 	// Admin is nil if groups and their dead letters cannot be looked into.
 	Admin Admin
+
+	// Registry is nil if groups cannot be listed, changed or deleted.
+	Registry Registry
 
 	// Coordinator is nil if a group can neither be paused nor share a rate.
 	Coordinator Coordinator

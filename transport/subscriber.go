@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -20,6 +21,19 @@ type Subscription struct {
 
 	// Topics are the patterns that the group gets. A message that matches several comes once.
 	Topics []string
+
+	// Handles are the patterns that the receiver has handlers for, if they are not its Topics. That is so when it
+	// reads an event's topic from the event itself. Only a [Yielder] needs them.
+	Handles []string
+
+	// Start is where a new group begins. A group that exists goes on from where it is. See [Capabilities.History].
+	Start Start
+
+	// ReadOnly is for an account that may read the group's queue, stream or topics, and keep its place in them, but
+	// nothing else. The transport creates and publishes nothing for it. The receiver retries in place, so it holds
+	// deliveries as an ordered one does and never asks for a Retry. A DeadLetter ends the delivery with no copy. See
+	// [Capabilities.ReadOnly].
+	ReadOnly bool
 
 	// Prefetch is the most deliveries that the consumer holds unsettled, of each partition if it is
 	// ordered. It is at least 1.
@@ -51,6 +65,18 @@ type Subscription struct {
 	Delays []time.Duration
 }
 
+// Start is a place in a broker's history. The zero value is the present.
+type Start struct {
+	// Oldest begins at the oldest event that the broker still has.
+	Oldest bool
+
+	// At begins at the first event that the broker stored at this time or later. It cannot be in the future.
+	At time.Time
+}
+
+// IsZero reports whether s is the present.
+func (s Start) IsZero() bool { return !s.Oldest && s.At.IsZero() }
+
 // Validate returns an error that names the first field that no transport could honour.
 func (s Subscription) Validate() error {
 	switch {
@@ -68,8 +94,16 @@ func (s Subscription) Validate() error {
 		return invalid("Partitions is %d; it must be from 1 to %d", s.Partitions, maxPartitions)
 	case s.Partitions > 0 && (!s.Ordered || s.Ephemeral):
 		return invalid("Partitions is set, but only an ordered, durable group has them")
+	case len(s.Handles) > maxPatterns:
+		return invalid("Handles has %d patterns; the limit is %d", len(s.Handles), maxPatterns)
+	case s.Start.Oldest && !s.Start.At.IsZero():
+		return invalid("Start has both Oldest and At; set one")
+	case s.Start.At.After(time.Now()):
+		return invalid("Start.At is %v, which is in the future", s.Start.At.Format(time.RFC3339))
+	case s.ReadOnly && s.Ephemeral:
+		return invalid("ReadOnly is set, but an ephemeral subscription has to make its own queue")
 	}
-	for _, p := range s.Topics {
+	for _, p := range slices.Concat(s.Topics, s.Handles) {
 		if err := ValidatePattern(p); err != nil {
 			return err
 		}
@@ -89,7 +123,8 @@ const (
 	maxPartitions = 64
 )
 
-// Consumer is one member of a group. Its methods are safe for concurrent use. It may be a [Suspender] too.
+// Consumer is one member of a group. Its methods are safe for concurrent use. It may be a [Suspender] and
+// a [Yielder] too.
 type Consumer interface {
 	// Receive waits for the next delivery, through outages. It fails only with ctx's error or with
 	// [ErrClosed].
@@ -117,6 +152,10 @@ type Delivery struct {
 	// Returns is how often the message went back unsettled or released since it was published or
 	// last retried. See [Capabilities.CountsReturns].
 	Returns int
+
+	// Tombstone says that the sender gave no body at all, on a broker that tells that from an empty one. On Kafka it
+	// means that the key was deleted.
+	Tombstone bool
 
 	// Claim ends when the broker takes the delivery back, as it does when the connection is lost.
 	// The message will then come again, to this member or another.

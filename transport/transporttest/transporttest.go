@@ -14,7 +14,8 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Broker is one test's own empty namespace on a real broker. Every field but DeadLetters is required.
+// Broker is one test's own empty namespace on a real broker. Every field but DeadLetters and Objects is
+// required.
 type Broker struct {
 	// Open returns a new transport to the namespace, as another process would have. The suite closes it.
 	Open func() transport.Transport
@@ -22,6 +23,10 @@ type Broker struct {
 	// DeadLetters returns a group's dead letters, and leaves them in place. It lets a plain client check what
 	// is stored. Unset, the suite asks the transport's own [transport.Admin], so one with none needs it.
 	DeadLetters func(group string) []transport.Dead
+
+	// Objects names all that the broker has in the namespace, as its own tools list it: queues, bindings, consumers,
+	// topics, stored keys and so on. With it the suite checks that no name mentions a group that was deleted or renamed.
+	Objects func() []string
 
 	// Cut closes the connections of this Broker's transports, and refuses new ones.
 	Cut Fault

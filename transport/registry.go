@@ -1,0 +1,105 @@
+package transport
+
+import (
+	"context"
+	"errors"
+)
+
+// ErrInUse is wrapped beside [ErrPermanent] when a group's members or events stand in the way of a change.
+var ErrInUse = errors.New("the group is in use")
+
+// Registry lists the durable groups of a namespace, and changes them. It needs only their names, and never joins one.
+// Publishers go on meanwhile. Its methods are safe for concurrent use, return by ctx's deadline, and fail with
+// [ErrNoGroup] for a name that the broker does not know. A change that was cut short has lost nothing, and the same call
+// finishes it.
+//
+// It never deletes or changes an object that another program owns, such as a queue or stream that a group only reads.
+type Registry interface {
+	// Groups lists the groups. It creates nothing.
+	Groups(ctx context.Context) (GroupNames, error)
+
+	// Describe says what a group is subscribed to. It creates nothing.
+	Describe(ctx context.Context, group string) (GroupShape, error)
+
+	// Unbind takes one of its patterns from a group, whether or not it has members. The group gets no event that is
+	// published afterwards, unless another of its patterns matches. Those that wait may still be delivered: see
+	// [Unwanted]. A member that subscribes to the pattern binds it again.
+	//
+	// It is fine if the pattern has been unbound already. One that the group is known never to have had is an
+	// [ErrPermanent] that names the group's patterns.
+	Unbind(ctx context.Context, group, pattern string) error
+
+	// Reshape renames a group, orders it, or changes its partitions. It fails with [ErrInUse] if the group has members.
+	//
+	// The group keeps its patterns, its pause, its dead letters, and every event that waits or is published meanwhile,
+	// those that wait for a retry included. An event may come twice. If the group is ordered afterwards, the events of a
+	// key first arrive in the order they were published, apart from those that had been retried through the broker.
+	// It is fine if the group has that shape already.
+	Reshape(ctx context.Context, r Reshape) error
+
+	// Delete removes a group with its events, its dead letters and all that the transport made for it alone. A
+	// member that is still running may make the group again.
+	Delete(ctx context.Context, group string) error
+}
+
+// GroupNames is the result of [Registry.Groups].
+type GroupNames struct {
+	// Names are sorted.
+	Names []string
+
+	// Caveat says in a sentence why there may be more groups. It is empty if there are none.
+	Caveat string
+}
+
+// GroupShape is what a group is subscribed to, and how.
+type GroupShape struct {
+	// Topics are the patterns that the group is bound to, sorted. Members add theirs, and only [Registry.Unbind] takes
+	// one away.
+	Topics []string
+
+	// Served are the patterns that its present members subscribe to, sorted, as far as the broker can tell.
+	Served []string
+
+	Ordered bool
+
+	// Partitions is 0 if the group is not ordered, or if the transport has none.
+	Partitions int
+
+	// Objects name what [Registry.Delete] would remove, such as `queue "holdfast.q.billing"`.
+	Objects []string
+
+	// Caveat says in a sentence what the broker could not tell. It is empty if it told all.
+	Caveat string
+}
+
+// Reshape is a change of a group. What is unset stays as it is.
+type Reshape struct {
+	Group string
+
+	// Name is the group's new name. No other group may have it.
+	Name string
+
+	// Ordered turns [Subscription.Ordered] on.
+	Ordered bool
+
+	// Partitions is the new [Subscription.Partitions], of a group that is ordered afterwards.
+	Partitions int
+}
+
+// Validate returns an error that names the first field that no transport could honour.
+func (r Reshape) Validate() error {
+	if err := checkName("group", r.Group); err != nil {
+		return err
+	}
+	switch {
+	case r.Partitions < 0 || r.Partitions > maxPartitions:
+		return invalid("Partitions is %d; it must be from 1 to %d", r.Partitions, maxPartitions)
+	case r.Name == r.Group:
+		return invalid("group %q has that name already", r.Group)
+	case r.Name != "":
+		return checkName("the new name", r.Name)
+	case !r.Ordered && r.Partitions == 0:
+		return invalid("nothing is to change; set Name, Ordered or Partitions")
+	}
+	return nil
+}
