@@ -46,12 +46,6 @@ func (r *record) decode(topic string, from partition) *transport.Message {
 	if m.ID == "" {
 		m.ID = fmt.Sprintf("%.200s/%d/%d", from.topic, from.index, r.offset)
 	}
-	if kind := cloudEvents.Type(headers); kind != "" && kind != topic { // another producer's, which a handler may need
-		if m.Headers == nil {
-			m.Headers = map[string]string{}
-		}
-		m.Headers["ce_type"] = kind
-	}
 	return event.Stamp(m)
 }
 

@@ -3,8 +3,6 @@
 package cloudevent
 
 import (
-	"cmp"
-	"iter"
 	"net/url"
 	"strconv"
 	"strings"
@@ -37,6 +35,9 @@ type Binding struct {
 
 	// KeyAttribute sends Key as the partitionkey extension, on a broker whose messages have no key.
 	KeyAttribute bool
+
+	// ContentTypeAttribute sends ContentType as the datacontenttype attribute too, where readers look for it there.
+	ContentTypeAttribute bool
 
 	// Carries reports whether the broker delivers a user's header unchanged, and does not act on it.
 	// Unset, it carries any.
@@ -87,9 +88,11 @@ func (b Binding) Encode(m *transport.Message, put func(name, value string)) {
 		rare("expirytime", FormatTime(m.ExpiresAt))
 	}
 	if m.ContentType != "" {
-		if b.carries(contentType, m.ContentType) {
+		plain := b.carries(contentType, m.ContentType)
+		if plain {
 			put(contentType, m.ContentType)
-		} else {
+		}
+		if !plain || b.ContentTypeAttribute {
 			rare("datacontenttype", m.ContentType)
 		}
 	}
@@ -101,81 +104,12 @@ func (b Binding) Encode(m *transport.Message, put func(name, value string)) {
 	}
 }
 
-// Decode fills in m from a message's headers, whichever client sent them. The caller has set what the
-// broker itself tells, and the headers override that. It leaves Topic alone: see [Binding.Type].
-func (b Binding) Decode(m *transport.Message, headers iter.Seq2[string, string]) {
-	var source string
-	for name, value := range headers {
-		if escaped, ok := strings.CutPrefix(name, escapedPrefix); ok {
-			setHeader(m, Unescape(escaped), Unescape(value))
-			continue
-		}
-		switch lower := strings.ToLower(name); {
-		case lower == contentType:
-			m.ContentType = value
-		case lower == sourceHeader:
-			source = Unescape(value)
-		case strings.HasPrefix(lower, OwnPrefix):
-		case !b.setAttribute(m, lower, value):
-			setHeader(m, name, value)
-		}
-	}
-	m.Source = cmp.Or(source, m.Source)
-}
-
-// Type returns the CloudEvents type among headers, or "".
-func (b Binding) Type(headers iter.Seq2[string, string]) string {
-	kind := usualHeaders[b.Prefix].kind
-	for name, value := range headers {
-		if strings.EqualFold(name, kind) {
-			return b.decodeValue(value)
-		}
-	}
-	return ""
-}
-
-// setAttribute reports whether name, in lower case, is an attribute that has a field in m.
-func (b Binding) setAttribute(m *transport.Message, name, value string) bool {
-	name, ok := strings.CutPrefix(name, b.Prefix)
-	if !ok {
-		return false
-	}
-	switch value = b.decodeValue(value); name {
-	case "specversion", "type":
-	case "id":
-		m.ID = value
-	case "source":
-		if value != noSource {
-			m.Source = value
-		}
-	case "correlationid":
-		m.CorrelationID = value
-	case "causationid":
-		m.CausationID = value
-	case "replyto":
-		m.ReplyTo = value
-	case "datacontenttype":
-		m.ContentType = value
-	case "time":
-		m.Time = cmp.Or(ParseTime(value), m.Time)
-	case "expirytime":
-		m.ExpiresAt = ParseTime(value)
-	case "entityversion":
-		version, _ := strconv.ParseInt(value, 10, 64)
-		m.Version = max(version, 0)
-	case "partitionkey":
-		m.Key = cmp.Or(m.Key, value)
-	default:
-		return false
-	}
-	return true
-}
-
 // reserved reports whether Decode would not take name for a user's header.
 func (b Binding) reserved(name string) bool {
 	name = strings.ToLower(name)
 	var scratch transport.Message
-	return name == contentType || strings.HasPrefix(name, OwnPrefix) || b.setAttribute(&scratch, name, "")
+	attribute, _ := b.setAttribute(&scratch, name, "")
+	return attribute || name == contentType || strings.HasPrefix(name, OwnPrefix)
 }
 
 func (b Binding) carries(name, value string) bool { return b.Carries == nil || b.Carries(name, value) }
@@ -192,13 +126,6 @@ func (b Binding) decodeValue(value string) string {
 		return value
 	}
 	return Unescape(value)
-}
-
-func setHeader(m *transport.Message, name, value string) {
-	if m.Headers == nil {
-		m.Headers = map[string]string{}
-	}
-	m.Headers[name] = value
 }
 
 func isURIReference(s string) bool {

@@ -49,7 +49,7 @@ func TestAnotherClientsHeadersAreLeftAsTheyAre(t *testing.T) {
 	got := &transport.Message{}
 	strict.Decode(got, maps.All(map[string]string{"Ce-Id": "100%", "ce-subject": "s", "rate": "%41", "ce-time": "soon"}))
 	check.Equal(t, "ID", got.ID, "100%")
-	if want := map[string]string{"ce-subject": "s", "rate": "%41"}; !maps.Equal(got.Headers, want) {
+	if want := map[string]string{"ce-subject": "s", "rate": "%41", "ce-time": "soon"}; !maps.Equal(got.Headers, want) {
 		t.Errorf("the headers are %q", got.Headers)
 	}
 }
