@@ -66,6 +66,8 @@ func (b *Bus) newConsumer(s Subscription, routes []Route) (*Consumer, error) {
 		Values: buffer.Confirmed(context.Background()), BatchOf: batchOf(routes), AroundBatch: b.watchers.aroundBatch,
 		Timeout: s.Timeout, StuckAfter: s.StuckAfter, MaxHeld: maxHeld(b.can), LimitsReturns: s.DeliveryLimit > 0,
 		Rate: s.Rate, Breaker: (*consume.Breaker)(s.Breaker), Log: b.monitor.log.add, Report: b.settled,
+		Identify: s.Foreign.identifier(routes), ReadOnly: (*consume.ReadOnly)(s.ReadOnly),
+		UnmatchedWait: s.UnmatchedWait, Discarded: func() { b.monitor.skipped.Add(1) },
 		Redact: func(m *Message, text string) string { return b.cfg.Redact.View(m).Text(text) },
 	}
 	cfg.Simulator, _ = b.transport.(consume.Simulator)
@@ -95,7 +97,7 @@ func (c *Consumer) coordinate(ctx context.Context) error {
 	if _, suspends := c.source.(transport.Suspender); !suspends && s.Ordered && s.Breaker != nil && maxHeld(can) > 0 {
 		return fmt.Errorf("%w: a Breaker on an Ordered group needs a transport that can suspend a consumer", ErrUnsupported)
 	}
-	if can.Coordinator == nil {
+	if can.Coordinator == nil || s.ReadOnly != nil {
 		return nil
 	}
 	stop, err := can.Coordinator.WatchPause(ctx, s.Group, c.engine.SetPaused)

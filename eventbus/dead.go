@@ -8,23 +8,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/foreign"
 	"github.com/holdfast/holdfast/transport"
 )
 
 var errNoAdmin = fmt.Errorf("%w: this transport cannot look into groups", ErrUnsupported)
-
-// Group is a durable group in the broker, as an operator sees it. Using it does not join the group, so any
-// process may. For a name that the broker does not know, its methods return [ErrNoGroup].
-type Group struct {
-	admin       transport.Admin
-	coordinator transport.Coordinator
-	name        string
-}
-
-// Group returns the group of that name. It does no I/O.
-func (b *Bus) Group(name string) Group {
-	return Group{admin: b.can.Admin, coordinator: b.can.Coordinator, name: name}
-}
 
 // DeadFilter picks the dead letters that match every field that is set.
 type DeadFilter struct {
@@ -100,10 +88,6 @@ func (g Group) check() error {
 	return g.checkName()
 }
 
-func (g Group) checkName() error {
-	return transport.Subscription{Group: g.name, Topics: []string{"#"}, Prefetch: 1}.Validate()
-}
-
 // sweep gives fate to each dead letter that f picks. It also shows it to visit, if that is set.
 func (g Group) sweep(ctx context.Context, f DeadFilter, fate transport.Fate, visit func(Dead) bool) (done int, err error) {
 	if err := errors.Join(g.check(), f.validate(fate)); err != nil {
@@ -115,6 +99,7 @@ func (g Group) sweep(ctx context.Context, f DeadFilter, fate transport.Fate, vis
 		Done:  func(n int) { done += n },
 		Decide: func(d Dead) (transport.Fate, bool) {
 			read++
+			foreign.IdentifyStored(d.Message)
 			decision, more := transport.Keep, true
 			if picks(d) {
 				picked++

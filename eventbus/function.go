@@ -30,7 +30,7 @@ func (f Function[In, Out]) Request(ctx context.Context, b *Bus, in In) (out Out,
 	if err != nil {
 		return out, err
 	}
-	if out, err = f.out.encoding().Unmarshal(reply.Body); err != nil {
+	if out, err = f.out.decode(reply, false); err != nil {
 		return out, fmt.Errorf("decode the reply to %s as %T: %w", f.in.name, out, err)
 	}
 	return out, nil

@@ -24,20 +24,20 @@ func limitDeliveries(limit int) middleware.Handle {
 }
 
 // limitDelays dead-letters an event whose next attempt is further off than the broker can wait. It goes outside retry.
-func (b *Bus) limitDelays(ordered bool) middleware.Handle {
+func (b *Bus) limitDelays(s Subscription) middleware.Handle {
 	return func(next Handler) Handler {
 		return func(ctx context.Context, m *Message) error {
 			if err := next(ctx, m); err != nil {
-				return b.checkDelay(err, ordered)
+				return b.checkDelay(err, s.Ordered, s.ReadOnly != nil)
 			}
 			return nil
 		}
 	}
 }
 
-func (b *Bus) checkDelay(err error, ordered bool) error {
+func (b *Bus) checkDelay(err error, ordered, readOnly bool) error {
 	o, longest := middleware.Settlement(err, 1), b.can.MaxDelay
-	if ordered && o.PostponedAt.IsZero() {
+	if readOnly || ordered && o.PostponedAt.IsZero() {
 		longest = b.can.MaxHold
 	}
 	if o.Action == transport.Retry && o.Delay > longest {

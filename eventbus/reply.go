@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/lineage"
 	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/middleware"
 )
@@ -16,7 +17,7 @@ func (b *Bus) reply(ctx context.Context, request, reply *Message) error {
 	if b.can.Replies == nil {
 		return Permanent(errNoReplies)
 	}
-	reply.Source, reply.CausationID = b.cfg.Service, request.ID
+	reply.Source, reply.CausationID = b.cfg.Service, lineage.Text(request.ID)
 	reply.CorrelationID = cmp.Or(request.CorrelationID, request.ID) // plain clients match by either
 	return verdict.InTime(ctx, func() error { return b.can.Replies.Reply(ctx, request.ReplyTo, event.Stamp(reply)) })
 }

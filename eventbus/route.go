@@ -17,6 +17,7 @@ type Route struct {
 	Handler Handler
 
 	answers bool           // the handler replies to requests
+	unwraps bool           // the handler reads the data of a CloudEvent
 	batch   *consume.Batch // that the handler joins
 }
 
@@ -63,7 +64,7 @@ func router(routes []Route) Handler {
 	return func(ctx context.Context, m *Message) error {
 		route := matchRoute(routes, m.Topic)
 		if route.Handler == nil {
-			return fmt.Errorf("no handler for topic %q", m.Topic)
+			return consume.Unmatched(ctx, m.Topic)
 		}
 		return route.Handler(withMessage(ctx, m), m)
 	}

@@ -19,11 +19,11 @@ type Stats struct {
 	Unrouted int64
 
 	// Attempts, by how they ended. Released counts those that cost the event nothing, such as one that the broker
-	// took back.
+	// took back, or that was left to another member.
 	Handled, Retried, Postponed, DeadLettered, Released int64
 
 	// Skipped counts the Handled deliveries that no handler ran for: unmatched events that were
-	// discarded, and requests whose callers had given up.
+	// discarded or whose topic was unbound, and requests whose callers had given up.
 	Skipped int64
 
 	// Status is the state of the connection, and the cause of an outage.

@@ -11,7 +11,7 @@ import (
 )
 
 // Subscribe runs h for the subscription's events until Stop or Close. A new group gets the events that
-// are published after Subscribe returns. ctx bounds the set-up only.
+// are published after Subscribe returns, unless it has a Start. ctx bounds the set-up only.
 //
 // What h publishes with its context is confirmed before Publish returns. That context is cancelled
 // if the broker takes the delivery back, or if Stop or Close runs out of time.
@@ -38,13 +38,13 @@ func (b *Bus) handleChains(s Subscription, routes []Route) (whole, verdicts Hand
 		return nil, nil, err
 	}
 	outer := slices.Concat(b.watchers.handle, []middleware.Handle{
-		middleware.LogHandled(b.logging()), limitDeliveries(s.DeliveryLimit), b.limitDelays(s.Ordered), retry,
+		middleware.LogHandled(b.logging()), limitDeliveries(s.DeliveryLimit), b.limitDelays(s), retry,
 	})
 	if s.DiscardUnmatched {
 		outer = append(outer, b.discardUnmatched(routes))
 	}
 	outer = append(outer, b.answerFailures(routes))
-	inner := []middleware.Handle{middleware.SkipExpired(), middleware.Recover(), timeout(s.Timeout, routes)}
+	inner := []middleware.Handle{middleware.SkipExpired(), middleware.Recover(), s.Foreign.unwrap(), timeout(s.Timeout, routes)}
 	whole = middleware.ChainHandle(router(routes), slices.Concat(outer, inner, b.cfg.HandleMiddleware, s.Middleware)...)
 	return whole, middleware.ChainHandle(consume.Crashed, outer...), nil
 }

@@ -30,7 +30,7 @@ type Subscription struct {
 	Ordered bool
 
 	// Partitions is how many shares an ordered group's keys are dealt into, up to 64, and so how many
-	// members can work at once. It cannot change later. Unset is the transport's default.
+	// members can work at once. [Group.Order] changes it. Unset is the transport's default.
 	Partitions int
 
 	// Prefetch is how many deliveries this member holds, running or waiting; of each partition, if it is
@@ -69,9 +69,23 @@ type Subscription struct {
 	Ephemeral bool
 
 	// DiscardUnmatched acknowledges and counts an event that matches none of the topics, as a fanout
-	// exchange brings them. By default it is retried, since a newer member of the group may have a
-	// handler for it, and then dead-lettered.
+	// exchange brings them. By default it is left to a member that has a handler for it, such as one of
+	// a newer deploy, at no cost of attempts. In an ordered group it keeps its place.
 	DiscardUnmatched bool
+
+	// UnmatchedWait is how long the group may be without such a member before the topic's events go to dead
+	// letters. The log and health tell of it first. Unset is 10 minutes.
+	UnmatchedWait time.Duration
+
+	// Start has a new group begin in the past, where the broker keeps history. A group that exists goes on from where
+	// it is. Unset is the present.
+	Start Start
+
+	// Foreign, if set, says where another client's messages keep their ID, key and type.
+	Foreign *Foreign
+
+	// ReadOnly, if set, has the member write nothing to the broker but its acknowledgements.
+	ReadOnly *ReadOnly
 
 	// Middleware runs, in order, inside [Config.HandleMiddleware].
 	Middleware []HandleMiddleware
@@ -82,6 +96,8 @@ const (
 	maxPrefetch       = 65535
 	maxConcurrency    = 10_000
 	defaultStuckAfter = time.Minute
+
+	defaultUnmatchedWait = 10 * time.Minute
 )
 
 // complete checks s, and fills in its defaults.
@@ -95,6 +111,9 @@ func (b *Bus) complete(s Subscription, routes []Route) (Subscription, error) {
 	}
 	s.Topics, s.Breaker = slices.Clone(s.Topics), s.Breaker.withDefaults()
 	s.Concurrency, s.StuckAfter = cmp.Or(s.Concurrency, 1), cmp.Or(s.StuckAfter, defaultStuckAfter)
+	if s.UnmatchedWait = cmp.Or(s.UnmatchedWait, defaultUnmatchedWait); s.ReadOnly != nil {
+		s.ReadOnly = new(*s.ReadOnly)
+	}
 	if s.DeliveryLimit > 0 {
 		// A delivery that waited for room would have another's crash counted against it.
 		s.Prefetch, s.PrefetchBytes = s.Concurrency, math.MaxInt32
@@ -144,6 +163,16 @@ func (s Subscription) validate(can transport.Capabilities) error {
 		return fmt.Errorf("the Timeout is %v; it cannot be negative", s.Timeout)
 	case s.StuckAfter < 0:
 		return fmt.Errorf("the StuckAfter is %v; it cannot be negative", s.StuckAfter)
+	case s.UnmatchedWait < 0:
+		return fmt.Errorf("the UnmatchedWait is %v; it cannot be negative", s.UnmatchedWait)
+	case !s.Start.IsZero() && !can.History:
+		return fmt.Errorf("%w: Start is set, but this transport keeps no history", ErrUnsupported)
+	case s.ReadOnly != nil && !can.ReadOnly:
+		return fmt.Errorf("%w: this transport has no ReadOnly subscriptions", ErrUnsupported)
+	case s.ReadOnly != nil && s.Rate != 0:
+		return errors.New("the members of a group share a Rate through the broker, which ReadOnly rules out")
+	case s.ReadOnly != nil && s.DeliveryLimit > 0:
+		return errors.New("a DeliveryLimit would count crashes against the events that a ReadOnly subscription retries in place")
 	case s.DeliveryLimit < 0:
 		return fmt.Errorf("the DeliveryLimit is %d; it cannot be negative", s.DeliveryLimit)
 	case s.DeliveryLimit > 0 && (s.Ephemeral || !can.CountsReturns):
@@ -159,7 +188,7 @@ func (s Subscription) validate(can transport.Capabilities) error {
 	case slices.ContainsFunc(s.Middleware, isNilLink):
 		return errors.New("the Middleware has a nil link")
 	}
-	return cmp.Or(s.validateRate(can), s.Breaker.validate(), validateRetry(s.Retry, can))
+	return cmp.Or(s.Foreign.validate(), s.validateRate(can), s.Breaker.validate(), validateRetry(s.Retry, can))
 }
 
 // checkDelays checks the retry policy once its defaults are known.
@@ -179,16 +208,20 @@ func (s Subscription) checkDelays(can transport.Capabilities) error {
 			held += d.Seconds()
 		}
 	}
-	if s.Ordered && held > can.MaxHold.Seconds() {
-		return fmt.Errorf("%w: Ordered retries in place, and Retry would hold an event for %.0f s; the broker's ack timeout allows %v", ErrUnsupported, held, can.MaxHold)
+	if (s.Ordered || s.ReadOnly != nil) && held > can.MaxHold.Seconds() {
+		return fmt.Errorf("%w: Ordered and ReadOnly retry in place, and Retry would hold an event for %.0f s; the broker's ack timeout allows %v", ErrUnsupported, held, can.MaxHold)
 	}
 	return nil
 }
 
 func (s Subscription) request() transport.Subscription {
 	delays, _ := s.Retry.Waits()
-	return transport.Subscription{
+	r := transport.Subscription{
 		Group: s.Group, Topics: s.Topics, Prefetch: s.Prefetch, Ephemeral: s.Ephemeral, Ordered: s.Ordered, Partitions: s.Partitions,
-		PrefetchBytes: s.PrefetchBytes, Delays: delays,
+		PrefetchBytes: s.PrefetchBytes, Delays: delays, Start: s.Start, ReadOnly: s.ReadOnly != nil,
 	}
+	if s.Foreign != nil && len(s.Foreign.Topics) > 0 && len(s.Topics) > 0 {
+		r.Topics, r.Handles = slices.Clone(s.Foreign.Topics), s.Topics
+	}
+	return r
 }

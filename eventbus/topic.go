@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/consume"
 )
 
 // Codec turns values into bodies and back. It must be safe for concurrent use.
@@ -12,16 +14,6 @@ type Codec[T any] interface {
 	ContentType() string
 	Marshal(v T) ([]byte, error)
 	Unmarshal(body []byte) (T, error)
-}
-
-type jsonCodec[T any] struct{}
-
-func (jsonCodec[T]) ContentType() string         { return "application/json" }
-func (jsonCodec[T]) Marshal(v T) ([]byte, error) { return json.Marshal(v) }
-
-func (jsonCodec[T]) Unmarshal(body []byte) (v T, err error) {
-	err = json.Unmarshal(body, &v)
-	return v, err
 }
 
 // Topic is a topic whose events carry a T. It is an immutable value, usually a package variable that
@@ -34,6 +26,9 @@ type Topic[T any] struct {
 }
 
 // NewTopic returns a topic whose bodies are JSON. For subscribing only, name may be a pattern.
+//
+// It also reads JSON that is compressed with gzip or deflate, begins with a byte order mark, or is the data of a
+// CloudEvent. If T is a pointer, a Kafka tombstone is nil.
 func NewTopic[T any](name string) Topic[T] { return Topic[T]{name: name} }
 
 // WithCodec returns the topic with another encoding.
@@ -58,12 +53,11 @@ func (t Topic[T]) Message(v T) (*Message, error) {
 }
 
 func (t Topic[T]) message(v T) (*Message, error) {
-	codec := t.encoding()
-	body, err := codec.Marshal(v)
+	body, contentType, err := t.encode(v)
 	if err != nil {
 		return nil, fmt.Errorf("%w: encode %s: %w", ErrPermanent, t.name, err)
 	}
-	m := &Message{Topic: t.name, Body: body, ContentType: codec.ContentType()}
+	m := &Message{Topic: t.name, Body: body, ContentType: contentType}
 	if t.key != nil {
 		m.Key = t.key(v)
 	}
@@ -106,9 +100,8 @@ func (t Topic[T]) Route(h func(context.Context, T) error) Route {
 	if h == nil {
 		return Route{Topic: t.name}
 	}
-	codec := t.encoding()
-	return Route{Topic: t.name, Handler: func(ctx context.Context, m *Message) error {
-		v, err := codec.Unmarshal(m.Body)
+	return Route{Topic: t.name, unwraps: t.codec == nil, Handler: func(ctx context.Context, m *Message) error {
+		v, err := t.decode(m, len(m.Body) == 0 && consume.IsTombstone(ctx))
 		if err != nil {
 			return Permanent(fmt.Errorf("decode %s as %T: %w", t.name, v, err))
 		}
@@ -116,9 +109,18 @@ func (t Topic[T]) Route(h func(context.Context, T) error) Route {
 	}}
 }
 
-func (t Topic[T]) encoding() Codec[T] {
+func (t Topic[T]) encode(v T) (body []byte, contentType string, err error) {
 	if t.codec == nil {
-		return jsonCodec[T]{}
+		body, err = json.Marshal(v)
+		return body, jsonType, err
 	}
-	return t.codec
+	body, err = t.codec.Marshal(v)
+	return body, t.codec.ContentType(), err
+}
+
+func (t Topic[T]) decode(m *Message, tombstone bool) (T, error) {
+	if t.codec == nil {
+		return decodeJSON[T](m, tombstone)
+	}
+	return t.codec.Unmarshal(m.Body)
 }

@@ -104,15 +104,3 @@ func TestAValueThatCannotBeEncodedIsRefused(t *testing.T) {
 		check.Names(t, err, "encode ratio")
 	})
 }
-
-func TestAnEventWithNoRouteIsRetriedAndThenDeadLettered(t *testing.T) {
-	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
-		check.OK(t, r.subscribe(eventbus.Subscription{Topics: []string{"old"}}, succeed).Stop(t.Context()))
-		_, err := r.SubscribeRoutes(t.Context(), eventbus.Subscription{Group: "g"}, eventbus.Route{Topic: "new", Handler: succeed})
-		check.OK(t, err)
-		r.publish("old")
-		pass(time.Hour)
-		check.Contains(t, r.deadLetter().Cause, `no handler for topic "old"`)
-		r.wantSettled(settled{retried: 3, dead: 1})
-	})
-}

@@ -72,6 +72,8 @@ func (cfg Logging) logAttempt(ctx context.Context, log *slog.Logger, m *transpor
 			log.LogAttrs(ctx, slog.LevelDebug, "holdfast: event postponed", attrs...)
 		case o.Kind == verdict.Skipped:
 			log.LogAttrs(ctx, slog.LevelDebug, "holdfast: event was left out of its batch", attrs...)
+		case o.Kind == verdict.Unmatched:
+			log.LogAttrs(ctx, slog.LevelDebug, "holdfast: event is left to a member that can handle it", attrs...)
 		case o.Kind == verdict.Answered:
 			log.LogAttrs(ctx, slog.LevelWarn, "holdfast: request failed", attrs...)
 		case o.Action == transport.Ack:

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/core/foreign"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -161,6 +162,7 @@ func (r *repairing) sweep(signalled context.Context, g remoteGroup) (done int, e
 			Done:  func(n int) { done += n; report() },
 			Decide: func(d transport.Dead) (transport.Fate, bool) {
 				report()
+				foreign.IdentifyStored(d.Message) // as it was when it was picked
 				id := fingerprintOf(d)
 				if stopped.Err() != nil || r.pending[id] == 0 {
 					return transport.Keep, stopped.Err() == nil

@@ -3,7 +3,6 @@ package bustest
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -59,6 +58,7 @@ func (b *broker) unlock() {
 func (b *broker) Capabilities() transport.Capabilities {
 	can := b.Transport.Capabilities()
 	can.Admin = admin{can.Admin, b}
+	can.Registry = nil // it would change groups behind the wrapper's back
 	can.Coordinator = coordinator{can.Coordinator, b}
 	return can
 }
@@ -138,7 +138,7 @@ func (b *broker) store(ctx context.Context, m *transport.Message) error {
 		case !g.sub.Ephemeral:
 			g.catchUp()
 		case (err == nil || errors.Is(err, transport.ErrQuota)) && g.held < maxBacklog &&
-			slices.ContainsFunc(g.sub.Topics, func(p string) bool { return transport.Match(p, m.Topic) }):
+			transport.MatchAny(g.sub.Topics, m.Topic):
 			g.take()
 		}
 	}

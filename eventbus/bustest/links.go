@@ -57,7 +57,7 @@ func (h *handout) attempted(o verdict.Outcome, policy redact.Policy) {
 			b.blink()
 		}
 		h.takeBack(errOutage)
-	case o.Action == transport.Ack || o.Kind == verdict.Skipped || b.bounded && o.Delay > 0:
+	case o.Action == transport.Ack || o.Kind == verdict.Skipped || o.Kind == verdict.Unmatched || b.bounded && o.Delay > 0:
 	default:
 		if h.attempts++; h.attempts >= maxAttempts && o.Action != transport.DeadLetter {
 			cause := policy.View(h.source.Message).Text(o.Cause)

@@ -75,7 +75,7 @@ func (e *Engine) mindHeld() {
 	switch left := e.cfg.MaxHeld - e.clock.Now().Sub(oldest); {
 	case left > 0:
 		e.heldTooLong.set(e, left, func() {}) // a worker then looks again
-	case !e.cfg.Ordered || e.flow != nil:
+	case !e.inPlace() || e.flow != nil:
 		e.recycling = true
 		e.ejectAll()
 	}
@@ -96,7 +96,7 @@ func (e *Engine) regulate() {
 }
 
 func (e *Engine) nextStep() func() {
-	leftover := !e.cfg.Ordered && e.ready.len() > 0
+	leftover := !e.inPlace() && e.ready.len() > 0
 	if e.stopping && (!leftover || !e.cfg.LimitsReturns) { // closing the consumer returns them
 		return nil
 	}
@@ -106,7 +106,7 @@ func (e *Engine) nextStep() func() {
 	case !shut:
 	case e.flow != nil && !e.suspended:
 		// An ordered consumer may give up its keys, which would cancel the handlers.
-		if !e.cfg.Ordered || len(e.running)+e.underWay+e.due.len()+e.breaker.doubted() == 0 {
+		if !e.inPlace() || len(e.running)+e.underWay+e.due.len()+e.breaker.doubted() == 0 {
 			return e.suspend
 		}
 	case leftover && (e.suspended || e.recycling || e.stopping):

@@ -22,6 +22,7 @@ type attempt struct {
 	place   int // in the engine's running
 	outcome verdict.Outcome
 	spared  bool    // by the breaker
+	yields  string  // the topic that another member has a handler for
 	search  *search // its batch, once that has begun
 	calling bool    // it is the first in a call of the batch handler
 
@@ -43,6 +44,10 @@ func (e *Engine) attempt(j *job) {
 		d.Message = a.message
 	}
 	ctx := middleware.WithDelivery(a, d)
+	if j.crash != nil {
+		e.decided(j, a.judge(ctx, nil, j.crash))
+		return
+	}
 	var err error
 	guard.Watch(func() { err = e.cfg.Chain(ctx, a.message) }, func(crash *guard.Crash) {
 		e.decided(j, a.judge(ctx, err, crash))
@@ -92,6 +97,12 @@ func DeliveryOf(ctx context.Context) *transport.Delivery {
 		return a.job.Delivery
 	}
 	return nil
+}
+
+// IsTombstone reports whether ctx's handler is running for a [transport.Delivery.Tombstone].
+func IsTombstone(ctx context.Context) bool {
+	d := DeliveryOf(ctx)
+	return d != nil && d.Tombstone
 }
 
 func attemptOf(ctx context.Context) *attempt {

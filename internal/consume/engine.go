@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/guard"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -27,6 +28,17 @@ type Config struct {
 
 	// Chain is the handler with all of its links. Verdicts is the links that judge an attempt, around [Crashed].
 	Chain, Verdicts transport.Handler
+
+	// Identify, if set, finds each message's ID, key and topic before it is scheduled.
+	Identify func(m *transport.Message) *guard.Crash
+
+	// ReadOnly is nil if the broker stores retries and dead letters.
+	ReadOnly *ReadOnly
+
+	// UnmatchedWait is how long a topic may be without a member that handles it. Discarded counts an event of a topic
+	// that was unbound. See [Unmatched].
+	UnmatchedWait time.Duration
+	Discarded     func()
 
 	// BatchOf returns the batch handler that m is for, or nil. It is nil if there is none.
 	BatchOf func(m *transport.Message) *Batch
@@ -56,9 +68,10 @@ type Config struct {
 
 // Engine runs one subscription.
 type Engine struct {
-	cfg    Config
-	clock  Clock
-	source transport.Consumer
+	cfg     Config
+	clock   Clock
+	source  transport.Consumer
+	yielder transport.Yielder // nil if source is none
 
 	intake     context.Context // ends when a stop begins
 	stopIntake context.CancelFunc
@@ -90,6 +103,7 @@ func New(cfg Config) *Engine {
 	e.work, e.cancelWork = context.WithCancel(cfg.Values)
 	e.turn.L = &e.mu
 	e.lines, e.resting, e.stalls = map[string]*line{}, map[*job]struct{}{}, map[string]*stall{}
+	e.orphans = map[string]*orphan{}
 	if cfg.Breaker != nil {
 		e.breaker = newBreaker(e, *cfg.Breaker)
 	}
@@ -108,11 +122,12 @@ func (e *Engine) Start(source transport.Consumer) {
 		e.source = source
 		if !e.cfg.Ephemeral { // it has nobody to leave its events to
 			e.flow, _ = source.(transport.Suspender)
+			e.yielder, _ = source.(transport.Yielder)
 		}
 		for range e.cfg.Concurrency {
 			e.spawn(e.runWorker)
 		}
-		if e.cfg.Ordered {
+		if e.inPlace() {
 			e.spawn(e.runReceiver)
 		}
 	})

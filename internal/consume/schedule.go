@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/guard"
 	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -13,7 +14,7 @@ import (
 type job struct {
 	*transport.Delivery
 	id, topic string // the handler may change the message
-	line      *line  // nil unless the group is ordered
+	line      *line  // nil unless it is retried in place
 	batch     *Batch
 	stage     stage
 	arrived   time.Time // kept only under a MaxHeld
@@ -25,6 +26,10 @@ type job struct {
 	seat    *seat    // while it is parked
 	void    bool     // an earlier event of its key must be tried again, so this attempt does not count
 	rest    alarm
+
+	crash      *guard.Crash // of Config.Identify, which fails each attempt
+	unmatched  bool         // this member has been found to have no handler for it
+	handedOver bool         // to ReadOnly.DeadLetter
 }
 
 type stage int
@@ -63,21 +68,22 @@ type queues struct {
 	spent   map[string]int // by ID, the retries in place of the events that the last suspend gave back
 }
 
-func (e *Engine) enqueue(d *transport.Delivery) {
+func (e *Engine) enqueue(d *transport.Delivery, crash *guard.Crash) {
 	m := d.Message
-	j := &job{Delivery: d, id: m.ID, topic: m.Topic, number: e.received, retries: d.Retries, returns: d.Returns}
+	j := &job{Delivery: d, id: m.ID, topic: m.Topic, number: e.received, retries: d.Retries, returns: d.Returns, crash: crash}
 	if e.cfg.MaxHeld > 0 {
 		j.arrived = e.clock.Now()
 	}
 	if e.cfg.BatchOf != nil {
 		j.batch = e.cfg.BatchOf(m)
 	}
-	if !e.cfg.Ordered {
+	if !e.inPlace() {
 		e.makeReady(j)
 		return
 	}
-	if j.line = e.lines[m.Key]; j.line == nil {
-		j.line = &line{key: m.Key}
+	key := e.lineKey(j)
+	if j.line = e.lines[key]; j.line == nil {
+		j.line = &line{key: key}
 	}
 	if spent, found := e.spent[j.id]; found {
 		j.retries = max(j.retries, spent)
@@ -85,8 +91,8 @@ func (e *Engine) enqueue(d *transport.Delivery) {
 	}
 	l := j.line
 	if n := len(l.jobs); n > 0 && l.jobs[n-1].lost() { // the claims of a key end together
-		l.jobs = slices.DeleteFunc(l.jobs, func(j *job) bool { return j.stage == waiting })
-		if len(l.jobs) > 0 {
+		l.jobs = slices.DeleteFunc(l.jobs, func(j *job) bool { return j.stage == waiting && j.lost() })
+		if len(l.jobs) > 0 && l.jobs[0].lost() {
 			l.jobs[0].rest.fire()
 		}
 	}

@@ -32,7 +32,12 @@ func (e *Engine) settle(j *job) {
 		e.again(j)
 	case o.Action == transport.Ack:
 		e.finish(j, o)
-	case j.line != nil && (o.Action == transport.Release || o.Kind == verdict.Failed && o.Action == transport.Retry):
+	case o.Kind == verdict.Unmatched:
+		e.underWay++
+		e.spawn(func() { e.yield(j, o) })
+	case e.homeless(o):
+		e.keepHomeless(j, o)
+	case j.line != nil && (o.Action == transport.Release || o.Action == transport.Retry && (o.Kind == verdict.Failed || e.cfg.ReadOnly != nil)):
 		e.retryInPlace(j, o)
 	case j.attempt.spared:
 		e.spawn(func() {
@@ -73,13 +78,16 @@ func (e *Engine) finish(j *job, o verdict.Outcome) {
 
 // retryInPlace keeps j at the head of its key.
 func (e *Engine) retryInPlace(j *job, o verdict.Outcome) {
-	if j.lost() {
+	if j.lost() && o.Kind != verdict.Unmatched {
 		o = released(o, verdict.Interrupted)
 	}
 	e.holdUp(j)
 	e.unlocked(func() { e.report(j, o) })
 	if j.returns++; o.Action == transport.Retry {
 		j.retries, j.returns = o.Retries, 0
+	}
+	if o.Kind == verdict.Postponed {
+		j.PostponedAt = o.PostponedAt
 	}
 	e.stalled(j, o)
 	e.wait(j, o.Delay, func() { e.again(j) })
@@ -130,7 +138,10 @@ func (e *Engine) store(j *job, o verdict.Outcome) (verdict.Outcome, error) {
 	giveUp := time.Now().Add(copyPatience)
 	for pauses := pace.Backoff(); ; {
 		try, end := progress.WithTimeout(ctx, time.Until(giveUp))
-		err := j.Settle(try, o.Settlement)
+		err := e.handOver(try, j, o)
+		if err == nil {
+			err = j.Settle(try, o.Settlement)
+		}
 		end()
 		switch {
 		case err == nil:

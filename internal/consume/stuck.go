@@ -34,8 +34,9 @@ type stall struct {
 // watch finds work that does not move.
 type watch struct {
 	running []*attempt
-	stalls  map[string]*stall // see stallID
-	lostAt  time.Time         // when the transport was closed under the engine
+	stalls  map[string]*stall  // see stallID
+	orphans map[string]*orphan // by topic
+	lostAt  time.Time          // when the transport was closed under the engine
 
 	timer  *time.Timer // it keeps real time: a simulator must not skip to it
 	logged middleware.ConsumerState
@@ -157,8 +158,13 @@ func (e *Engine) health() middleware.ConsumerHealth {
 			switch {
 			case e.forgotten(s):
 				delete(e.stalls, id)
-			case s.here() && (e.cfg.Ordered || s.held.stage == settling) && now.Sub(s.since) >= e.cfg.StuckAfter, s.seen.Sub(s.since) >= e.cfg.StuckAfter:
+			case s.here() && (e.inPlace() || s.held.stage == settling) && now.Sub(s.since) >= e.cfg.StuckAfter, s.seen.Sub(s.since) >= e.cfg.StuckAfter:
 				blame(middleware.Stuck, *s, e.obstacle())
+			}
+		}
+		for topic, o := range e.orphans {
+			if o.shows(e, now) {
+				blame(middleware.Stuck, stall{id: o.id, topic: topic, since: now.Add(-o.waited)}, "has a topic that no member has handled for")
 			}
 		}
 	}
@@ -186,6 +192,9 @@ func (e *Engine) obstacle() string {
 	if e.cfg.Ordered {
 		return "has blocked its key for"
 	}
+	if e.inPlace() {
+		return "has been retried in place for"
+	}
 	return "has been coming back unhandled for"
 }
 
@@ -195,7 +204,7 @@ func (e *Engine) startWatching() {
 			e.mu.Lock()
 			defer e.mu.Unlock()
 			e.timer = nil
-			if e.announce(); len(e.running)+len(e.stalls)+e.underWay > 0 || e.logged == middleware.BreakerOpen {
+			if e.announce(); len(e.running)+len(e.stalls)+e.underWay > 0 || e.logged == middleware.BreakerOpen || e.logged == middleware.Stuck && len(e.orphans) > 0 {
 				e.startWatching()
 			}
 		})

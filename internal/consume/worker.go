@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/holdfast/holdfast/internal/core/guard"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -34,7 +35,7 @@ func (e *Engine) runWorker() {
 			e.handleBatch(seats)
 		} else if j := e.admit(); j != nil {
 			e.start(j)
-		} else if !e.receiving && !e.cfg.Ordered {
+		} else if !e.receiving && !e.inPlace() {
 			e.receive()
 		} else {
 			e.sleeping++
@@ -71,15 +72,20 @@ func (e *Engine) receive() {
 	}
 	var d *transport.Delivery
 	var err error
+	var crash *guard.Crash
 	patience := e.patience
 	e.receiving = true
 	e.rested()
-	e.unlocked(func() { d, err = e.source.Receive(patience) })
+	e.unlocked(func() {
+		if d, err = e.source.Receive(patience); err == nil && e.cfg.Identify != nil {
+			crash = e.cfg.Identify(d.Message)
+		}
+	})
 	e.receiving = false
 	switch {
 	case err == nil:
 		e.received++
-		e.enqueue(d)
+		e.enqueue(d, crash)
 	case patience.Err() == nil || errors.Is(err, transport.ErrClosed):
 		e.lose(err)
 	}
@@ -89,10 +95,10 @@ func (e *Engine) receive() {
 func (e *Engine) rouse() {
 	work := e.ready.len() > 0 || e.batchDue()
 	switch {
-	case e.sleeping > 0 && (work || !e.receiving && !e.cfg.Ordered):
+	case e.sleeping > 0 && (work || !e.receiving && !e.inPlace()):
 		e.sleeping--
 		e.turn.Signal()
-	case work && e.receiving && e.interrupt != nil && !e.cfg.Ordered:
+	case work && e.receiving && e.interrupt != nil && !e.inPlace():
 		e.interrupt()
 		e.interrupt = nil
 	}

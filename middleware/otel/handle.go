@@ -46,10 +46,10 @@ func (w *watch) handle(next transport.Handler) transport.Handler {
 	}
 }
 
-// judge names an attempt's outcome. Neither a postponement nor being left out of a batch is a failure.
+// judge names an attempt's outcome. Being postponed, left out of a batch or left to another member is no failure.
 func judge(err error, attempt int) (outcome string, failure error) {
 	o := verdict.Of(err, attempt)
-	if o.Kind == verdict.Postponed || o.Kind == verdict.Skipped {
+	if o.Kind == verdict.Postponed || o.Kind == verdict.Skipped || o.Kind == verdict.Unmatched {
 		err = nil
 	}
 	return outcomeOf(o.Settlement), err

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/holdfast/holdfast/internal/core/foreign"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -62,7 +63,11 @@ func (p Policy) View(m *transport.Message) View {
 	for name, value := range headers {
 		headers[name] = s.header(name, value)
 	}
-	body := s.body(m.ContentType, m.Body)
+	plain, _, err := foreign.Inflate(m, maxBody) // as a typed handler sees it, whose errors may quote it
+	if err != nil {
+		plain = m.Body
+	}
+	body := s.body(m.ContentType, plain)
 	delete(s.found, m.Topic) // it is shown anyway, and errors need it
 	found := slices.Collect(maps.Keys(s.found))
 
@@ -72,7 +77,7 @@ func (p Policy) View(m *transport.Message) View {
 		headers[name] = repeats.replace(value)
 	}
 	v.Headers, v.Body, v.secrets = headers, body(repeats), &scrubber{values: found, min: minQuoted}
-	v.partial = v.Body == Withheld && len(m.Body) > maxSecret
+	v.partial = v.Body == Withheld && max(len(m.Body), len(plain)) > maxSecret
 	return v
 }
 

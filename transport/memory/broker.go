@@ -39,7 +39,7 @@ func (b *broker) client() *Transport {
 	return t
 }
 
-// declare finds or makes the group. As with a queue's bindings, patterns are only ever added.
+// declare finds or makes the group. As with a queue's bindings, it only ever adds patterns.
 func (b *broker) declare(s transport.Subscription) (*group, error) {
 	g := b.named[s.Group]
 	if g == nil {
@@ -57,6 +57,7 @@ func (b *broker) declare(s transport.Subscription) (*group, error) {
 			g.patterns = append(g.patterns, p)
 		}
 	}
+	g.unbound = slices.DeleteFunc(g.unbound, func(p string) bool { return slices.Contains(s.Topics, p) })
 	clear(b.routes)
 	return g, nil
 }
@@ -91,7 +92,7 @@ func (b *broker) route(topic string) []*group {
 		return groups
 	}
 	for _, g := range b.groups {
-		if slices.ContainsFunc(g.patterns, func(p string) bool { return transport.Match(p, topic) }) {
+		if transport.MatchAny(g.patterns, topic) {
 			groups = append(groups, g)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 type consumer struct {
 	client *Transport
 	group  *group
+	sub    transport.Subscription
 	limit  usage // of held
 	box    *mailbox.Box[*transport.Delivery]
 
@@ -28,7 +29,7 @@ type consumer struct {
 
 func newConsumer(t *Transport, g *group, s transport.Subscription) *consumer {
 	limit := usage{events: s.Prefetch, bytes: cmp.Or(s.PrefetchBytes, transport.DefaultPrefetchBytes)}
-	c := &consumer{client: t, group: g, limit: limit, box: mailbox.New[*transport.Delivery](), held: map[*transport.Delivery]*item{}}
+	c := &consumer{client: t, group: g, sub: s, limit: limit, box: mailbox.New[*transport.Delivery](), held: map[*transport.Delivery]*item{}}
 	c.claim, c.revoke = context.WithCancelCause(context.Background())
 	g.members = append(g.members, c)
 	g.dispatch()
@@ -74,7 +75,9 @@ func (c *consumer) settle(d *transport.Delivery, o transport.Settlement) error {
 	case transport.Release:
 		g.giveBack(it)
 	case transport.DeadLetter:
-		if err := g.bury(it, o); err != nil {
+		if c.sub.ReadOnly {
+			g.forget(it)
+		} else if err := g.bury(it, o); err != nil {
 			return err
 		}
 	default:

@@ -15,6 +15,7 @@ type item struct {
 	size             int
 	place            uint64 // in the group's order
 	retries, returns int
+	yielded          string // the topic that a member had no handler for
 	postponedAt      time.Time
 	deadAt           time.Time
 }
@@ -24,6 +25,7 @@ type group struct {
 	broker   *broker
 	name     string // empty if ephemeral
 	patterns []string
+	unbound  []string // the latest that were patterns
 	members  []*consumer
 	turn     int // the member to try first
 
@@ -122,6 +124,9 @@ func (g *group) dispatch() {
 
 // offer keeps a key with the member that has unsettled events of it. One process needs no partitions.
 func (g *group) offer(c *consumer, it *item) bool {
+	if it.yielded != "" && !c.handles(it.yielded) && g.handles(it.yielded) && g.holders[it.msg.Key] == nil {
+		return false
+	}
 	if !g.ordered {
 		return c.offer(it)
 	}

@@ -81,7 +81,7 @@ func (t *Transport) Capabilities() transport.Capabilities {
 	const unlimited = math.MaxInt64
 	return transport.Capabilities{
 		System: "memory", MaxDelay: unlimited, MaxHold: unlimited, MaxDeliverAfter: unlimited, CountsReturns: true,
-		Replies: replies{t}, Admin: admin{t}, Coordinator: coordinator{t},
+		ReadOnly: true, Replies: replies{t}, Admin: admin{t}, Registry: registry{t}, Coordinator: coordinator{t},
 	}
 }
 
@@ -154,6 +154,9 @@ func (t *Transport) store(ctx context.Context, msgs ...*transport.Message) error
 func (t *Transport) Subscribe(ctx context.Context, s transport.Subscription) (transport.Consumer, error) {
 	if err := s.Validate(); err != nil {
 		return nil, err
+	}
+	if !s.Start.IsZero() {
+		return nil, fmt.Errorf("%w: Start is set, but the memory broker keeps no history", transport.ErrUnsupported)
 	}
 	t.broker.mu.Lock()
 	defer t.broker.mu.Unlock()

@@ -27,6 +27,7 @@ const (
 	Unavailable      // something that the handler needs is away
 	Interrupted      // a stop or a lost claim cancelled the handler
 	Skipped          // it was in a batch, and has to come again because of another event
+	Unmatched        // this member has no handler for it, and another may
 )
 
 // Error is an error with its verdict. The outermost one counts.

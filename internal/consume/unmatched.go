@@ -1,0 +1,138 @@
+package consume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/core/progress"
+	"github.com/holdfast/holdfast/internal/core/verdict"
+	"github.com/holdfast/holdfast/transport"
+)
+
+const (
+	// An event that no member handles comes again each second at first, and then this often.
+	orphanPause = 10 * time.Second
+
+	// A longer gap between two events of a topic does not count as time without a member for it.
+	maxOrphanGap = 3 * orphanPause
+
+	// Past this many topics, the rest share one clock.
+	maxOrphans = 1024
+)
+
+// orphan is a topic that the group gets, and none of its members handles.
+type orphan struct {
+	id     string // of its latest event
+	waited time.Duration
+	seen   time.Time
+}
+
+// Unmatched is the result for an event of topic that this member has no handler for. It is called in the chain.
+//
+// While two deploys share the group, another member may have one. The event is then left to it, at no cost of an attempt.
+func Unmatched(ctx context.Context, topic string) error {
+	err := fmt.Errorf("no handler for topic %q", topic)
+	a := attemptOf(ctx)
+	if a == nil || a.engine.cfg.Ephemeral {
+		return err
+	}
+	e, taker := a.engine, transport.NoMember
+	if e.yielder != nil {
+		var unknown error
+		if taker, unknown = e.yielder.Taker(ctx, topic); errors.Is(unknown, transport.ErrUnavailable) || errors.Is(unknown, transport.ErrClosed) {
+			return &verdict.Error{Err: fmt.Errorf("%w: %w", err, unknown), Kind: verdict.Unavailable, Delay: verdict.ReleasePause}
+		}
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch taker {
+	case transport.Unwanted:
+		delete(e.orphans, topic)
+		e.cfg.Discarded()
+		return nil
+	case transport.AnotherMember:
+		delete(e.orphans, topic)
+		a.yields = topic
+		return &verdict.Error{Err: err, Kind: verdict.Unmatched, Delay: verdict.ReleasePause}
+	}
+	switch waited := e.orphaned(topic, a.job.id); {
+	case waited >= e.cfg.UnmatchedWait:
+		err = fmt.Errorf("%w, and no member with one has come in %v; deploy one and replay, or unbind the topic", err, e.cfg.UnmatchedWait)
+		return &verdict.Error{Err: err, Kind: verdict.Refused}
+	case waited >= orphanPause:
+		return &verdict.Error{Err: err, Kind: verdict.Unmatched, Delay: orphanPause}
+	}
+	return &verdict.Error{Err: err, Kind: verdict.Unmatched, Delay: verdict.ReleasePause}
+}
+
+// orphaned notes an event of topic, and returns how long the topic has been without a member.
+func (e *Engine) orphaned(topic, id string) time.Duration {
+	now := e.clock.Now()
+	over := func(_ string, o *orphan) bool { return now.Sub(o.seen) > max(e.cfg.UnmatchedWait, 2*maxOrphanGap) }
+	if e.orphans[topic] == nil && len(e.orphans) >= maxOrphans {
+		if maps.DeleteFunc(e.orphans, over); len(e.orphans) >= maxOrphans {
+			topic = "#"
+		}
+	}
+	o := e.orphans[topic]
+	if o == nil || over(topic, o) {
+		o = &orphan{seen: now}
+		e.orphans[topic] = o
+		e.cfg.Log(slog.LevelWarn, "holdfast: no member is known to handle this topic; its events wait for one, and then go to dead letters",
+			"group", e.cfg.Group, "topic", topic, "wait", e.cfg.UnmatchedWait)
+	}
+	o.id, o.waited, o.seen = id, o.waited+min(now.Sub(o.seen), maxOrphanGap), now
+	return o.waited
+}
+
+// shows reports whether health is to tell of o. It does that before the events go to dead letters.
+func (o *orphan) shows(e *Engine, now time.Time) bool {
+	return now.Sub(o.seen) <= maxOrphanGap && o.waited >= min(e.cfg.StuckAfter, e.cfg.UnmatchedWait/2)
+}
+
+// yield leaves j to a member that can handle it. An event that keeps its place waits there, and any other goes to the
+// back of the queue.
+func (e *Engine) yield(j *job, o verdict.Outcome) {
+	j.unmatched = true
+	topic, passed := j.attempt.yields, false
+	if j.line != nil && e.busyBefore(j) {
+		topic = ""
+	}
+	e.unlocked(func() {
+		ctx, cancel := progress.WithTimeout(e.work, copyPatience)
+		defer cancel()
+		if topic != "" {
+			_ = e.yielder.Yield(ctx, topic, j.Delivery) // it is asked again at j's next attempt, and health tells of a key that stays
+		}
+		retry := transport.Settlement{Action: transport.Retry, Delay: o.Delay, Retries: j.retries, PostponedAt: j.PostponedAt}
+		if j.line == nil {
+			passed = j.Settle(ctx, retry) == nil
+			e.report(j, o)
+		}
+	})
+	switch e.underWay--; {
+	case j.line != nil:
+		e.retryInPlace(j, o)
+	case passed:
+		e.forget(j)
+	default: // the broker has no place for it to wait in
+		e.wait(j, o.Delay, func() {
+			e.spawn(func() {
+				e.unlocked(func() { e.putBack(j, e.cfg.LimitsReturns) })
+				e.forget(j)
+			})
+		})
+	}
+}
+
+// busyBefore reports whether this member is handling an event that came before j. Two members that each lack a topic
+// would otherwise take a partition from each other before either had finished anything.
+func (e *Engine) busyBefore(j *job) bool {
+	earlier := func(other *job) bool { return other.number < j.number && !other.unmatched && !other.lost() }
+	return slices.ContainsFunc(e.running, func(a *attempt) bool { return earlier(a.job) }) || slices.ContainsFunc(e.ready.jobs, earlier)
+}
