@@ -14,7 +14,8 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Broker is one test's own empty namespace on a real broker. Every field but DeadLetters and Objects is
+// Broker is one test's own empty namespace on a real broker. If it can order events across topics only by a setting, it
+// has that for the topics that begin with "deploy.". Every field but DeadLetters and Objects is
 // required.
 type Broker struct {
 	// Open returns a new transport to the namespace, as another process would have. The suite closes it.
@@ -53,6 +54,16 @@ func Run(t *testing.T, newBroker func(t *testing.T) Broker) {
 		promise string
 		check   func(*rig)
 	}{
+		{"AWeekOfDeploysLosesNoEventAndLeavesNothing", aWeekOfDeploys},
+		{"ANewTopicReachesTheMembersThatHandleIt", func(r *rig) { aNewTopicReachesItsMembers(r, false) }},
+		{"ANewTopicKeepsItsPlaceInAnOrderedGroup", func(r *rig) { aNewTopicReachesItsMembers(r, true) }},
+		{"ATopicThatNoMemberHandlesIsDeadLetteredInTheEnd", anOrphanedTopicIsDeadLettered},
+		{"GroupsAreListedWithTheirTopics", groupsAreListed},
+		{"AnUnboundTopicComesNoMore", anUnboundTopicComesNoMore},
+		{"ARenamedGroupKeepsAllThatItHad", aRenamedGroupKeepsAll},
+		{"AGroupThatIsOrderedLaterKeepsItsBacklogInOrder", aBacklogKeepsItsOrder},
+		{"AChangeOfAGroupInUseOrUnknownIsRefused", aChangeIsRefused},
+		{"ADeletedGroupLeavesNothingAndStartsAfresh", aDeletedGroupLeavesNothing},
 		{"EveryFieldArrivesAsItWasSent", everyFieldArrives},
 		{"MissingIDAndTimeAreFilledInOnACopy", missingIDAndTimeAreFilledIn},
 		{"AFilledInTimeArrivesExactly", aFilledInTimeArrivesExactly},
