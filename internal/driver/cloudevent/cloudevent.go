@@ -42,6 +42,10 @@ type Binding struct {
 	// Carries reports whether the broker delivers a user's header unchanged, and does not act on it.
 	// Unset, it carries any.
 	Carries func(name, value string) bool
+
+	// Own reports whether a header that begins with [OwnPrefix] is the transport's. The others are another client's,
+	// which a handler sees. Unset, all are the transport's.
+	Own func(name string) bool
 }
 
 // usualHeaders saves joining, for each event, the names that nearly all have.
@@ -98,10 +102,15 @@ func (b Binding) Encode(m *transport.Message, put func(name, value string)) {
 	}
 	for name, value := range m.Headers {
 		if b.reserved(name) || !b.carries(name, value) {
-			name, value = escapedPrefix+Escape(name), Escape(value)
+			name, value = EscapeHeader(name, value)
 		}
 		put(name, value)
 	}
+}
+
+// EscapeHeader returns a header that nothing acts on, and that Decode turns back into the given one.
+func EscapeHeader(name, value string) (escapedName, escapedValue string) {
+	return escapedPrefix + Escape(name), Escape(value)
 }
 
 // reserved reports whether Decode would not take name for a user's header.

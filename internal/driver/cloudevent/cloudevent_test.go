@@ -53,3 +53,22 @@ func TestAnotherClientsHeadersAreLeftAsTheyAre(t *testing.T) {
 		t.Errorf("the headers are %q", got.Headers)
 	}
 }
+
+func TestAValueThatNoFieldHoldsStaysAHeader(t *testing.T) {
+	own := cloudevent.Binding{Prefix: "ce_", Own: cloudevent.IsCopyHeader}
+	got := &transport.Message{}
+	own.Decode(got, func(yield func(name, value string) bool) {
+		for _, h := range [][2]string{
+			{"ce_id", "first"}, {"ce_id", "second"}, {"ce_id", "last"}, {"ce_id", ""}, {"ce_specversion", "0.3"},
+			{"content-type", "text/plain"}, {"ce_datacontenttype", "text/html"}, {"ce_replyto", "a"}, {"ce_replyto", "a"},
+			{"ce_source", "shop"}, {"holdfast-source", "other"}, {"holdfast-colour", "red"}, {"holdfast-retries", "2"},
+			{"ce_time", "9999-12-31T23:59:59-10:00"}, {"ce_entityversion", "3"}, {"ce_entityversion", "x"},
+		} {
+			yield(h[0], h[1])
+		}
+	})
+	check.Same(t, "the message", got, &transport.Message{ID: "last", ContentType: "text/plain", ReplyTo: "a", Source: "other", Version: 3, Headers: map[string]string{
+		"ce_id~1": "", "ce_id~2": "first", "ce_id": "second", "ce_specversion": "0.3", "ce_datacontenttype": "text/html", "ce_source": "shop",
+		"holdfast-colour": "red", "ce_time": "9999-12-31T23:59:59-10:00", "ce_entityversion": "x",
+	}})
+}
