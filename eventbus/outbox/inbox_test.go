@@ -63,3 +63,31 @@ func TestTheInboxKeepsVersionsAndPrunesOnlyOldIDs(t *testing.T) {
 		}
 	})
 }
+
+func TestARenamedGroupStillKnowsItsDuplicatesAndVersions(t *testing.T) {
+	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
+		in, handle := newInbox(t, db)
+		check.OK(t, handle("old", transport.Message{ID: "a", Key: "k", Version: 5}, nil))
+		check.OK(t, handle("old", transport.Message{ID: "both", Key: "l", Version: 1}, nil))
+		check.OK(t, handle("new", transport.Message{ID: "both", Key: "l", Version: 2}, nil))
+		check.OK(t, handle("other", transport.Message{ID: "c"}, nil))
+		for range 2 {
+			check.OK(t, in.Rename(t.Context(), "old", "new"))
+		}
+		check.Names(t, in.Rename(t.Context(), "new", "new"), "that name already")
+		check.Is(t, in.Rename(t.Context(), "new", ""), transport.ErrPermanent)
+
+		check.OK(t, handle("new", transport.Message{ID: "a"}, nil))
+		check.OK(t, handle("other", transport.Message{ID: "c"}, nil))
+		check.Equal(t, "effects", db.Count(t, "effects"), 4)
+		check.Equal(t, "records", db.Count(t, "holdfast_inbox"), 3)
+		for _, c := range []struct {
+			group, key string
+			want       int64
+		}{{"new", "k", 5}, {"new", "l", 2}, {"old", "k", 0}} {
+			version, err := in.Last(t.Context(), c.group, c.key)
+			check.OK(t, err)
+			check.Equal(t, c.group+"'s version of "+c.key, version, c.want)
+		}
+	})
+}
