@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -91,7 +92,10 @@ func (g Group) Describe(ctx context.Context) (info GroupInfo, err error) {
 	if info.GroupShape, err = g.registry.Describe(ctx, g.name); err != nil {
 		return GroupInfo{}, err
 	}
-	if info.GroupStatus, err = g.Status(ctx); err != nil {
+	switch info.GroupStatus, err = g.Status(ctx); {
+	case errors.Is(err, ErrNoGroup):
+		info.Caveat = strings.TrimSuffix("only a part of it is left, as after a change that was cut short; "+info.Caveat, "; ")
+	case err != nil:
 		return GroupInfo{}, err
 	}
 	info.Name = g.name

@@ -97,6 +97,9 @@ func (e *Engine) letGo(j *job) {
 	if len(e.stalls) == 0 {
 		return
 	}
+	if j.unmatched && j.line != nil { // its key has gone to another member
+		delete(e.stalls, j.stallID())
+	}
 	for _, s := range []*stall{e.stalls[j.stallID()], e.stalls[anyEvent]} {
 		if s != nil && s.held == j {
 			s.held, s.seen = nil, e.clock.Now()
