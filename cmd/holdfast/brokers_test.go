@@ -59,11 +59,18 @@ func repairOn(t *testing.T, cfg broker.Config, statusFlags ...string) {
 	holdfast("group", "pause", "--group", "other").ends(1, "no such group")
 	stop, err := client.Capabilities().Coordinator.WatchPause(t.Context(), "test", func(bool) {}) // as a bus's member does
 	check(t, err)
-	defer stop()
 	holdfast("group", "pause", "--group", "test").ends(0).prints("paused")
 	holdfast(status...).ends(0).prints(`"paused":true`)
 	holdfast("group", "resume", "--group", "test", "--json").ends(0).prints(`{"group":"test","state":"running"}`)
 	holdfast(status...).ends(0).omits("paused")
+
+	holdfast("group", "list", "--json").ends(0).prints(`{"group":"test","topics":["#"],"members":1,`)
+	holdfast("group", "delete", "--group", "test", "--yes").ends(1, "1 member", "--force")
+	stop()
+	check(t, g.consumer.Close(t.Context()))
+	holdfast("group", "unbind", "--group", "test", "--topic", "#", "--force", "--yes").ends(0, "unbound")
+	holdfast("group", "delete", "--group", "test", "--force", "--yes").ends(0, "deleted")
+	holdfast("group", "list").ends(0, "found no group")
 }
 
 func TestDeadLettersAreRepairedOnNATS(t *testing.T) {

@@ -36,7 +36,7 @@ func (f *logFlags) addFlags(cmd *cobra.Command) {
 
 // withLog runs use, as work, on an event log that exists. It writes nothing to the database.
 func (a *app) withLog(ctx context.Context, f logFlags, keys []eventlog.Key, use func(context.Context, *progress, *eventlog.Reader) error) error {
-	db, dialect, err := openDatabase(cmp.Or(f.db, a.getenv(dbVariable)))
+	db, dialect, err := openDatabase(cmp.Or(f.db, a.getenv(dbVariable)), readOnly)
 	if err != nil {
 		return err
 	}
@@ -60,14 +60,22 @@ func (a *app) withLog(ctx context.Context, f logFlags, keys []eventlog.Key, use 
 	})
 }
 
-func openDatabase(where string) (db *sql.DB, dialect eventlog.Dialect, err error) {
+// fileMode is how an SQLite file is opened. Neither makes one.
+type fileMode string
+
+const (
+	readOnly  fileMode = "ro"
+	readWrite fileMode = "rw"
+)
+
+func openDatabase(where string, mode fileMode) (db *sql.DB, dialect eventlog.Dialect, err error) {
 	where = strings.TrimSpace(where)
 	scheme, rest, isURL := strings.Cut(where, "://")
 	switch scheme = strings.ToLower(scheme); {
 	case where == "":
 		err = errors.New("no event log: give --db or set " + dbVariable)
 	case !isURL:
-		db, err = openSQLite(where)
+		db, err = openSQLite(where, mode)
 		dialect = eventlog.SQLite
 	case scheme == "postgres" || scheme == "postgresql":
 		db, err = openPostgres(rest)
@@ -94,7 +102,7 @@ func openPostgres(rest string) (*sql.DB, error) {
 	return stdlib.OpenDB(*cfg), nil
 }
 
-func openSQLite(path string) (*sql.DB, error) {
+func openSQLite(path string, mode fileMode) (*sql.DB, error) {
 	info, err := os.Stat(path)
 	if err == nil && !info.Mode().IsRegular() {
 		err = fmt.Errorf("%s is not a regular file", path)
@@ -106,7 +114,7 @@ func openSQLite(path string) (*sql.DB, error) {
 		return nil, fmt.Errorf("the database is neither a postgres:// URL nor an SQLite file: %w", err)
 	}
 	// As a URI, so that a ? # or % in the path is part of the name.
-	uri := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: "mode=ro&_pragma=busy_timeout(5000)"}
+	uri := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: "mode=" + string(mode) + "&_pragma=busy_timeout(5000)"}
 	return sql.Open("sqlite", uri.String())
 }
 

@@ -9,7 +9,8 @@ import (
 )
 
 func (a *app) groupCommand() *cobra.Command {
-	return family("group", "Pause and resume a group",
+	return family("group", "List, pause, change and delete groups",
+		a.listGroupsCommand(), a.unbindCommand(), a.renameCommand(), a.orderCommand(), a.deleteGroupCommand(),
 		a.pauseCommand("pause", "Stop a group on every replica, and leave its events in the broker", "paused", eventbus.Group.Pause),
 		a.pauseCommand("resume", "Let a paused group go on", "running", eventbus.Group.Resume))
 }

@@ -50,7 +50,7 @@ type app struct {
 
 // run returns the exit status. ctx ends at the first signal.
 func run(ctx context.Context, p process) int {
-	secrets := findSecrets(slices.Concat(splitURLs(p.getenv(urlVariable)), []string{p.getenv(dbVariable), p.getenv(managementVariable)}, p.args))
+	secrets := findSecrets(slices.Concat(splitURLs(p.getenv(urlVariable)), []string{p.getenv(dbVariable), p.getenv(inboxVariable), p.getenv(managementVariable)}, p.args))
 	a := &app{process: p, console: &console{out: secrets.hideIn(p.stderr)}}
 
 	root := &cobra.Command{

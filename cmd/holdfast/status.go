@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,23 @@ func addGroupFlag(cmd *cobra.Command, name *string) {
 	cmd.Flags().Var((*nameFlag)(name), "group", "the group's `name`; a subscription that sets none has service@topic")
 }
 
+func addQueueFlag(cmd *cobra.Command, name *string) {
+	cmd.Flags().Var((*nameFlag)(name), "queue", "on RabbitMQ, the `name` of the group's queue, if it has one of its own")
+}
+
+func (a *app) useQueue(group, queue string) error {
+	if queue != "" {
+		a.broker.Queues = map[string]string{group: queue}
+	}
+	return refuseURL("--queue", queue)
+}
+
+// newAdminBus returns a bus that only looks into groups and changes them.
+func (a *app) newAdminBus() (*eventbus.Bus, transport.Transport, error) {
+	a.broker.AdminOnly, a.broker.ManagementURL = true, cmp.Or(a.broker.ManagementURL, a.getenv(managementVariable))
+	return a.newBus(eventbus.Config{Logger: a.console.logger()})
+}
+
 // withGroup runs use on a group, which it does not join.
 func (a *app) withGroup(name string, use func(remoteGroup) error) error {
 	if name == "" {
@@ -32,14 +50,16 @@ func (a *app) withGroup(name string, use func(remoteGroup) error) error {
 	if err := refuseURL("--group", name); err != nil {
 		return err
 	}
-	a.broker.AdminOnly = true
-	bus, t, err := a.newBus(eventbus.Config{Logger: a.console.logger()})
+	bus, t, err := a.newAdminBus()
 	if err != nil {
 		return err
 	}
 	defer disconnect(bus)
 	err = use(remoteGroup{bus.Group(name), name, t.Capabilities().Admin})
-	if errors.Is(err, transport.ErrNoGroup) {
+	switch {
+	case err != nil && strings.Contains(err.Error(), "a name of its own"): // the transport has no sentinel for it
+		return fmt.Errorf("%w; give that name with --queue", err)
+	case errors.Is(err, transport.ErrNoGroup):
 		return fmt.Errorf("%w; check --group and --namespace", err)
 	}
 	return err
@@ -56,17 +76,14 @@ func (a *app) statusCommand() *cobra.Command {
 		Example: "  holdfast status --group mail",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if queue != "" {
-				a.broker.Queues = map[string]string{group: queue}
-			}
-			if err := refuseURL("--queue", queue); err != nil {
+			if err := a.useQueue(group, queue); err != nil {
 				return err
 			}
 			return a.withGroup(group, func(g remoteGroup) error { return a.status(cmd.Context(), g, screen) })
 		},
 	}
 	addGroupFlag(cmd, &group)
-	cmd.Flags().Var((*nameFlag)(&queue), "queue", "on RabbitMQ, the `name` of the group's queue, if it has one of its own")
+	addQueueFlag(cmd, &queue)
 	screen.addJSONFlag(cmd)
 	a.addTimeoutFlag(cmd)
 	return cmd
@@ -79,8 +96,6 @@ func (a *app) status(ctx context.Context, g remoteGroup, s *screen) error {
 		return err
 	})
 	switch {
-	case err != nil && strings.Contains(err.Error(), "a name of its own"): // the transport has no sentinel for it
-		return fmt.Errorf("%w; give that name with --queue", err)
 	case err != nil:
 		return err
 	case s.json:

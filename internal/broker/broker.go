@@ -4,12 +4,10 @@ package broker
 
 import (
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/driver/endpoint"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/amqp"
 	"github.com/holdfast/holdfast/transport/kafka"
@@ -36,18 +34,30 @@ type Config struct {
 	// AckTimeout is that of RabbitMQ or NATS. Unset is the transport's default.
 	AckTimeout time.Duration
 
+	// ManagementURL is RabbitMQ's HTTP API. Other brokers ignore it, since it may come from the environment.
+	ManagementURL string
+
 	// AdminOnly is for a transport that only looks into groups and repairs them. It declares nothing.
 	AdminOnly bool
 }
 
-var byScheme = map[string]func(Config) (transport.Transport, error){
-	"amqp":   newAMQP,
-	"amqps":  newAMQP,
-	"nats":   newNATS,
-	"tls":    newNATS,
-	"kafka":  newKafka,
-	"kafkas": newKafka,
-}
+type kind int
+
+const (
+	isAMQP kind = iota + 1
+	isNATS
+	isKafka
+)
+
+var (
+	openers = map[kind]func(Config) (transport.Transport, error){isAMQP: newAMQP, isNATS: newNATS, isKafka: newKafka}
+
+	byScheme = map[string]kind{
+		"amqp": isAMQP, "amqps": isAMQP,
+		"nats": isNATS, "tls": isNATS, "ws": isNATS, "wss": isNATS,
+		"kafka": isKafka, "kafkas": isKafka, "plaintext": isKafka, "ssl": isKafka, "sasl_plaintext": isKafka, "sasl_ssl": isKafka,
+	}
+)
 
 // New returns the transport for the first URL's scheme, which checks the rest. It does no I/O, and
 // its errors hold no password.
@@ -55,25 +65,20 @@ func New(cfg Config) (transport.Transport, error) {
 	if len(cfg.URLs) == 0 {
 		return nil, errors.New("there is no URL")
 	}
-	scheme, _, _ := strings.Cut(strings.TrimSpace(cfg.URLs[0]), "://")
-	open, ok := byScheme[strings.ToLower(scheme)]
-	if !ok {
-		// Nothing is quoted: in a malformed URL, any part may be the password.
-		return nil, fmt.Errorf("the URL must start with %s://", strings.Join(slices.Sorted(maps.Keys(byScheme)), ":// or "))
-	}
-	if cfg.SASL != "" && !strings.HasPrefix(strings.ToLower(scheme), "kafka") {
+	k := byScheme[endpoint.Scheme(cfg.URLs[0])]
+	switch {
+	case k == 0: // nothing is quoted: in a malformed URL, any part may be the password
+		return nil, errors.New("the URL must start with amqp://, nats:// or kafka://, or with TLS amqps://, tls:// or kafkas://, to say which broker it is")
+	case cfg.SASL != "" && k != isKafka:
 		return nil, errors.New("a SASL mechanism is for kafka:// URLs only")
-	}
-	if len(cfg.Queues) > 0 && !strings.HasPrefix(strings.ToLower(scheme), "amqp") {
+	case len(cfg.Queues) > 0 && k != isAMQP:
 		return nil, errors.New("a queue's name is for amqp:// URLs only")
-	}
-	if cfg.QueueType != "" && !strings.HasPrefix(strings.ToLower(scheme), "amqp") {
+	case cfg.QueueType != "" && k != isAMQP:
 		return nil, errors.New("a queue type is for amqp:// URLs only")
-	}
-	if cfg.AckTimeout != 0 && strings.HasPrefix(strings.ToLower(scheme), "kafka") {
+	case cfg.AckTimeout != 0 && k == isKafka:
 		return nil, errors.New("an ack timeout is not for kafka:// URLs")
 	}
-	t, err := open(cfg)
+	t, err := openers[k](cfg)
 	if err != nil {
 		return nil, err // and not an interface that holds a nil pointer
 	}
