@@ -74,10 +74,10 @@ func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 }
 
 // splitURLs splits a list at white space. If a part is no URL, the space may be inside a password, so
-// the text stays whole.
+// the text stays whole. So does a list with commas, which the transport splits.
 func splitURLs(list string) []string {
 	urls := strings.Fields(list)
-	if slices.ContainsFunc(urls, func(s string) bool { return !isURL(s) }) {
+	if slices.ContainsFunc(urls, func(s string) bool { return !isURL(s) || strings.HasSuffix(s, ",") }) {
 		return []string{list}
 	}
 	return urls

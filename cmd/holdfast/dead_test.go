@@ -269,3 +269,17 @@ func TestTimesAreReadAsPeopleWriteThem(t *testing.T) {
 		}
 	}
 }
+
+func TestJSONKeepsTheBytesOfFieldsThatAreNotUTF8(t *testing.T) {
+	mem := newMemory(t, memory.Config{})
+	join(t, mem).bury(mem, "why", &transport.Message{Topic: "t", Key: "\xff", Headers: map[string]string{"n": "\x00\xfe", "plain": "text"}})
+	startOn(t, mem, nil, "dead", "list", "--group", "test", "--json").ends(0).prints(`"exact_base64":{"headers.n":"AP4=","key":"/w=="}`)
+}
+
+func TestACloudEventIsReplayedByTheIDInItsEnvelope(t *testing.T) {
+	mem := newMemory(t, memory.Config{})
+	g, body := join(t, mem), `{"specversion":"1.0","id":"e1","source":"s","type":"orders"}`
+	g.bury(mem, "why", &transport.Message{Topic: "t", ContentType: "application/cloudevents+json", Body: []byte(body)})
+	startOn(t, mem, nil, "dead", "replay", "e1", "--group", "test", "--yes").ends(0, "replayed 1 dead letter")
+	g.gets(body)
+}

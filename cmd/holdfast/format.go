@@ -27,6 +27,9 @@ type jsonEvent struct {
 	Headers       map[string]string `json:"headers,omitempty"`
 	Body          *string           `json:"body,omitempty"`
 	BodyBase64    []byte            `json:"body_base64,omitempty"`
+
+	// Exact has the fields above that are not UTF-8, which JSON cannot hold.
+	Exact map[string][]byte `json:"exact_base64,omitempty"`
 }
 
 func newJSONEvent(m *eventbus.Message) jsonEvent {
@@ -35,12 +38,28 @@ func newJSONEvent(m *eventbus.Message) jsonEvent {
 		Time: m.Time.UTC(), ExpiresAt: m.ExpiresAt.UTC(), CorrelationID: m.CorrelationID, CausationID: m.CausationID,
 		ContentType: m.ContentType, Headers: m.Headers,
 	}
-	if utf8.Valid(m.Body) {
+	e.keepExact(map[string]string{
+		"topic": m.Topic, "id": m.ID, "key": m.Key, "source": m.Source,
+		"correlation_id": m.CorrelationID, "causation_id": m.CausationID, "content_type": m.ContentType,
+	}, "")
+	if e.keepExact(m.Headers, "headers."); utf8.Valid(m.Body) {
 		e.Body = new(string(m.Body))
 	} else {
 		e.BodyBase64 = m.Body
 	}
 	return e
+}
+
+func (e *jsonEvent) keepExact(fields map[string]string, prefix string) {
+	for name, value := range fields {
+		if utf8.ValidString(name) && utf8.ValidString(value) {
+			continue
+		}
+		if e.Exact == nil {
+			e.Exact = map[string][]byte{}
+		}
+		e.Exact[prefix+escape(name)] = []byte(value)
+	}
 }
 
 // formatJSON returns v as one line, without its line feed.
