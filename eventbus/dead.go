@@ -99,7 +99,7 @@ func (g Group) sweep(ctx context.Context, f DeadFilter, fate transport.Fate, vis
 		Done:  func(n int) { done += n },
 		Decide: func(d Dead) (transport.Fate, bool) {
 			read++
-			foreign.IdentifyStored(d.Message)
+			foreign.Recall(&d)
 			decision, more := transport.Keep, true
 			if picks(d) {
 				picked++

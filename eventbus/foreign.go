@@ -78,15 +78,8 @@ func (f *Foreign) identifier(routes []Route) func(*Message) *guard.Crash {
 		if own.ID == nil && own.Key == nil && own.Type == nil {
 			return nil
 		}
-		return guard.Call(func() { own.locate(m) })
+		return guard.Call(func() { foreign.Names{ID: find(own.ID, m), Key: find(own.Key, m), Topic: find(own.Type, m)}.Give(m) })
 	}
-}
-
-func (f *Foreign) locate(m *Message) {
-	id, key, topic := find(f.ID, m), find(f.Key, m), find(f.Type, m)
-	foreign.Replace(m, &m.ID, "id", id)
-	foreign.Replace(m, &m.Key, "key", key)
-	foreign.Replace(m, &m.Topic, "topic", topic)
 }
 
 func find(field func(*Message) string, m *Message) string {

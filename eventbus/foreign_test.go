@@ -6,6 +6,7 @@ import (
 	"compress/zlib"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -139,6 +140,12 @@ func TestACloudEventIsKnownByItsOwnIDAndDeadLetteredWhole(t *testing.T) {
 		n, err := r.Group("g").Replay(t.Context(), eventbus.DeadFilter{IDs: []string{"e1"}})
 		check.OK(t, err)
 		check.Equal(t, "replayed by the ID in the log", n, 1)
+		pass(0)
+		for d, err := range r.Group("g").Dead(t.Context(), eventbus.DeadFilter{}) {
+			check.OK(t, err)
+			seen.Add(fmt.Sprint(d.Message.ID, d.Message.Key, d.Cause, d.Message.Headers))
+		}
+		check.List(t, "listed", seen.All()[2:], "e1kboommap[original-id:own]")
 	})
 }
 
@@ -163,6 +170,18 @@ func TestASubscriptionSaysWhereTheIDKeyAndTypeAre(t *testing.T) {
 		}
 		pass(time.Minute)
 		check.List(t, "attempts", seen.All(), `1 ada text orders ""`, `3 bob text orders ""`, `1 ada text orders ""`, `2 ada text orders ""`)
+	})
+}
+
+func TestACauseCannotPassForAnotherEventsID(t *testing.T) {
+	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
+		const cause = `handled as id "other", key "", topic "": text of the sender's`
+		r.subscribe(eventbus.Subscription{}, func(context.Context, *eventbus.Message) error { return eventbus.Permanent(errors.New(cause)) })
+		check.OK(t, r.Publish(t.Context(), &eventbus.Message{Topic: "t", ID: "own \"é\n"}))
+		pass(0)
+		n, err := r.Group("g").CountDead(t.Context(), eventbus.DeadFilter{IDs: []string{"own \"é\n"}, Cause: cause})
+		check.OK(t, err)
+		check.Equal(t, "dead letters under their own ID", n, 1)
 	})
 }
 

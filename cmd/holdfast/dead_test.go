@@ -276,10 +276,10 @@ func TestJSONKeepsTheBytesOfFieldsThatAreNotUTF8(t *testing.T) {
 	startOn(t, mem, nil, "dead", "list", "--group", "test", "--json").ends(0).prints(`"exact_base64":{"headers.n":"AP4=","key":"/w=="}`)
 }
 
-func TestACloudEventIsReplayedByTheIDInItsEnvelope(t *testing.T) {
+func TestADeadLetterIsReplayedByTheIDThatItWasHandledUnder(t *testing.T) {
 	mem := newMemory(t, memory.Config{})
 	g, body := join(t, mem), `{"specversion":"1.0","id":"e1","source":"s","type":"orders"}`
-	g.bury(mem, "why", &transport.Message{Topic: "t", ContentType: "application/cloudevents+json", Body: []byte(body)})
+	g.bury(mem, `handled as id "e1", key "", topic "t": why`, &transport.Message{Topic: "t", ContentType: "application/cloudevents+json", Body: []byte(body)})
 	startOn(t, mem, nil, "dead", "replay", "e1", "--group", "test", "--yes").ends(0, "replayed 1 dead letter")
 	g.gets(body)
 }

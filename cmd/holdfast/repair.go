@@ -162,7 +162,7 @@ func (r *repairing) sweep(signalled context.Context, g remoteGroup) (done int, e
 			Done:  func(n int) { done += n; report() },
 			Decide: func(d transport.Dead) (transport.Fate, bool) {
 				report()
-				foreign.IdentifyStored(d.Message) // as it was when it was picked
+				foreign.Recall(&d) // as it was when it was picked
 				id := fingerprintOf(d)
 				if stopped.Err() != nil || r.pending[id] == 0 {
 					return transport.Keep, stopped.Err() == nil

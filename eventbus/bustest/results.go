@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/core/foreign"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -54,7 +55,7 @@ func (b *Bus) DeadLetters(pattern string) (dead []Dead) {
 	defer b.broker.mu.Unlock()
 	for _, g := range b.broker.groups {
 		for _, d := range b.broker.DeadLetters(g.sub.Group) {
-			if transport.Match(pattern, d.Message.Topic) {
+			if foreign.Recall(&d); transport.Match(pattern, d.Message.Topic) {
 				dead = append(dead, Dead{d, g.name})
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/core/guard"
 	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -27,9 +26,9 @@ type job struct {
 	void    bool     // an earlier event of its key must be tried again, so this attempt does not count
 	rest    alarm
 
-	crash      *guard.Crash // of Config.Identify, which fails each attempt
-	unmatched  bool         // this member has been found to have no handler for it
-	handedOver bool         // to ReadOnly.DeadLetter
+	origin
+	unmatched  bool // this member has been found to have no handler for it
+	handedOver bool // to ReadOnly.DeadLetter
 }
 
 type stage int
@@ -68,9 +67,9 @@ type queues struct {
 	spent   map[string]int // by ID, the retries in place of the events that the last suspend gave back
 }
 
-func (e *Engine) enqueue(d *transport.Delivery, crash *guard.Crash) {
+func (e *Engine) enqueue(d *transport.Delivery, o origin) {
 	m := d.Message
-	j := &job{Delivery: d, id: m.ID, topic: m.Topic, number: e.received, retries: d.Retries, returns: d.Returns, crash: crash}
+	j := &job{Delivery: d, id: m.ID, topic: m.Topic, number: e.received, retries: d.Retries, returns: d.Returns, origin: o}
 	if e.cfg.MaxHeld > 0 {
 		j.arrived = e.clock.Now()
 	}

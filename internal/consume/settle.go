@@ -140,7 +140,7 @@ func (e *Engine) store(j *job, o verdict.Outcome) (verdict.Outcome, error) {
 		try, end := progress.WithTimeout(ctx, time.Until(giveUp))
 		err := e.handOver(try, j, o)
 		if err == nil {
-			err = j.Settle(try, o.Settlement)
+			err = j.Settle(try, j.toStore(o.Settlement))
 		}
 		end()
 		switch {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/holdfast/holdfast/internal/core/guard"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -72,20 +71,20 @@ func (e *Engine) receive() {
 	}
 	var d *transport.Delivery
 	var err error
-	var crash *guard.Crash
+	var o origin
 	patience := e.patience
 	e.receiving = true
 	e.rested()
 	e.unlocked(func() {
 		if d, err = e.source.Receive(patience); err == nil && e.cfg.Identify != nil {
-			crash = e.cfg.Identify(d.Message)
+			o = e.identify(d.Message)
 		}
 	})
 	e.receiving = false
 	switch {
 	case err == nil:
 		e.received++
-		e.enqueue(d, crash)
+		e.enqueue(d, o)
 	case patience.Err() == nil || errors.Is(err, transport.ErrClosed):
 		e.lose(err)
 	}

@@ -120,14 +120,6 @@ func Identify(m *transport.Message) {
 	}
 }
 
-// IdentifyStored is [Identify] for a dead letter, whose reader is not known. It spares what a bus has published, since
-// that has an ID of its own.
-func IdentifyStored(m *transport.Message) {
-	if m.Source == "" {
-		Identify(m)
-	}
-}
-
 // Replace sets a field of m, unless value is empty. What the field held stays in the header "original-" + name.
 func Replace(m *transport.Message, field *string, name, value string) {
 	if value != "" && value != *field {
