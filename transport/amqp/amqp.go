@@ -25,6 +25,7 @@ type Transport struct {
 	id        string
 	cfg       Config
 	nodes     []node
+	api       *management // nil without a ManagementURL
 	can       transport.Capabilities
 	reached   atomic.Bool  // a session has been opened
 	firstNode atomic.Int32 // where the next connect begins; 0 unless a session gave its node up
@@ -49,6 +50,11 @@ func New(cfg Config) (*Transport, error) {
 		return nil, fmt.Errorf("amqp: %w", err)
 	}
 	t := &Transport{id: rand.Text(), cfg: cfg, nodes: nodes}
+	if cfg.ManagementURL != "" {
+		if t.api, err = newManagement(cfg.ManagementURL, cfg.TLS); err != nil {
+			return nil, fmt.Errorf("amqp: %w", err)
+		}
+	}
 	t.can = transport.Capabilities{
 		System: "rabbitmq", MaxDelay: delay.Max, MaxHold: cfg.AckTimeout / 2, MaxDeliverAfter: delay.Max,
 		CountsReturns: cfg.allQuorum(), Priorities: true, Replies: replies{t}, Admin: admin{t}, Coordinator: coordinator{t}, Check: t.check,

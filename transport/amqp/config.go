@@ -18,7 +18,8 @@ import (
 // its passwords.
 type Config struct {
 	// URLs are tried in order at each connect: amqp://user:password@host:port/vhost, or amqps:// for
-	// TLS. They must lead to the same broker or cluster, or to a standby for it.
+	// TLS. An entry may be a list with commas, or only a host and a port. They must lead to the same broker
+	// or cluster, or to a standby for it.
 	URLs []string
 
 	// Namespace names the topic exchange and begins each queue's name, which keeps two systems in one
@@ -28,6 +29,10 @@ type Config struct {
 	// Credentials, if set, supplies the password or the OAuth 2 token in place of the URLs. One that has an
 	// expiry is also renewed on the open connections.
 	Credentials transport.CredentialsFunc
+
+	// ManagementURL is RabbitMQ's HTTP API, as https://user:password@host:port. It is optional, and only read: it
+	// lets the [transport.Registry] see the groups and bindings that no member of this release has recorded.
+	ManagementURL string
 
 	// TLS is for amqps:// URLs. With a client certificate it is mutual TLS; to log in by that
 	// certificate, add ?auth_mechanism=external to the URL.
@@ -100,6 +105,9 @@ func (c Config) String() string {
 	type plain Config // has no String method
 	hasTLS := c.TLS != nil
 	c.URLs, c.TLS = endpoint.Redact(c.URLs), nil
+	if c.ManagementURL != "" {
+		c.ManagementURL = endpoint.Redact([]string{c.ManagementURL})[0]
+	}
 	return fmt.Sprintf("%+v (own TLS settings: %t)", plain(c), hasTLS)
 }
 
@@ -111,7 +119,11 @@ func (c Config) LogValue() slog.Value { return slog.StringValue(c.String()) }
 
 // resolve checks c, and returns it with its defaults and the nodes that it names.
 func (c Config) resolve() (Config, []node, error) {
-	nodes, urlErr := endpoint.ParseAll(c.URLs, []string{"amqp", "amqps"}, c.node)
+	schemes := []string{"amqp", "amqps"}
+	if c.TLS != nil { // an address with no scheme has the first
+		slices.Reverse(schemes)
+	}
+	nodes, urlErr := endpoint.ParseAll(c.URLs, schemes, c.node)
 	if c.Credentials != nil {
 		source := login.New(c.Credentials)
 		for i := range nodes {

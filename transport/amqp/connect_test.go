@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/amqp"
 )
@@ -24,16 +25,25 @@ func TestBadSettingsAreRefusedByNameWithoutThePassword(t *testing.T) {
 		want string
 	}{
 		{amqp.Config{}, "URLs has 0"},
-		{amqp.Config{URLs: []string{good, "u:hunter2@h"}}, "URLs[1]: the URL must start with amqp://"},
+		{amqp.Config{URLs: []string{good, "u:hunter2@h/v"}}, "URLs[1]: the URL must start with amqp://"},
+		{with("rabbitmq://u:hunter2@h"), "must start with amqp://"},
 		{with("nats://u:hunter2@h"), "must start with amqp://"},
 		{with("amqp://u:hunter2%zz@h"), "percent-encode"},
 		{with("amqp://u:12/hunter2@h"), "percent-encode"},
 		{with("amqp://u:12#hunter2@h"), "percent-encode"},
 		{with("amqp://u:12?hunter2@h"), "percent-encode"},
 		{with("amqp://u:hunter2"), "malformed"},
-		{with("amqp://u:hunter2@"), "one host"},
+		{with("amqp://u:hunter2@"), "must name a host"},
 		{with(good + ":70000"), "port"},
-		{with(good + "," + good), "several URLs"},
+		{with(good + " " + good), "several URLs"},
+		{with(good + "?frame_max=100"), "frame_max"},
+		{with(good + "?connection_attempts=3"), `"connection_attempts"`},
+		{with(good + "?verify=verify_peer"), "not amqps://"},
+		{with("amqps://u:hunter2@h?verify=verify_none"), "verify must be verify_peer"},
+		{with("amqps://h?password=hunter2"), "Config.TLS"},
+		{with("amqps://h?server_name_indication=disable"), "Config.TLS"},
+		{amqp.Config{URLs: []string{good}, ManagementURL: "ftp://u:hunter2@h"}, "management URL"},
+		{amqp.Config{URLs: []string{good}, ManagementURL: "u:hunter2@h"}, "management URL"},
 		{with(good + "/" + strings.Repeat("v", 256)), "vhost is 256 bytes"},
 		{with(good + "?heartbeet=1"), `"heartbeet"`},
 		{with(good + "?heartbeat=soon"), "whole numbers"},
@@ -58,7 +68,7 @@ func TestBadSettingsAreRefusedByNameWithoutThePassword(t *testing.T) {
 }
 
 func TestPrintingShowsNoPassword(t *testing.T) {
-	cfg := amqp.Config{URLs: []string{" AMQP://u:hunter2@h:1/v\n"}}
+	cfg := amqp.Config{URLs: []string{" AMQP://u:hunter2@h:1/v\n"}, ManagementURL: "https://u:hunter2@h"}
 	tr, err := amqp.New(cfg)
 	if err != nil {
 		t.Fatal(err)
@@ -109,6 +119,31 @@ func TestAVhostWithAnAwkwardNameAndPassword(t *testing.T) {
 	}
 }
 
+func TestEachFormOfAddressConnects(t *testing.T) {
+	r := shared(t)
+	user, addr, dead := r.cfg.Namespace, r.proxy.Addr(), faultnet.DeadAddr(t)
+	const password = "Qr(t^9,x"
+	r.node.AddUser(t, user, password, rabbittest.AllRights)
+	login := user + ":" + password + "@"
+	c := r.join(r.open())
+	for _, u := range []string{
+		"amqp://" + login + addr,
+		"amqp://" + url.UserPassword(user, password).String() + "@" + addr + "/%2f",
+		"AMQP://" + login + addr + "//",
+		"amqp://" + login + dead + "," + addr + "/",
+		"amqp://" + login + dead + ", amqp://" + login + addr,
+		login + addr,
+		"amqp://" + login + addr + "?frame_max=8192&heartbeat=30&connection_timeout=60000&channel_max=100&auth_mechanism=AMQPLAIN",
+	} {
+		r.cfg.URLs = []string{u}
+		body := u + strings.Repeat(".", 20_000) // several frames of the smallest size
+		r.send(r.open(), body)
+		r.settle(r.expect(c, body), transport.Ack)
+	}
+	big := &transport.Message{Topic: "n", Headers: map[string]string{"h": strings.Repeat("v", 8192)}}
+	r.refused(r.open().Publish(r.ctx(), big), "frame_max")
+}
+
 func TestTLS(t *testing.T) {
 	r := shared(t)
 	certs := r.node.Certs()
@@ -123,6 +158,8 @@ func TestTLS(t *testing.T) {
 		{"server certificate", secure, certs.ClientConfig(), ""},
 		{"mutual", external, certs.MutualConfig(), ""},
 		{"mutual, from files", external + files, nil, ""},
+		{"as a shovel has it", external + files + "&verify=verify_peer&fail_if_no_peer_cert=true&customize_hostname_check=https", nil, ""},
+		{"no scheme", r.node.User() + ":" + r.node.Password() + "@" + r.node.TLSAddr(), certs.ClientConfig(), ""},
 		{"unknown authority", secure, nil, "certificate"},
 		{"no client certificate", external, certs.ClientConfig(), "ACCESS_REFUSED"},
 		{"missing file", secure + "?cacertfile=absent.pem", nil, "absent.pem"},

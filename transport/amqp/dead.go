@@ -3,6 +3,8 @@ package amqp
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -33,13 +35,24 @@ func (c *Config) readDead(raw amqp091.Delivery) deadLetter {
 		if keys, _ := death["routing-keys"].([]any); len(keys) > 0 {
 			raw.RoutingKey = text(keys[0])
 		}
+		raw.Expiration, raw.Headers = text(death["original-expiration"]), beforeDeath(h, deaths[1:])
 	}
-	d.topic = c.topicOf(&raw)
+	d.topic = c.adopt(&raw)
 	if raw.MessageId == "" {
 		raw.MessageId = uuid.NewSHA1(uuid.NameSpaceURL, fmt.Appendf(nil, "holdfast:%q%d%s", d.topic, d.time.Unix(), raw.Body)).String()
 	}
 	d.raw = raw
 	return d
+}
+
+// beforeDeath returns a dead letter's headers without what the broker added as it put it there.
+func beforeDeath(h amqp091.Table, earlier []any) amqp091.Table {
+	h = maps.Clone(h)
+	h["x-death"] = earlier
+	maps.DeleteFunc(h, func(name string, _ any) bool {
+		return strings.HasPrefix(name, "x-last-death-") || len(earlier) == 0 && (name == "x-death" || strings.HasPrefix(name, "x-first-death-"))
+	})
+	return h
 }
 
 func (d *deadLetter) show() transport.Dead {

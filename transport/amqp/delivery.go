@@ -20,7 +20,7 @@ type delivery struct {
 }
 
 func (d *delivery) open() *transport.Delivery {
-	d.topic = d.feed.consumer.t.cfg.topicOf(&d.raw)
+	d.topic = d.feed.consumer.t.cfg.adopt(&d.raw)
 	m := event.Stamp(decode(&d.raw, d.topic))
 	d.raw.MessageId = m.ID // a plain client's message keeps through retries the ID that it was given here
 	opened := &transport.Delivery{

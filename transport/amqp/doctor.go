@@ -30,7 +30,7 @@ type examination struct {
 
 // Examine implements [transport.Examiner].
 func (t *Transport) Examine(managementURL string) (_ *transport.Exam, err error) {
-	e := &examination{real: t}
+	e := &examination{real: t, api: t.api}
 	if managementURL != "" {
 		if e.api, err = newManagement(managementURL, t.cfg.TLS); err != nil {
 			return nil, err

@@ -54,6 +54,7 @@ type frames struct {
 
 	// frameMax is what was agreed with the broker. It is set before the client hears the broker's offer.
 	frameMax int
+	wanted   int  // the most that the URL allows, or 0
 	answered bool // only Write uses it
 
 	in       *bufio.Reader
@@ -132,6 +133,7 @@ func (f *frames) readOffer() error {
 	frame, err := f.in.Peek(int(f.frame.N))
 	if err == nil && bytes.HasPrefix(frame, []byte(tunePrefix)) {
 		f.frameMax = int(min(cmp.Or(binary.BigEndian.Uint32(frame[frameMaxAt:]), usualFrame), maxReadFrame))
+		f.frameMax = min(f.frameMax, cmp.Or(f.wanted, maxReadFrame))
 		binary.BigEndian.PutUint32(frame[frameMaxAt:], maxReadFrame)
 	}
 	return err

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/rabbitmq/amqp091-go"
 )
@@ -28,6 +29,9 @@ const (
 	causationHeader = ownPrefix + "causation-id"
 	deliverAtHeader = ownPrefix + "deliver-at"
 	postponedHeader = ownPrefix + "postponed-at"
+	exchangeHeader  = ownPrefix + "exchange" // that a moved message was published to
+	priorityHeader  = ownPrefix + "priority" // of a moved message, which must not pass others
+	endHeader       = ownPrefix + "end"      // marks the end of a queue
 	retriesHeader   = "x-retry-count"
 
 	// A headers exchange ignores names that begin with "x-", so those that it routes by have another prefix.
@@ -76,16 +80,59 @@ func text(value any) string {
 	case []byte:
 		return string(v)
 	case time.Time:
+		if !inRange(v) {
+			return rawTime(v)
+		}
 		return formatTime(v)
 	case amqp091.Decimal:
 		scale := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(v.Scale)), nil)
 		return new(big.Rat).SetFrac(big.NewInt(int64(v.Value)), scale).FloatString(int(v.Scale))
 	}
-	if encoded, err := json.Marshal(value); err == nil {
+	if encoded, err := json.Marshal(forJSON(value)); err == nil {
 		return string(encoded)
 	}
 	return fmt.Sprint(value) // NaN and the infinities
 }
+
+// forJSON replaces the members of a table or an array that JSON would refuse or spoil.
+func forJSON(value any) any {
+	member := func(value any) any {
+		if s, ok := value.(string); ok && !utf8.ValidString(s) {
+			return []byte(s)
+		}
+		switch value.(type) {
+		case time.Time, float32, float64:
+			if _, err := json.Marshal(value); err != nil {
+				return text(value)
+			}
+		}
+		return forJSON(value)
+	}
+	switch v := value.(type) {
+	case []any:
+		items := make([]any, len(v))
+		for i, item := range v {
+			items[i] = member(item)
+		}
+		return items
+	case amqp091.Table:
+		members := make(map[string]any, len(v))
+		for name, item := range v {
+			members[name] = member(item)
+		}
+		return members
+	}
+	return value
+}
+
+// inRange reports whether t has a year of four digits in every time zone, as a [transport.Message] and JSON need.
+func inRange(t time.Time) bool {
+	const day, year0, year10000 = 86400, -62167219200, 253402300800
+	return t.Unix() >= year0+day && t.Unix() < year10000-day
+}
+
+// rawTime is the number that AMQP has for t.
+func rawTime(t time.Time) string { return strconv.FormatUint(uint64(t.Unix()), 10) }
 
 // number reads a header that another client may have written as any type. A bad one is 0.
 func number(value any) int64 {
@@ -109,6 +156,9 @@ func moment(value any) time.Time {
 		return time.Time{}
 	}
 	t, _ := time.Parse(time.RFC3339Nano, text(value))
+	if year := t.UTC().Year(); year < 0 || year > 9999 {
+		return time.Time{}
+	}
 	return t
 }
 

@@ -42,7 +42,10 @@ func TestAPlainClientsMessageIsHandledRetriedAndDeadLettered(t *testing.T) {
 			"nested": amqp091.Table{"list": []any{int8(1), "two"}}, "x-retry-count": "not a number", "CC": []any{"elsewhere"},
 		},
 	}))
-	want := map[string]string{"int": "7", "float": "1.5", "bool": "true", "nil": "", "bytes": "b", "decimal": "10.50", "nested": `{"list":[1,"two"]}`}
+	want := map[string]string{
+		"int": "7", "float": "1.5", "bool": "true", "nil": "", "bytes": "b", "decimal": "10.50", "nested": `{"list":[1,"two"]}`,
+		"expiration": "600000", "user-id": r.node.User(), "original-CC": `["elsewhere"]`, "original-x-retry-count": "not a number",
+	}
 	var id string
 	for retries, action := range []transport.Action{transport.Retry, transport.DeadLetter} {
 		d := r.expect(c, "")

@@ -109,13 +109,9 @@ func TestAFullQueueIsAQuotaErrorUntilThereIsRoom(t *testing.T) {
 	r := shared(t)
 	r.cfg.QueueType = amqp.Classic // whose length limit is exact
 	r.node.Ctl(t, "set_policy", r.cfg.Namespace, "^"+r.name("group"), `{"max-length":1,"overflow":"reject-publish"}`)
-	tr, ch := r.open(), r.channel()
+	tr := r.open()
 	r.must(r.join(tr).Close(r.ctx()))
-	r.eventually("the queue has no consumer, whose deliveries would not count", func() bool {
-		q, err := ch.QueueDeclarePassive(r.name("group.g"), true, false, false, false, nil)
-		r.must(err)
-		return q.Consumers == 0
-	})
+	r.awaitNoConsumer(r.name("group.g")) // whose deliveries would not count
 	r.send(tr, "a")
 	var err error
 	r.eventually("the queue is found in service", func() bool { // on a busy broker, a nack can first pass for an outage

@@ -108,6 +108,7 @@ func (l *link) handshake(ctx context.Context, secure *tls.Config, name string) (
 	n, properties := l.node, amqp091.NewConnectionProperties()
 	properties.SetClientConnectionName(name)
 	l.frames = newFrames(stream, n.problem)
+	l.frames.wanted = n.frameMax
 	l.conn, err = amqp091.Open(l.frames, amqp091.Config{
 		SASL: n.logins(properties), Properties: properties, Vhost: n.uri.Vhost, Locale: "en_US",
 		Heartbeat: n.heartbeat, ChannelMax: n.uri.ChannelMax, FrameSize: maxReadFrame,

@@ -41,6 +41,9 @@ func encode(m *transport.Message, headers amqp091.Table) amqp091.Publishing {
 		CorrelationId: m.CorrelationID, ReplyTo: m.ReplyTo, Priority: m.Priority,
 		DeliveryMode: amqp091.Persistent, Headers: headers, Body: m.Body,
 	}
+	if encoding := m.Headers[encodingHeader]; len(encoding) <= maxShortString {
+		p.ContentEncoding = encoding
+	}
 	if m.Time.Unix() > 0 { // the property is unsigned
 		p.Timestamp = m.Time
 	}
@@ -53,6 +56,7 @@ func decode(d *amqp091.Delivery, topic string) *transport.Message {
 		ID: d.MessageId, Topic: topic, Source: d.AppId, ContentType: d.ContentType, Body: bytes.Clone(d.Body),
 		CorrelationID: d.CorrelationId, ReplyTo: d.ReplyTo, Priority: d.Priority,
 	}
+	var cloudPrefix string
 	for name, value := range d.Headers {
 		switch name {
 		case keyHeader:
@@ -75,10 +79,15 @@ func decode(d *amqp091.Delivery, topic string) *transport.Message {
 				m.Headers = make(map[string]string, len(d.Headers))
 			}
 			m.Headers[name] = text(value)
+			cloudPrefix = max(cloudPrefix, cloudEventPrefix(name))
 		}
 	}
 	if m.Time.IsZero() {
 		m.Time = timeOf(d)
+	}
+	showProperties(m, d)
+	if cloudPrefix != "" {
+		readCloudEvent(m, cloudPrefix)
 	}
 	return m
 }
@@ -87,14 +96,24 @@ func decode(d *amqp091.Delivery, topic string) *transport.Message {
 // gave another timestamp. A timestamp that the broker wrote on arrival is not the publisher's.
 func timeOf(d *amqp091.Delivery) time.Time {
 	exact, stamp := event.TimeInID(d.MessageId), d.Timestamp.Unix()
-	if exact.Unix() == stamp || !exact.IsZero() && number(d.Headers[arrivalHeader])/1000 == stamp {
+	if inRange(exact) && (exact.Unix() == stamp || !exact.IsZero() && number(d.Headers[arrivalHeader])/1000 == stamp) {
 		return exact
 	}
-	return d.Timestamp
+	// The property is in seconds, but clients also put milliseconds and smaller units there.
+	for _, t := range [...]time.Time{d.Timestamp, time.UnixMilli(stamp), time.UnixMicro(stamp), time.Unix(0, stamp)} {
+		if inRange(t) {
+			return t
+		}
+		if stamp < 0 {
+			break
+		}
+	}
+	return time.Time{}
 }
 
 // encodeCopy returns d as a retry or a dead letter. It leaves out the expiration, which would cut a
-// delay short, and the user ID, which the broker checks against the publisher's login.
+// delay short, and the user ID, which the broker checks against the publisher's login. [Config.adopt] has put
+// both in headers.
 func encodeCopy(d *amqp091.Delivery, topic, queue string, o transport.Settlement) amqp091.Publishing {
 	headers := make(amqp091.Table, len(d.Headers)+5)
 	for name, value := range d.Headers {

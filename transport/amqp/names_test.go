@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -55,7 +56,7 @@ func TestAnEventWithNoHandlerIsDeadLetteredOrDiscarded(t *testing.T) {
 	r := shared(t)
 	r.cfg.Exchanges = []amqp.Exchange{{Name: r.name("x"), Kind: amqp.Fanout, Topics: []string{"#"}, NameFrom: amqp.Header("event")}}
 	keeping, discarding := r.bus(eventbus.Config{}), r.bus(eventbus.Config{})
-	_, err := keeping.Subscribe(r.ctx(), eventbus.Subscription{Group: "keep", Topics: []string{"known"}, Retry: oneQuickRetry}, succeed)
+	_, err := keeping.Subscribe(r.ctx(), eventbus.Subscription{Group: "keep", Topics: []string{"known"}, UnmatchedWait: time.Millisecond}, succeed)
 	r.must(err)
 	_, err = discarding.Subscribe(r.ctx(), eventbus.Subscription{Group: "discard", Topics: []string{"known"}, DiscardUnmatched: true}, succeed)
 	r.must(err)
@@ -67,7 +68,7 @@ func TestAnEventWithNoHandlerIsDeadLetteredOrDiscarded(t *testing.T) {
 	})
 	dead := r.deadLetters("keep")
 	check.Contains(t, dead[0].Cause+dead[1].Cause, `no handler for topic "unknown"`, `no handler for topic ""`)
-	check.Equal(t, "attempts", dead[0].Attempts, 2)
+	check.Equal(t, "attempts", dead[0].Attempts, 1)
 	check.Equal(t, "skipped", discarding.Stats().Skipped, 2)
 	check.Equal(t, "dead letters of the discarding group", r.depth(r.name("dead.discard")), 0)
 }

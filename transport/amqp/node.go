@@ -24,6 +24,7 @@ type node struct {
 	tls       *tls.Config
 	timeout   time.Duration
 	heartbeat time.Duration
+	frameMax  int // 0 leaves it to the broker
 	crashes   *crashes
 
 	credentials *login.Source // nil if the URL has them
@@ -31,9 +32,15 @@ type node struct {
 	problem     func(error)
 }
 
+// minFrame is the least frame_max that RabbitMQ takes from 4.1.
+const minFrame = 8192
+
 var (
 	tlsParameters   = []string{"cacertfile", "certfile", "keyfile", "server_name_indication"}
-	otherParameters = []string{"auth_mechanism", "channel_max", "connection_timeout", "heartbeat"}
+	otherParameters = []string{"auth_mechanism", "channel_max", "connection_timeout", "frame_max", "heartbeat"}
+
+	// The Erlang client takes these. With the values here, each asks for what Go's TLS does anyway.
+	impliedByTLS = map[string][]string{"verify": {"verify_peer"}, "fail_if_no_peer_cert": {"true", "false"}, "customize_hostname_check": {"https"}}
 )
 
 func (c Config) node(u *url.URL) (node, error) {
@@ -59,9 +66,13 @@ func (c Config) node(u *url.URL) (node, error) {
 		}
 		uri.Username, uri.Password = u.User.Username(), "" // not the client's default of guest
 	}
+	frameMax, err := strconv.Atoi(cmp.Or(u.Query().Get("frame_max"), "0"))
+	if err != nil || frameMax != 0 && frameMax < minFrame {
+		return node{}, fmt.Errorf("frame_max must be a whole number of at least %d, or 0 for the broker's own", minFrame)
+	}
 	seconds, _ := strconv.Atoi(u.Query().Get("heartbeat")) // ParseURI has checked it, but keeps it to itself
 	return node{
-		uri: uri, crashes: new(crashes), tls: c.TLS.Clone(),
+		uri: uri, crashes: new(crashes), tls: c.TLS.Clone(), frameMax: frameMax,
 		timeout:   cmp.Or(c.ConnectTimeout, time.Duration(uri.ConnectionTimeout)*time.Millisecond, 5*time.Second),
 		heartbeat: cmp.Or(c.Heartbeat, time.Duration(seconds)*time.Second, 6*time.Second),
 	}, nil
@@ -70,7 +81,15 @@ func (c Config) node(u *url.URL) (node, error) {
 // checkParameters refuses what the client would ignore without a word.
 func (c Config) checkParameters(query url.Values, secure bool) error {
 	for _, name := range slices.Sorted(maps.Keys(query)) {
+		values, implied := impliedByTLS[name]
 		switch forTLS := slices.Contains(tlsParameters, name); {
+		case implied && slices.Contains(values, query.Get(name)) && secure:
+		case implied && !secure:
+			return fmt.Errorf("%s is for TLS, but the URL is not amqps://", name)
+		case implied:
+			return fmt.Errorf("%s must be %s; the server's certificate is always checked, unless Config.TLS says otherwise", name, strings.Join(values, " or "))
+		case name == "depth", name == "password", name == "server_name_indication" && query.Get(name) == "disable":
+			return fmt.Errorf("this %s parameter has no counterpart in a URL here; set Config.TLS instead", name)
 		case !forTLS && !slices.Contains(otherParameters, name):
 			return fmt.Errorf("unknown parameter %.40q; the known ones are %s", name, strings.Join(slices.Concat(otherParameters, tlsParameters), ", "))
 		case forTLS && !secure:
@@ -109,7 +128,7 @@ func (n node) address() string { return net.JoinHostPort(n.uri.Host, strconv.Ito
 func (n node) logins(properties amqp091.Table) []amqp091.Authentication {
 	mechanisms := n.uri.AuthMechanism
 	if len(mechanisms) == 0 {
-		mechanisms = []string{"plain"}
+		mechanisms = []string{"plain", "amqplain"} // the first that the broker offers
 	}
 	known := map[string]amqp091.Authentication{"plain": n.uri.PlainAuth(), "amqplain": n.uri.AMQPlainAuth(), "external": &amqp091.ExternalAuth{}}
 	var logins []amqp091.Authentication

@@ -46,10 +46,7 @@ func TestAQueueThatIsDeletedDuringAPauseIsPutBack(t *testing.T) {
 	_, err := bus.Subscribe(r.ctx(), eventbus.Subscription{Group: "g", Topics: []string{"n"}}, ignore)
 	r.must(err)
 	r.must(bus.Group("g").Pause(r.ctx()))
-	r.eventually("it has no consumer", func() bool {
-		q, err := r.channel().QueueDeclarePassive(r.name("group.g"), true, false, false, false, nil)
-		return err == nil && q.Consumers == 0
-	})
+	r.awaitNoConsumer(r.name("group.g"))
 	_, err = r.channel().QueueDelete(r.name("group.g"), false, false, false)
 	r.must(err)
 	r.eventually("it is reported and back", func() bool { return bus.Stats().Problems > 0 && r.depth(r.name("group.g")) == 0 })

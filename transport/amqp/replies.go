@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -54,6 +56,7 @@ func (r replies) Listen(ctx context.Context, receive func(*transport.Message)) (
 	open, closeIt := context.WithCancelCause(s.ctx)
 	go func() {
 		for d := range deliveries {
+			keepProperties(&d)
 			receive(decode(&d, d.Type))
 		}
 		closeIt(errInboxLost)
@@ -78,7 +81,7 @@ func (r replies) Reply(ctx context.Context, address string, m *transport.Message
 	if err := s.fits(m); err != nil {
 		return err
 	}
-	err = s.replies.sendOne(ctx, outgoing{key: address, event: m})
+	err = s.reply(ctx, address, m)
 	if errors.Is(err, errNacked) {
 		return nil // the caller's queue is going away
 	}
@@ -86,4 +89,26 @@ func (r replies) Reply(ctx context.Context, address string, m *transport.Message
 		return refused
 	}
 	return err
+}
+
+// reply sends m to the queue that address names. If there is none, address may be in another client's notation: AMQP
+// 1.0 has "/queues/NAME", and Spring has "EXCHANGE/KEY". A caller must not be able to aim a reply at any exchange
+// that this account may write to, so that one has to be listed, with no Topics.
+func (s *session) reply(ctx context.Context, address string, m *transport.Message) error {
+	exchange, key, notated := strings.Cut(address, "/")
+	if !notated || strings.HasPrefix(address, directReplyTo) {
+		return s.replies.sendOne(ctx, outgoing{key: address, event: m})
+	}
+	out := outgoing{key: address, mustRoute: true, Publishing: encode(m, amqp091.Table{})}
+	if err := s.replies.sendOne(ctx, out); !errors.Is(err, errUnrouted) {
+		return err
+	}
+	if escaped, ok := strings.CutPrefix(address, "/queues/"); ok {
+		key, _ = url.PathUnescape(escaped) // a malformed one names no queue
+	}
+	if exchange != "" && !slices.ContainsFunc(s.t.cfg.Exchanges, func(e Exchange) bool { return e.Name == exchange && len(e.Topics) == 0 }) {
+		s.t.hub.Notice(fmt.Sprintf("a reply to %q is dropped: no queue has that name, and Exchanges has no %q without Topics", address, exchange))
+		return nil
+	}
+	return s.replies.sendOne(ctx, outgoing{exchange: exchange, key: key, event: m})
 }

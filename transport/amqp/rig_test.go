@@ -200,6 +200,16 @@ func (r *rig) depth(queue string) int {
 	return q.Messages
 }
 
+func (r *rig) awaitNoConsumer(queue string) {
+	r.Helper()
+	ch := r.channel()
+	r.eventually(queue+" has no consumer", func() bool {
+		q, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+		r.must(err)
+		return q.Consumers == 0
+	})
+}
+
 func (r *rig) browse(queue string) (all []amqp091.Delivery) {
 	r.Helper()
 	ch := r.channel()

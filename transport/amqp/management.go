@@ -27,7 +27,7 @@ type management struct {
 
 func newManagement(rawURL string, secure *tls.Config) (*management, error) {
 	all, err := endpoint.ParseAll([]string{rawURL}, []string{"http", "https"}, func(u *url.URL) (*management, error) {
-		if _, has := u.User.Password(); !has || u.RawQuery != "" {
+		if _, has := u.User.Password(); !has || endpoint.Scheme(rawURL) == "" || u.RawQuery != "" {
 			return nil, errors.New("it must be https://user:password@host:port, with no parameters")
 		}
 		path := strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), "/api")
@@ -35,6 +35,9 @@ func newManagement(rawURL string, secure *tls.Config) (*management, error) {
 	})
 	if err != nil {
 		return nil, fmt.Errorf("the management URL: %w", errors.Unwrap(err)) // without its index
+	}
+	if len(all) > 1 {
+		return nil, errors.New("the management URL must name one host")
 	}
 	if secure = secure.Clone(); secure != nil {
 		secure.ServerName = "" // the API may be on another host
