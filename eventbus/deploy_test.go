@@ -93,16 +93,17 @@ func TestTheWaitingEventsOfAnUnboundTopicAreDiscardedAndCounted(t *testing.T) {
 	})
 }
 
-func TestMembersThatEachLackATopicFinishWhatTheyHaveBegun(t *testing.T) {
+// Two members that each lack a topic would otherwise take a partition from each other for ever.
+func TestAMemberFinishesEarlierEventsBeforeItYieldsAPartition(t *testing.T) {
 	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
-		for _, topic := range []string{"x", "y"} {
-			r.subscribe(eventbus.Subscription{Topics: []string{topic}, Ordered: true, Concurrency: 4}, work(5*time.Second))
-		}
-		for n := range 12 {
-			check.OK(t, r.Publish(t.Context(), &eventbus.Message{Topic: []string{"x", "y", "y"}[n%3], Key: strconv.Itoa(n % 4)}))
-		}
-		pass(5 * time.Minute)
-		check.Equal(t, "events handled", r.Stats().Handled, 12)
+		s := eventbus.Subscription{Topics: []string{"new"}, Ordered: true, Concurrency: 4}
+		check.OK(t, r.subscribe(s, succeed).Stop(t.Context()))
+		old := r.subscribe(eventbus.Subscription{Topics: []string{"old"}, Ordered: true, Concurrency: 4}, work(5*time.Second))
+		check.OK(t, r.Publish(t.Context(), &eventbus.Message{Topic: "old", Key: "a"}, &eventbus.Message{Topic: "new", Key: "b"}))
+		newer := r.subscribe(s, succeed)
+		pass(time.Minute)
+		check.List(t, "the older member's attempts", old.topics(), "old")
+		check.List(t, "the newer member's attempts", newer.topics(), "new")
 	})
 }
 
