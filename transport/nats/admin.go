@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
+	"slices"
 
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -17,24 +17,8 @@ import (
 // declare the streams, with an operator's settings in place of the services'.
 type admin struct{ t *Transport }
 
-// visit is one call's view of a group.
-type visit struct {
-	s       *session
-	group   string
-	name    string // of the group, escaped
-	ordered bool
-
-	partitions []*jetstream.ConsumerInfo // one, if it is not ordered; nil for one that is missing
-}
-
-func (a admin) visit(ctx context.Context, group string, work func(context.Context, *visit) error) error {
-	name, err := consumerName(group)
-	switch {
-	case err != nil:
-		return err
-	case name == "":
-		return event.NoGroup(group)
-	case a.t.life.Err() != nil:
+func (a admin) connect(ctx context.Context, work func(context.Context, *session) error) error {
+	if a.t.life.Err() != nil {
 		return transport.ErrClosed
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -44,10 +28,7 @@ func (a admin) visit(ctx context.Context, group string, work func(context.Contex
 	if err == nil {
 		defer s.end(nil)
 		defer context.AfterFunc(a.t.life, func() { s.end(transport.ErrClosed) })()
-		v := &visit{s: s, group: group, name: name}
-		if err = v.findPartitions(ctx); err == nil {
-			err = work(ctx, v)
-		}
+		err = work(ctx, s)
 	}
 	if err != nil && ctx.Err() != nil {
 		return event.Unavailable(reason(ctx))
@@ -55,63 +36,61 @@ func (a admin) visit(ctx context.Context, group string, work func(context.Contex
 	return classify(err)
 }
 
-func (v *visit) findPartitions(ctx context.Context) error {
-	first, err := v.find(ctx, 0)
-	if err != nil {
+// visit runs work on a group that exists.
+func (a admin) visit(ctx context.Context, group string, work func(context.Context, *visit) error) error {
+	switch name, err := consumerName(group); {
+	case err != nil:
 		return err
+	case name == "":
+		return event.NoGroup(group)
 	}
-	if first == nil {
-		return event.NoGroup(v.group)
-	}
-	count, _ := strconv.Atoi(first.Config.Metadata[partitionsKey])
-	v.ordered, v.partitions = count > 0, []*jetstream.ConsumerInfo{first}
-	for p := 1; p < min(count, keySlots); p++ {
-		info, err := v.find(ctx, p)
+	return a.connect(ctx, func(ctx context.Context, s *session) error {
+		v, err := s.look(ctx, group)
 		if err != nil {
 			return err
 		}
-		v.partitions = append(v.partitions, info)
-	}
-	return nil
-}
-
-// find returns a partition's consumer, or nil.
-func (v *visit) find(ctx context.Context, partition int) (*jetstream.ConsumerInfo, error) {
-	g := group{name: partitionName(v.name, partition)}
-	info, err := g.find(ctx, v.s)
-	switch {
-	case errors.Is(err, jetstream.ErrConsumerNotFound), errors.Is(err, jetstream.ErrStreamNotFound):
-		return nil, nil
-	case err != nil:
-		return nil, fmt.Errorf("consumer %q: %w", g.name, err)
-	}
-	return info, nil
+		if v.record() == nil {
+			return event.NoGroup(group)
+		}
+		return work(ctx, v)
+	})
 }
 
 // Inspect counts in the backlog all that is not acknowledged yet.
 func (a admin) Inspect(ctx context.Context, group string) (transport.GroupStatus, error) {
 	var status transport.GroupStatus
-	if err := a.visit(ctx, group, func(ctx context.Context, v *visit) error {
-		for _, info := range v.partitions {
-			if info != nil {
-				status.Backlog += int64(info.NumPending) + int64(info.NumAckPending)
-			}
+	if err := a.visit(ctx, group, func(ctx context.Context, v *visit) (err error) {
+		for _, info := range v.consumers() {
+			status.Backlog += int64(info.NumPending) + int64(info.NumAckPending)
 		}
-		stream, subject := a.t.names.dead(), a.t.names.deadSubject(v.name)
-		counts, err := v.s.countSubjects(ctx, stream, subject)
-		if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
-			return fmt.Errorf("stream %q: %w", stream, err)
+		if status.Dead, err = v.countDead(ctx); err != nil {
+			return err
 		}
-		status.Dead = int64(counts[subject])
-		markers, err := v.s.stateConsumers(ctx)
-		if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) && !errors.Is(err, natsgo.ErrPermissionViolation) {
-			return fmt.Errorf("stream %q: %w", a.t.names.state(), err)
+		if status.Paused, err = v.isPaused(ctx); err != nil && !errors.Is(err, natsgo.ErrPermissionViolation) {
+			return err
 		}
-		status.Paused = markers[v.name+pausedSuffix]
-		status.Members, err = v.callRoll(ctx)
+		roll, err := v.callRoll(ctx, "")
+		status.Members = roll.members
 		return err
 	}); err != nil {
 		return transport.GroupStatus{}, err
 	}
 	return status, nil
+}
+
+func (v *visit) countDead(ctx context.Context) (int64, error) {
+	stream, subject := v.s.t.names.dead(), v.s.t.names.deadSubject(v.name)
+	counts, err := v.s.countSubjects(ctx, stream, subject)
+	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) && !v.isReadersDenial(err) {
+		return 0, fmt.Errorf("stream %q: %w", stream, err)
+	}
+	return int64(counts[subject]), nil
+}
+
+func (v *visit) isPaused(ctx context.Context) (bool, error) {
+	markers, err := v.s.consumerNames(ctx, v.s.t.names.state())
+	if err != nil && !isAbsent(err) {
+		return false, fmt.Errorf("stream %q: %w", v.s.t.names.state(), err)
+	}
+	return slices.Contains(markers, v.name+pausedSuffix), nil
 }

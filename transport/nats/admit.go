@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast/holdfast/internal/core/pace"
@@ -45,7 +46,7 @@ func (f *feed) loadRecords(ctx context.Context, batch []*delivery) {
 }
 
 func (f *feed) needsRecord(d *delivery) bool {
-	return !d.lookedUp && (d.meta.NumDelivered > 1 || len(f.postponed) > 0 && f.postponed[d.recordSubject()] > 0)
+	return !d.lookedUp && !f.group.sub.ReadOnly && (d.meta.NumDelivered > 1 || len(f.postponed) > 0 && f.postponed[d.recordSubject()] > 0)
 }
 
 // insist tries until d is admitted or taken back. It returns false if ctx ends first.
@@ -65,21 +66,21 @@ func (f *feed) insist(ctx context.Context, d *delivery) bool {
 }
 
 func (f *feed) admit(ctx context.Context, d *delivery) error {
-	if !f.wants(d) && d.came.After(f.patternsAt) {
-		// Another member may have added the pattern that brought it.
+	if changes := f.c.changes.Load(); changes != f.changes || !f.wants(d) && d.came.After(f.patternsAt) {
+		// Another member may have added the pattern that brought it, or an operator taken it away.
 		asked := time.Now()
 		info, err := f.check(ctx)
 		if err != nil {
 			return err
 		}
-		f.patterns, f.patternsAt = patternsOf(info), asked
+		f.patterns, f.patternsAt, f.changes = patternsOf(info), asked, changes
 	}
 	if f.needsRecord(d) {
 		if err := d.loadRecord(ctx); err != nil {
 			return err
 		}
 	}
-	if d.finished || !f.wants(d) {
+	if d.finished || !f.wants(d) || d.isMarker() {
 		err := d.forget()
 		if err == nil {
 			d.end(nil)
@@ -100,5 +101,10 @@ func (f *feed) admit(ctx context.Context, d *delivery) error {
 
 // wants takes a replay even if its pattern has been taken away since: it has no other copy.
 func (f *feed) wants(d *delivery) bool {
-	return !d.deadAt.IsZero() || slices.ContainsFunc(f.patterns, func(pattern string) bool { return transport.Match(pattern, d.topic) })
+	return f.borrowed || !d.deadAt.IsZero() || transport.MatchAny(f.patterns, d.topic)
+}
+
+// isMarker reports whether d is the server's own note that a subject of a joined stream has become empty.
+func (d *delivery) isMarker() bool {
+	return d.feed.group.joined && len(d.raw.Data) == 0 && d.raw.Header.Get(jetstream.MarkerReasonHeader) != ""
 }

@@ -15,14 +15,14 @@ import (
 // works, more slowly, so a failure is only logged.
 func (s *session) allowBatches(ctx context.Context, stream jetstream.StreamConfig) {
 	s.t.pipelining.batcher.Store(&s.batches)
-	if stream.AllowBatchPublish || s.t.batchesRefused || isOld(s.conn.ConnectedServerVersion()) {
+	if stream.AllowBatchPublish || s.t.batchesRefused.Load() || isOld(s.conn.ConnectedServerVersion()) {
 		return
 	}
 	err := s.switchOnBatches(ctx, stream.Name)
 	if err == nil {
 		s.batches.allowed.Store(true)
 	} else if s.alive() {
-		s.t.batchesRefused = errors.Is(classOf(err), transport.ErrPermanent)
+		s.t.batchesRefused.Store(errors.Is(classOf(err), transport.ErrPermanent))
 		s.t.hub.Notice(fmt.Sprintf("allow_batched cannot be switched on for stream %q, so each event of a key takes a round trip: %v", stream.Name, err))
 	}
 }

@@ -87,14 +87,22 @@ func (bs *batcher) needed(outs []outgoing) bool {
 
 // Order implements [window.Rule].
 func (t *pipelining) Order(earlier, next *transport.Message) window.Order {
-	if bs := t.batcher.Load(); bs != nil && bs.usable() && fitsBatch(earlier) && fitsBatch(next) {
+	if bs := t.batcher.Load(); bs != nil && bs.usable() && t.batches(earlier) && t.batches(next) {
 		return window.Dependent
 	}
 	return window.Unkept
 }
 
 // pipelining is the transport's rule, which goes by its latest session.
-type pipelining struct{ batcher atomic.Pointer[batcher] }
+type pipelining struct {
+	batcher atomic.Pointer[batcher]
+	joined  *joinedStreams
+}
+
+// batches leaves out the joined streams, since a batch belongs to one stream.
+func (t *pipelining) batches(m *transport.Message) bool {
+	return fitsBatch(m) && t.joined.storing(m.Topic) == nil
+}
 
 func fitsBatch(m *transport.Message) bool { return len(m.Body) <= maxBatchedBody }
 

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/holdfast/holdfast/internal/driver/endpoint"
 	"github.com/holdfast/holdfast/transport"
@@ -16,17 +18,24 @@ import (
 // Config says where NATS is and how to use it. Only URLs is required. It prints and logs without its
 // passwords and token.
 type Config struct {
-	// URLs are tried in order at each connect: nats://user:password@host:port, nats://token@host:port,
-	// or tls:// for TLS. They must lead to the same server or cluster, or to a standby for it.
-	// Parameters can stand for settings: ?domain=, inbox_prefix=, handshake_first=true, credentials_file=
-	// and nkey_file=. One that any URL has holds for all.
+	// URLs are tried in order at each connect: nats://user:password@host:port, nats://token@host:port or
+	// host:port, with tls:// for TLS and ws:// or wss:// for WebSocket. An entry may be a list with commas. They
+	// must lead to the same server or cluster, or to a standby for it.
+	//
+	// Parameters can stand for settings: ?stream=, domain=, inbox_prefix=, handshake_first=true, credentials_file=
+	// and nkey_file=, and for TLS ca_file=, cert_file= and key_file=. One that any URL has holds for all.
 	URLs []string
 
 	// Namespace begins each stream's name and each subject, which keeps two systems in one account
 	// apart. Unset is "holdfast".
 	Namespace string
 
-	// TLS is for tls:// URLs. With a client certificate it is mutual TLS.
+	// Streams names up to 32 existing streams that others own, such as "ORDERS". A topic that is one of their
+	// subjects is read and written there, under that subject, and their settings are never changed. Other topics
+	// stay in the namespace, whose own streams are then made on first use.
+	Streams []string
+
+	// TLS is for tls:// and wss:// URLs. With a client certificate it is mutual TLS.
 	TLS *tls.Config
 
 	// HandshakeFirst begins with the TLS handshake, for a server that has handshake_first.
@@ -41,8 +50,8 @@ type Config struct {
 	// connect.
 	CredentialsFile string
 
-	// NKeyFile is the path of a user's NKey seed. It is read at each connect. Beside Credentials, it signs for
-	// the JWT that they supply.
+	// NKeyFile is the path of a user's NKey seed. It is read at each connect. Beside Credentials or
+	// CredentialsFile, it signs for the JWT that they supply.
 	NKeyFile string
 
 	// Token logs in to a server that asks for one.
@@ -83,6 +92,8 @@ type Config struct {
 	// of its lease on an ordered group's partitions. It does not limit a handler: a live member extends
 	// it. Unset is 10 seconds.
 	AckTimeout time.Duration
+
+	files tlsFiles
 }
 
 // String describes c without its secrets.
@@ -110,7 +121,7 @@ func (c Config) LogValue() slog.Value { return slog.StringValue(c.String()) }
 // resolve checks c, and returns it with its defaults and the nodes that it names.
 func (c Config) resolve() (Config, []node, error) {
 	var nodes []node
-	schemes := []string{"nats", "tls"}
+	schemes := c.schemes()
 	_, urlErr := endpoint.ParseAll(c.URLs, schemes, c.adopt)
 	if urlErr == nil {
 		nodes, urlErr = endpoint.ParseAll(c.URLs, schemes, c.node)
@@ -125,7 +136,7 @@ func (c Config) resolve() (Config, []node, error) {
 	}
 	refuse(namespace == defaultInbox, "the Namespace %q is reserved by NATS", namespace)
 	refuse(c.Token != "" && c.CredentialsFile != "", "both Token and CredentialsFile are set; keep one")
-	refuse(c.Token+c.CredentialsFile != "" && c.NKeyFile != "", "NKeyFile is set beside Token or CredentialsFile; keep one")
+	refuse(c.Token != "" && c.NKeyFile != "", "NKeyFile is set beside Token; keep one")
 	refuse(c.Token+c.CredentialsFile != "" && c.Credentials != nil, "Credentials is set beside Token or CredentialsFile; keep one")
 	refuse(isSecret(c.CredentialsFile), "CredentialsFile must be the path of the file, not its contents")
 	refuse(isSecret(c.NKeyFile), "NKeyFile must be the path of the file, not its contents")
@@ -134,6 +145,13 @@ func (c Config) resolve() (Config, []node, error) {
 	first, _, _ := strings.Cut(c.InboxPrefix, ".")
 	refuse(!isPlainSubject(c.InboxPrefix) || len(c.InboxPrefix) > maxAddress/2 || first == namespace || strings.HasPrefix(first, "$"),
 		"the InboxPrefix %.80q must be a subject of up to %d bytes with no wildcard or ~, that begins with neither $ nor the Namespace", c.InboxPrefix, maxAddress/2)
+	c.Streams = slices.Compact(slices.Sorted(slices.Values(c.Streams)))
+	refuse(len(c.Streams) > maxJoined, "Streams has %d names; the limit is %d", len(c.Streams), maxJoined)
+	for _, name := range c.Streams {
+		odd := strings.ContainsFunc(name, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) || strings.ContainsRune(`.*>/\`, r) })
+		refuse(name == "" || odd || len(name) > maxAddress, "Streams has %.80q, which is no stream's name: one has no dot, wildcard, slash or space", name)
+		refuse(names{namespace}.isOwn(name), "Streams has %q, which is a stream of the Namespace itself; leave it out, or set another Namespace", name)
+	}
 	refuse(c.Replicas < 0 || c.Replicas > 5, "Replicas is %d; it must be from 1 to 5", c.Replicas)
 	refuse(c.MaxStreamEvents < 0, "MaxStreamEvents is %d; it cannot be negative", c.MaxStreamEvents)
 	refuse(c.MaxStreamBytes < 0, "MaxStreamBytes is %d; it cannot be negative", c.MaxStreamBytes)

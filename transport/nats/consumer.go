@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	natsgo "github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast/holdfast/internal/core/event"
@@ -28,9 +30,15 @@ type consumer struct {
 	valve.Valve
 
 	t      *Transport
+	id     string   // among the group's members
 	name   string   // of the group, escaped
 	groups []*group // one, or one for each partition
 	box    *mailbox.Box[*delivery]
+
+	replays *group   // beside a durable consumer on a joined stream; otherwise nil
+	members *members // nil unless it has partitions to share
+	peers   peers
+	changes atomic.Int64 // how often an operator has said that the group's patterns have changed
 
 	maxBytes int
 	bytes    budget // what its feeds hold, and what their pulls may bring
@@ -50,24 +58,21 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 	if err != nil {
 		return nil, err
 	}
-	partitions, err := partitionsOf(sub)
-	if err != nil {
+	if _, err := partitionsOf(sub, ""); err != nil {
 		return nil, err
 	}
 	if sub.Ephemeral {
 		name = "@" + rand.Text()
 	}
-	sub.Topics = slices.Clone(sub.Topics)
-	s, err := t.loop.Connect(ctx)
+	sub.Topics, sub.Handles = slices.Clone(sub.Topics), slices.Clone(sub.Handles)
+	s, err := t.connectFor(ctx, sub)
 	if err != nil {
 		return nil, err
 	}
-	if sub.Ordered {
-		if err := checkRewinds(s.conn.ConnectedServerVersion()); err != nil {
-			return nil, err
-		}
+	c := &consumer{t: t, id: rand.Text(), name: name, box: mailbox.New[*delivery](), done: make(chan struct{})}
+	if err := c.layOut(ctx, s, sub); err != nil {
+		return nil, classify(err)
 	}
-	c := &consumer{t: t, name: name, groups: newGroups(name, sub, partitions), box: mailbox.New[*delivery](), done: make(chan struct{})}
 	c.maxBytes = cmp.Or(sub.PrefetchBytes, transport.DefaultPrefetchBytes)
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.latest.Store(s)
@@ -84,18 +89,76 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 	return c, nil
 }
 
+func (t *Transport) connectFor(ctx context.Context, sub transport.Subscription) (*session, error) {
+	first := sub.ReadOnly && !t.hasReader.Swap(true)
+	s, err := t.loop.Connect(ctx)
+	if first && errors.Is(err, natsgo.ErrPermissionViolation) { // that attempt may have begun earlier, and declared streams
+		return t.loop.Connect(ctx)
+	}
+	return s, err
+}
+
+// layOut decides which of the server's consumers sub has.
+func (c *consumer) layOut(ctx context.Context, s *session, sub transport.Subscription) error {
+	source, err := s.sourceOf(sub)
+	if err != nil {
+		return err
+	}
+	partitions, err := partitionsOf(sub, source)
+	if err == nil && sub.Ordered && !sub.ReadOnly {
+		err = checkRewinds(s.conn.ConnectedServerVersion())
+	}
+	if err == nil && !sub.ReadOnly {
+		err = s.needStreams(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	c.groups = newGroups(c.name, sub, partitions, source)
+	writes := !sub.Ephemeral && !sub.ReadOnly
+	if source != "" {
+		if writes {
+			c.replays = c.groups[0]
+		}
+		c.groups = []*group{c.t.names.joinedGroup(c.name, sub, partitions, source)}
+	}
+	if writes && sub.Ordered {
+		c.members = newMembers(c.id, c.t.inbox.members(c.name), partitions)
+	}
+	return nil
+}
+
+// all returns each of the server's consumers that c reads.
+func (c *consumer) all() []*group {
+	if c.replays == nil {
+		return c.groups
+	}
+	return []*group{c.groups[0], c.replays}
+}
+
 // declare begins with the first partition, which settles how many there are.
 func (c *consumer) declare(ctx context.Context, s *session) error {
-	if sub := c.groups[0].sub; sub.Ordered && !sub.Ephemeral {
+	if c.members != nil {
 		if err := s.checkLeases(ctx); err != nil {
 			return err
+		}
+	}
+	if c.replays != nil { // it says whether the group exists in another shape
+		info, err := c.replays.lookUp(ctx, s)
+		if err != nil {
+			return err
+		}
+		if info != nil {
+			if err := c.replays.check(info.Config); err != nil {
+				return fmt.Errorf("consumer %q: %w", c.name, err)
+			}
 		}
 	}
 	if _, err := c.groups[0].declare(ctx, s); err != nil {
 		return err
 	}
 	var others errgroup.Group
-	for _, g := range c.groups[1:] {
+	for _, g := range c.all()[1:] {
 		others.Go(func() error { _, err := g.declare(ctx, s); return err })
 	}
 	return others.Wait()
@@ -106,20 +169,24 @@ func (c *consumer) run() {
 	first := c.groups[0]
 	var jobs sync.WaitGroup
 	defer jobs.Wait()
-	if !first.sub.Ephemeral {
+	if !first.sub.Ephemeral && !first.sub.ReadOnly {
 		jobs.Go(func() { c.repeat(first, c.answerRoll) })
 	}
-	if !first.sub.Ordered || first.sub.Ephemeral {
-		c.repeat(first, func(s *session) error {
-			f, err := openFeed(c.ctx, s.ctx, c, first, s)
-			if err != nil {
-				return err
-			}
-			return f.run()
-		})
+	m := c.members
+	if m == nil {
+		for _, g := range c.all() {
+			jobs.Go(func() {
+				c.repeat(g, func(s *session) error {
+					f, err := openFeed(c.ctx, s.ctx, c, g, s)
+					if err != nil {
+						return err
+					}
+					return f.run()
+				})
+			})
+		}
 		return
 	}
-	m := newMembers(c.t.inbox.members(c.name), len(c.groups))
 	for _, g := range c.groups {
 		jobs.Go(func() { c.repeat(g, newPartition(c, g, m).serve) })
 	}

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -116,26 +115,4 @@ func (d deadLetters) pull(ctx context.Context, consumer string, n, maxBytes int)
 		}
 	}
 	return page, nil
-}
-
-// remove deletes one dead letter. It is no error if another sweep came first, which the client's
-// DeleteMsg cannot tell from a failure.
-func (d deadLetters) remove(ctx context.Context, sequence uint64) error {
-	reply, err := ask(ctx, d.s, deleteMessage+d.name, func(ctx context.Context) (*natsgo.Msg, error) {
-		return d.s.conn.RequestWithContext(ctx, d.s.api+deleteMessage+d.name, deleteRequest(sequence))
-	})
-	if err != nil {
-		return err
-	}
-	var answer struct {
-		Error *jetstream.APIError `json:"error"`
-	}
-	if err := json.Unmarshal(reply.Data, &answer); err != nil {
-		return err
-	}
-	switch failure := answer.Error; {
-	case failure == nil, failure.ErrorCode == codeNoSequence, failure.ErrorCode == codeDeleteFailed && failure.Description == "no message found":
-		return nil
-	}
-	return answer.Error
 }

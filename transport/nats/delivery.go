@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	natsgo "github.com/nats-io/nats.go"
@@ -34,6 +35,8 @@ type delivery struct {
 	claim context.Context
 	end   context.CancelCauseFunc
 	once  custody.Once
+
+	opened atomic.Pointer[transport.Delivery] // what the receiver was given
 }
 
 // place names a stored message, the same each time that it is read.
@@ -55,11 +58,16 @@ func (d *delivery) message() *transport.Message {
 func (d *delivery) open() *transport.Delivery {
 	m := d.message()
 	m.Body = bytes.Clone(m.Body)
+	if m.ReplyTo != "" {
+		d.feed.s.t.vetReplyTo(m)
+	}
 	returns := max(int(d.meta.NumDelivered)-int(d.record.Deliveries)-1, 0)
-	return &transport.Delivery{
+	opened := &transport.Delivery{
 		Message: m, Retries: d.record.Retries, PostponedAt: d.record.PostponedAt, DeadAt: d.deadAt, Returns: returns,
 		Claim: d.claim, Settle: d.settle,
 	}
+	d.opened.Store(opened)
+	return opened
 }
 
 func (d *delivery) settle(ctx context.Context, o transport.Settlement) error {
@@ -81,12 +89,15 @@ func (d *delivery) apply(ctx context.Context, o transport.Settlement) error {
 		}
 		return d.feed.answer(d, nak)
 	case transport.Retry:
+		if d.feed.group.sub.ReadOnly {
+			return fmt.Errorf("%w: a ReadOnly group cannot store a retry", transport.ErrUnsupported)
+		}
 		if o.Delay > delay.Max {
 			return fmt.Errorf("%w: a delay of %v; the longest is %v", transport.ErrUnsupported, o.Delay, delay.Max)
 		}
 		return d.putOff(ctx, retryRecord{Retries: o.Retries, Due: time.Now().Add(o.Delay), PostponedAt: o.PostponedAt})
 	case transport.DeadLetter:
-		if !d.feed.group.sub.Ephemeral {
+		if sub := d.feed.group.sub; !sub.Ephemeral && !sub.ReadOnly {
 			if _, err := d.feed.s.store(ctx, d.deadLetter(o)); err != nil {
 				return err
 			}

@@ -8,7 +8,6 @@ import (
 	"math"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -106,8 +105,12 @@ func (e *examination) reviewConsumers(ctx context.Context, s *session, stream je
 
 func (e *examination) judgeConsumer(info *jetstream.ConsumerInfo) {
 	object, c := fmt.Sprintf("consumer %q", info.Name), info.Config
-	partitions, _ := strconv.Atoi(c.Metadata[partitionsKey])
-	g := &group{name: info.Name, partitions: partitions, sub: transport.Subscription{Ordered: partitions > 0}}
+	partitions := partitionCount(c)
+	g := &group{name: info.Name, partitions: partitions, source: c.Metadata[streamKey], sub: transport.Subscription{Ordered: partitions > 0}}
+	if plan := planOf(info); plan != nil {
+		e.found.Add(object, transport.Finding{Verdict: transport.Failed, Detail: plan.unfinished().Error(), Cure: "Run the same reshape again."})
+		return
+	}
 	refused := reasons(g.check(c))
 	refused.add(c.DeliverSubject != "", "deliver_subject must be unset, because a group pulls")
 	if len(patternsOf(info)) == 0 { // it may be another client's

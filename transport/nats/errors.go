@@ -26,6 +26,7 @@ const (
 	codeDeleteFailed  jetstream.ErrorCode = 10057
 	codeNotClustered  jetstream.ErrorCode = 10074
 	codeStoreFailed   jetstream.ErrorCode = 10077
+	codeNeedsAll      jetstream.ErrorCode = 10101
 	codeNeedsMaxBytes jetstream.ErrorCode = 10113
 
 	codeBatchDisabled  jetstream.ErrorCode = 10205
@@ -59,6 +60,11 @@ func hasCode(err error, codes ...jetstream.ErrorCode) bool {
 // isFull reports whether the account or the server has no storage left.
 func isFull(err error) bool { return hasCode(err, codeAccountFull, codeServerFull) }
 
+// isAbsent reports whether a consumer or its stream does not exist.
+func isAbsent(err error) bool {
+	return errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound)
+}
+
 // isOutdated reports whether a replace failed because another came first.
 func isOutdated(err error) bool {
 	return hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, jetstream.JSErrCodeStreamWrongLastSequenceConstant)
@@ -69,6 +75,8 @@ func classOf(err error) error {
 	switch {
 	case errors.Is(err, transport.ErrUnavailable):
 		return transport.ErrUnavailable
+	case errors.Is(err, transport.ErrUnsupported):
+		return transport.ErrUnsupported
 	case errors.Is(err, natsgo.ErrPermissionViolation):
 		return event.ErrDenied
 	case errors.Is(err, transport.ErrPermanent), errors.Is(err, natsgo.ErrMaxPayload), errors.Is(err, errOtherSettings):

@@ -58,7 +58,9 @@ type feed struct {
 	// Only admit uses these.
 	patterns   []string
 	patternsAt time.Time
-	postponed  map[string]uint64 // the subjects of the retry records at the rewind
+	changes    int64             // the consumer's count by then
+	borrowed   bool              // the server's consumer has no patterns, so all that it brings is wanted
+	postponed  map[string]uint64 // the subjects of the retry records that the server's count does not give away
 
 	mu   sync.Mutex           // also orders what is sent about one delivery
 	held map[uint64]*delivery // by stream sequence; at most Prefetch
@@ -72,8 +74,12 @@ type feed struct {
 	yielding bool   // the partition is about to move
 }
 
+// feedKey finds the feed in a delivery's claim.
+type feedKey struct{}
+
 // openFeed makes a feed that ends with life, which ends with the session. ctx bounds the set-up.
 func openFeed(ctx, life context.Context, c *consumer, g *group, s *session) (*feed, error) {
+	changes := c.changes.Load()
 	info, err := g.declare(ctx, s)
 	if err != nil {
 		return nil, err
@@ -81,7 +87,7 @@ func openFeed(ctx, life context.Context, c *consumer, g *group, s *session) (*fe
 	f := &feed{
 		c: c, group: g, s: s, created: info.Created, patterns: patternsOf(info), inbox: s.t.inbox.private(),
 		arrived: mailbox.New[*delivery](), wake: make(chan struct{}, 1), doubt: make(chan struct{}, 1),
-		held: map[uint64]*delivery{}, replays: s.t.names.replaySubject(g.name),
+		held: map[uint64]*delivery{}, replays: s.t.names.replaySubject(g.name), changes: changes, borrowed: g.isBorrowed(info.Config),
 	}
 	f.ackWait.Store(int64(info.Config.AckWait))
 	if g.sub.Ordered {
@@ -89,7 +95,13 @@ func openFeed(ctx, life context.Context, c *consumer, g *group, s *session) (*fe
 			return nil, err
 		}
 	}
-	f.ctx, f.fail = context.WithCancelCause(life)
+	// After a rewind or a reshape, the server counts an event that was put off as new, so only its record tells.
+	if g.sub.Ordered || !g.sub.ReadOnly && info.Delivered.Stream < carriedUpTo(info) {
+		if f.postponed, err = s.countSubjects(ctx, s.t.names.state(), s.t.names.retryPrefix(g.name)+"*"); err != nil {
+			return nil, err
+		}
+	}
+	f.ctx, f.fail = context.WithCancelCause(context.WithValue(life, feedKey{}, f))
 	f.claim = f.ctx
 	if f.sub, err = s.listen(f.inbox+"*", f.hear); err != nil {
 		f.fail(err)
@@ -220,7 +232,7 @@ func (f *feed) isIdle() bool {
 func (f *feed) check(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	info, err := f.group.find(ctx, f.s)
 	switch {
-	case errors.Is(err, jetstream.ErrConsumerNotFound), errors.Is(err, jetstream.ErrStreamNotFound):
+	case isAbsent(err):
 		f.fail(event.Unavailable(fmt.Errorf("it was deleted: %w", err)))
 	case err != nil:
 	case !info.Created.Equal(f.created):

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"maps"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -27,13 +28,19 @@ type sampleMessage struct {
 	Data    []byte
 }
 
-// storedMessage checks today against the committed message, and that against sampleEvent.
+// storedMessage checks today against the committed message, and that and the first release's against sampleEvent.
 func storedMessage(t *testing.T, name string, today *natsgo.Msg, want cloudevent.Copy) sampleMessage {
 	t.Helper()
-	s := check.Sample(t, name, sampleMessage{today.Subject, today.Header, today.Data})
-	check.Same(t, name, decode(&transport.Message{Topic: "order.placed", Body: s.Data}, s.Header), sampleEvent())
-	check.Same(t, name+"'s state", cloudevent.DecodeCopy(fields(s.Header)), want)
-	return s
+	// The one header that the first release did not write, and which it reads as the content type.
+	check.List(t, name+"'s "+typeAttribute, today.Header.Values(typeAttribute), "application/json")
+	released := maps.Clone(today.Header)
+	released.Del(typeAttribute)
+	s := check.Sample(t, name, sampleMessage{today.Subject, released, today.Data})
+	for _, header := range []natsgo.Header{s.Header, today.Header} {
+		check.Same(t, name, decode(&transport.Message{Topic: "order.placed", Body: s.Data}, header), sampleEvent())
+		check.Same(t, name+"'s state", cloudevent.DecodeCopy(fields(header)), want)
+	}
+	return sampleMessage{today.Subject, today.Header, today.Data}
 }
 
 func TestMessagesAreReadAndWrittenAsInVersion1(t *testing.T) {
@@ -49,6 +56,17 @@ func TestMessagesAreReadAndWrittenAsInVersion1(t *testing.T) {
 		out = reencode(n.replaySubject("mail"), m, dead.Header)
 		cloudevent.EncodeReplay(m.Topic, now, out.Header.Set)
 		storedMessage(t, "replay", out, cloudevent.Copy{Topic: m.Topic, DeadAt: now})
+	})
+}
+
+func TestAGroupsRecordIsReadAndWrittenAsInVersion1(t *testing.T) {
+	p := plan{ID: "7", Group: "mail", Name: "post", Was: 8, Partitions: 3, Created: sampleEvent().Time, From: 41, JoinedFrom: 5}
+	check.Same(t, "the plan", check.Sample(t, "plan", p), p)
+	check.Sample(t, "joining", map[string][]string{
+		"consumer metadata": {unboundKey, streamKey, namespaceKey, planKey, reshapedKey, carriedKey},
+		"a keeper":          {"mail" + keeperSuffix},
+		"a reshaped group":  {p.mark()},
+		"headers of a copy": {spareIDHeader, spareTimeHeader},
 	})
 }
 

@@ -46,45 +46,27 @@ func (s secrets) identity(ctx context.Context, source *login.Source) (id identit
 	case token != "":
 		return identity{option: natsgo.Token(token), offers: "token"}, nil
 	case s.credentialFile != "":
-		return identity{option: natsgo.UserCredentials(s.credentialFile), offers: "credentials file"}, nil
-	case s.nkeyFile != "":
-		option, err := natsgo.NkeyOptionFromSeed(s.nkeyFile)
+		found, err := readKeys(s.credentialFile)
 		if err != nil {
-			return id, fmt.Errorf("read the NKey seed: %w", err)
+			return id, fmt.Errorf("read the credentials file: %w", err)
 		}
-		return identity{option: option, offers: "NKey"}, nil
+		return found.identity(s.nkeyFile, "credentials file")
+	case s.nkeyFile != "":
+		return keys{}.identity(s.nkeyFile, "NKey")
 	}
 	return id, nil
 }
 
 // supplied tells by its form what a secret with no user is.
 func (s secrets) supplied(user, secret string) (identity, error) {
+	const offers = "user JWT or seed"
 	switch {
 	case user != "":
 		return identity{option: natsgo.UserInfo(user, secret), offers: "user name or password"}, nil
-	case isCredentials(secret):
-		return identity{option: natsgo.UserCredentialBytes([]byte(secret)), offers: "user JWT or seed"}, nil
+	case isCredentials(secret), isSeed(secret):
+		return findKeys(secret).identity("", offers)
 	case isUserJWT(secret):
-		sign := func([]byte) ([]byte, error) { return nil, nil } // a bearer token needs no signature
-		if s.nkeyFile != "" {
-			var signer natsgo.Options
-			option, err := natsgo.NkeyOptionFromSeed(s.nkeyFile)
-			if err == nil {
-				err = option(&signer)
-			}
-			if err != nil {
-				return identity{}, fmt.Errorf("read the NKey seed: %w", err)
-			}
-			sign = signer.SignatureCB
-		}
-		return identity{option: natsgo.UserJWT(func() (string, error) { return secret, nil }, sign), offers: "user JWT or seed"}, nil
-	case isSeed(secret):
-		pair, err := nkeys.FromSeed([]byte(secret))
-		if err != nil {
-			return identity{}, err
-		}
-		public, err := pair.PublicKey()
-		return identity{option: natsgo.Nkey(public, pair.Sign), offers: "NKey"}, err
+		return keys{jwt: strings.TrimSpace(secret)}.identity(s.nkeyFile, offers)
 	}
 	return identity{option: natsgo.Token(secret), offers: "token"}, nil
 }
@@ -98,11 +80,11 @@ func isSeed(text string) bool {
 }
 
 // isSecret reports whether a path is what its file should hold, which errors would quote.
-func isSecret(path string) bool { return isCredentials(path) || isSeed(path) }
+func isSecret(path string) bool { return isCredentials(path) || isSeed(path) || isUserJWT(path) }
 
 // isUserJWT tells NATS's own JWTs from those of an identity provider, which an auth callout takes as a token.
 func isUserJWT(text string) bool {
-	head, _, _ := strings.Cut(text, ".")
+	head, _, _ := strings.Cut(strings.TrimSpace(text), ".")
 	header, err := base64.RawURLEncoding.DecodeString(head)
 	return err == nil && strings.Contains(string(header), `"ed25519`)
 }

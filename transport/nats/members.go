@@ -2,7 +2,6 @@ package nats
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -23,6 +22,7 @@ const (
 
 	present = "+"
 	leaving = "-"
+	pinned  = "=" // the first release ignores it
 )
 
 // members is who is in an ordered group, as far as one of them has heard. It only spreads the work:
@@ -31,14 +31,19 @@ type members struct {
 	self       string
 	subject    string
 	partitions int
+	news       chan struct{} // somebody has come or gone, or a pin has changed
 
 	mu     sync.Mutex
 	heard  map[string]time.Time // the others
 	owners []string             // by partition; nil while this member is not listening
+	pins   []pin                // by partition
 }
 
-func newMembers(subject string, partitions int) *members {
-	return &members{self: rand.Text(), subject: subject, partitions: partitions, heard: map[string]time.Time{}}
+func newMembers(self, subject string, partitions int) *members {
+	return &members{
+		self: self, subject: subject, partitions: partitions, news: make(chan struct{}, 1),
+		heard: map[string]time.Time{}, pins: make([]pin, partitions),
+	}
 }
 
 // owns reports whether a partition falls to this member.
@@ -52,10 +57,9 @@ func (m *members) owns(partition int) bool {
 func (m *members) attend(ctx context.Context, s *session) error {
 	ctx, cancel := s.within(ctx)
 	defer cancel(nil)
-	stranger := make(chan struct{}, 1)
 	sub, err := s.conn.Subscribe(m.subject, func(call *natsgo.Msg) {
 		if m.hear(string(call.Data)) {
-			pace.Signal(stranger)
+			pace.Signal(m.news)
 		}
 	})
 	if err != nil {
@@ -75,7 +79,7 @@ func (m *members) attend(ctx context.Context, s *session) error {
 	for call(present); pace.Sleep(ctx, lookInterval); {
 		m.deal()
 		select {
-		case <-stranger:
+		case <-m.news:
 		case <-time.After(callInterval - lookInterval):
 		case err := <-denied:
 			s.t.hub.Problem(fmt.Errorf("the members of an ordered group cannot share its partitions: %w", classify(err)))
@@ -83,14 +87,20 @@ func (m *members) attend(ctx context.Context, s *session) error {
 			return nil
 		}
 		call(present)
+		if pins := m.listPins(); pins != "" {
+			_ = s.conn.Publish(m.subject, []byte(pinned+pins)) // likewise
+		}
 	}
 	return nil
 }
 
-// hear notes a call, and reports whether it changed who is there.
+// hear notes a call, and reports whether it changed who is there or who has a partition.
 func (m *members) hear(call string) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if pins, ok := strings.CutPrefix(call, pinned); ok {
+		return m.hearPins(pins)
+	}
 	before := len(m.heard)
 	if id, ok := strings.CutPrefix(call, leaving); ok {
 		delete(m.heard, id)
@@ -107,6 +117,13 @@ func (m *members) deal() {
 	defer m.mu.Unlock()
 	maps.DeleteFunc(m.heard, func(_ string, last time.Time) bool { return time.Since(last) > callAbsence })
 	m.owners = deal(m.partitions, append(slices.Collect(maps.Keys(m.heard)), m.self))
+	for p, pin := range m.pins {
+		if m.isThere(pin.member) {
+			m.owners[p] = pin.member
+		} else {
+			m.pins[p].member, m.pins[p].turn = "", 0
+		}
+	}
 }
 
 // deal gives each partition to the member that draws highest for it and has room. So shares differ by

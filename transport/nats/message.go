@@ -18,15 +18,27 @@ const (
 	copyHeadroom   = 2 << 10   // what a dead letter adds, with the beginning of its cause
 )
 
-var binding = cloudevent.Binding{Prefix: "ce-", PercentEncode: true, KeyAttribute: true, Carries: carries}
+const (
+	typeHeader    = "content-type"
+	typeAttribute = "ce-datacontenttype"
+)
+
+var binding = cloudevent.Binding{Prefix: "ce-", PercentEncode: true, KeyAttribute: true, ContentTypeAttribute: true, Carries: carries, Own: isOwn}
 
 // carries reports whether a header would arrive unchanged, and mean nothing to the server or a client.
 func carries(name, value string) bool {
-	oddName := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }
 	oddValue := func(r rune) bool { return r < ' ' || r > '~' }
-	return !isServers(name) && !strings.EqualFold(name, "Status") && !strings.EqualFold(name, "Description") &&
-		!strings.ContainsFunc(name, oddName) && !strings.ContainsFunc(value, oddValue) &&
-		value != "" && value == strings.TrimSpace(value)
+	return isPlainName(name) && !strings.ContainsFunc(value, oddValue) && value != "" && value == strings.TrimSpace(value)
+}
+
+func isPlainName(name string) bool {
+	odd := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }
+	return !isServers(name) && !strings.EqualFold(name, "Status") && !strings.EqualFold(name, "Description") && !strings.ContainsFunc(name, odd)
+}
+
+// isOwn leaves to the handler another client's headers that only begin like Holdfast's.
+func isOwn(name string) bool {
+	return cloudevent.IsCopyHeader(name) || name == spareIDHeader || name == spareTimeHeader
 }
 
 func isServers(name string) bool { return len(name) >= 5 && strings.EqualFold(name[:5], "Nats-") }
@@ -43,42 +55,63 @@ type encoder struct {
 
 func (e *encoder) encode(subject string, m *transport.Message) *natsgo.Msg {
 	if e.msg.Header == nil {
-		e.msg.Header, e.values = natsgo.Header{}, make([]string, 0, 8)
+		e.msg.Header, e.values = natsgo.Header{}, make([]string, 0, 10)
 	}
 	clear(e.msg.Header)
 	e.msg.Subject, e.msg.Data, e.values = subject, m.Body, e.values[:0]
 	binding.Encode(m, func(name, value string) {
+		// The CloudEvents Go SDK does not percent-decode, and would take "a/b;%20c=d" for a bad media type.
+		if name == typeAttribute && value != m.ContentType && carries(name, m.ContentType) && !strings.Contains(m.ContentType, "%") {
+			value = m.ContentType
+		}
 		e.values = append(e.values, value)
 		e.msg.Header[name] = slices.Clip(e.values[len(e.values)-1:])
 	})
 	return &e.msg
 }
 
-// reencode copies an event that came with header, without what a plain client meant for the server.
-func reencode(subject string, m *transport.Message, header natsgo.Header) *natsgo.Msg {
-	out := encode(subject, m)
-	if own := header.Get(binding.Prefix + "type"); own != "" {
-		out.Header.Set(binding.Prefix+"type", own)
-	}
-	return out
-}
-
 // decode fills in m, which has what the server tells, from a message of any client.
 func decode(m *transport.Message, header natsgo.Header) *transport.Message {
+	if spare := header.Get(spareTimeHeader); spare != "" {
+		m.Time = cmp.Or(cloudevent.ParseTime(spare), m.Time)
+	}
 	binding.Decode(m, fields(header))
-	m.ID = cmp.Or(m.ID, header.Get(natsgo.MsgIdHdr))
+	if m.ID == "" {
+		m.ID = cmp.Or(header.Get(natsgo.MsgIdHdr), cloudevent.Unescape(header.Get(spareIDHeader)))
+	}
 	return m
 }
 
-// fields yields the headers that are not the server's, with repeated ones joined as in HTTP.
+// fields yields the headers, with repeated ones joined as in HTTP.
 func fields(header natsgo.Header) iter.Seq2[string, string] {
 	return func(yield func(string, string) bool) {
 		for name, values := range header {
-			if !isServers(name) && !yield(name, strings.Join(values, ", ")) {
+			value := strings.Join(values, ", ")
+			if isOutranked(header, name) {
+				name, value = cloudevent.EscapeHeader(name, value)
+			}
+			if !yield(name, value) {
 				return
 			}
 		}
 	}
+}
+
+// isOutranked reports whether an attribute is given in another letter case too. Headers come in no order, so a rule
+// must say which is the event's field and which stays a header: lower case wins.
+func isOutranked(header natsgo.Header, name string) bool {
+	if name == "" || name[0] != 'c' && name[0] != 'C' {
+		return false
+	}
+	if lower := strings.ToLower(name); name == lower || lower != typeHeader && !strings.HasPrefix(lower, binding.Prefix) {
+		return false
+	}
+	for other := range header {
+		if other > name && strings.EqualFold(other, name) {
+			return true
+		}
+	}
+	return false
 }
 
 func headerBytes(header natsgo.Header) int {

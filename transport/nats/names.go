@@ -3,6 +3,7 @@ package nats
 import (
 	"fmt"
 	"hash/crc32"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,6 +28,10 @@ func (n names) events() string { return n.namespace }
 func (n names) dead() string   { return n.namespace + "~dead" }
 func (n names) state() string  { return n.namespace + "~state" }
 
+func (n names) isOwn(stream string) bool {
+	return stream == n.events() || stream == n.dead() || stream == n.state()
+}
+
 func (n names) deadSubject(consumer string) string  { return n.dead() + "." + consumer }
 func (n names) lockSubject(consumer string) string  { return n.state() + ".lock." + consumer }
 func (n names) leaseSubject(consumer string) string { return n.state() + ".lease." + consumer }
@@ -42,6 +47,13 @@ func partitionName(consumer string, partition int) string {
 		return consumer
 	}
 	return consumer + "@" + strconv.Itoa(partition)
+}
+
+// isPartitionOf reports whether partitionName could have given name.
+func isPartitionOf(consumer, name string) bool {
+	owner, number, numbered := strings.Cut(name, "@")
+	_, err := strconv.Atoi(number)
+	return owner == consumer && (!numbered || err == nil)
 }
 
 // slotsOf returns the slots of one partition.
@@ -98,31 +110,40 @@ func (n names) topic(subject string) string {
 	return unescapeTopic(topic)
 }
 
-// filters returns subjects that cover patterns in slots. NATS's ">" comes last and takes at least one
-// word, so with words after a "#" they cover more, and the consumer passes over the excess.
+// filters returns subjects that cover patterns in slots.
 func (n names) filters(slots, patterns []string) (subjects []string) {
+	escaped := make([]string, len(patterns))
+	for i, pattern := range patterns {
+		escaped[i] = escapeTopic(pattern)
+	}
+	widest := filtersOf(escaped...)
+	for _, slot := range slots {
+		for _, filter := range widest {
+			subjects = append(subjects, n.namespace+"."+slot+"."+filter)
+		}
+	}
+	return subjects
+}
+
+// filtersOf returns subjects that cover patterns, sorted. NATS's ">" comes last and takes at least one word, so with
+// words after a "#" they cover more, and the consumer passes over the excess.
+func filtersOf(patterns ...string) []string {
 	var all []string
 	for _, pattern := range patterns {
-		head, tail, hasHash := strings.Cut("*."+escapeTopic(pattern), ".#")
+		head, tail, hasHash := strings.Cut("."+pattern, ".#")
 		if hasHash {
-			all = append(all, head+".>")
+			all = append(all, (head + ".>")[1:])
 		}
-		if strings.Trim(tail, ".#") == "" && pattern[0] != '#' {
-			all = append(all, head)
+		if strings.Trim(tail, ".#") == "" && head != "" {
+			all = append(all, head[1:])
 		}
 	}
 	slices.Sort(all)
 	all = slices.Compact(all)
 	// The server refuses filters that contain one another.
-	widest := slices.DeleteFunc(slices.Clone(all), func(narrow string) bool {
+	return slices.DeleteFunc(slices.Clone(all), func(narrow string) bool {
 		return slices.ContainsFunc(all, func(wide string) bool { return wide != narrow && contains(wide, narrow) })
 	})
-	for _, slot := range slots {
-		for _, filter := range widest {
-			subjects = append(subjects, n.namespace+"."+slot+strings.TrimPrefix(filter, "*"))
-		}
-	}
-	return subjects
 }
 
 // contains reports whether the filter wide matches every subject that narrow does.
@@ -184,4 +205,11 @@ func consumerName(group string) (string, error) {
 		return "", fmt.Errorf("%w: group %q is %d bytes as a consumer's name; the limit is %d", transport.ErrPermanent, group, len(name), maxConsumerName)
 	}
 	return string(name), nil
+}
+
+// groupName undoes consumerName.
+func groupName(consumer string) (group string, ok bool) {
+	group, _ = url.PathUnescape(strings.NewReplacer("=", "%", "~", ".").Replace(consumer))
+	again, _ := consumerName(group)
+	return group, group != "" && again == consumer
 }

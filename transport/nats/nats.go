@@ -3,12 +3,15 @@
 // Events are acknowledged messages in one stream, with the body as it is and CloudEvents headers. A
 // group is a durable pull consumer. Retries wait in the broker, and dead letters have a stream of
 // their own. An ordered group is a consumer per partition, each leased to one member at a time.
+//
+// [Config.Streams] joins streams that others own, under their real subjects.
 package nats
 
 import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/holdfast/holdfast/internal/driver/delay"
 	"github.com/holdfast/holdfast/internal/driver/login"
@@ -31,12 +34,15 @@ type Transport struct {
 
 	maxStateBytes int64 // 0 but for the doctor's scratch namespace
 
-	wasUp bool // some session has been opened; only the loop's goroutine uses it
+	hadStreams atomic.Bool // the namespace's streams have been declared
+	hasReader  atomic.Bool // a ReadOnly subscription was asked for
+	joined     joinedStreams
 
-	batchesRefused bool // the account may not switch fast batches on; likewise
+	batchesRefused atomic.Bool // the account may not switch fast batches on
 	pipelining     pipelining
 
 	verdicts sync.Map // by stream, what was last reported of its settings
+	noticed  sync.Map // the subjects of noticeOnce: a few for each subscription
 
 	consumers roster.Roster[*consumer]
 	pauses    pause.Watch
@@ -59,6 +65,7 @@ func New(cfg Config) (*Transport, error) {
 	}
 	t.life, t.stop = context.WithCancel(context.Background())
 	t.pauses.Read, t.pauses.Hub, t.pauses.Life = t.readPauses, &t.hub, t.life
+	t.pipelining.joined = &t.joined
 	t.loop = reconnect.New(&t.hub, t.open)
 	return t, nil
 }
@@ -74,6 +81,14 @@ func (t *Transport) Capabilities() transport.Capabilities {
 	return transport.Capabilities{
 		System: "nats", MaxDelay: delay.Max, MaxHold: delay.Max, // a member extends what it holds for as long as it takes
 		CountsReturns: true, Replies: replies{t}, Admin: admin{t}, Coordinator: coordinator{t}, Check: t.check,
+		History: true, ReadOnly: true, Registry: registry{t},
+	}
+}
+
+// noticeOnce logs the first text that is given for a subject.
+func (t *Transport) noticeOnce(subject, text string) {
+	if _, told := t.noticed.LoadOrStore(subject, true); !told {
+		t.hub.Notice(text)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,16 +19,31 @@ import (
 
 // node is one checked URL.
 type node struct {
+	scheme         string // "nats", "ws" or "wss"
 	addr           string
+	path           string      // of a WebSocket, behind a proxy
 	tls            *tls.Config // nil for a plain URL
+	files          tlsFiles
 	handshakeFirst bool
 	secrets        secrets
+}
+
+// tlsFiles are the paths of PEM files, which only a URL's parameters give.
+type tlsFiles struct{ ca, cert, key string }
+
+// schemes begins with that of an address which has none.
+func (c Config) schemes() []string {
+	if c.TLS != nil || c.HandshakeFirst {
+		return []string{"tls", "nats", "ws", "wss"}
+	}
+	return []string{"nats", "tls", "ws", "wss"}
 }
 
 // adopt takes a URL's parameters into c. They are those of every URL.
 func (c *Config) adopt(u *url.URL) (*url.URL, error) {
 	settings := map[string]*string{
 		"domain": &c.Domain, "inbox_prefix": &c.InboxPrefix, "credentials_file": &c.CredentialsFile, "nkey_file": &c.NKeyFile,
+		"ca_file": &c.files.ca, "cert_file": &c.files.cert, "key_file": &c.files.key,
 	}
 	for name, values := range u.Query() {
 		switch setting := settings[name]; {
@@ -37,8 +53,11 @@ func (c *Config) adopt(u *url.URL) (*url.URL, error) {
 				return nil, errors.New("handshake_first must be true or false")
 			}
 			c.HandshakeFirst = c.HandshakeFirst || on
+		case name == "stream":
+			c.Streams = slices.Concat(c.Streams, values)
 		case setting == nil: // it is not quoted, since it may be a part of a password
-			return nil, errors.New("the only parameters of a NATS URL are credentials_file, domain, handshake_first, inbox_prefix and nkey_file")
+			return nil, errors.New("the only parameters of a NATS URL are ca_file, cert_file, credentials_file, domain, handshake_first, " +
+				"inbox_prefix, key_file, nkey_file and stream")
 		case len(values) > 1 || *setting != "" && *setting != values[0]:
 			return nil, fmt.Errorf("%s is given twice, or differs from another URL's or from the Config's", name)
 		default:
@@ -50,23 +69,32 @@ func (c *Config) adopt(u *url.URL) (*url.URL, error) {
 
 func (c Config) node(u *url.URL) (node, error) {
 	password, hasPassword := u.User.Password()
+	secure, webSocket := u.Scheme == "tls" || u.Scheme == "wss", u.Scheme == "ws" || u.Scheme == "wss"
 	switch {
-	case strings.Trim(u.Path, "/") != "":
-		return node{}, errors.New("a NATS URL has no path")
-	case c.TLS != nil && u.Scheme != "tls":
-		return node{}, errors.New("TLS is set, but the URL is not tls://")
-	case c.HandshakeFirst && u.Scheme != "tls":
+	case strings.Trim(u.Path, "/") != "" && !webSocket:
+		return node{}, errors.New("a NATS URL has no path, unless it is ws:// or wss://")
+	case c.TLS != nil && !secure:
+		return node{}, errors.New("TLS is set, but the URL is not tls:// or wss://")
+	case c.files != (tlsFiles{}) && !secure:
+		return node{}, errors.New("ca_file, cert_file or key_file is given, but the URL is not tls:// or wss://")
+	case (c.files.cert == "") != (c.files.key == ""):
+		return node{}, errors.New("cert_file and key_file go together")
+	case c.HandshakeFirst && !secure:
 		return node{}, errors.New("HandshakeFirst is set, but the URL is not tls://")
 	case u.User != nil && c.Token+c.CredentialsFile+c.NKeyFile != "":
 		return node{}, errors.New("the URL has a login, and Token, CredentialsFile or NKeyFile is set too; keep one")
 	case hasPassword && c.Credentials != nil:
 		return node{}, errors.New("the URL has a password, and Credentials is set too; keep one")
 	}
-	n := node{addr: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "4222")), handshakeFirst: c.HandshakeFirst, secrets: secrets{
+	port := cmp.Or(u.Port(), map[string]string{"ws": "80", "wss": "443"}[u.Scheme], "4222")
+	n := node{scheme: "nats", addr: net.JoinHostPort(u.Hostname(), port), files: c.files, handshakeFirst: c.HandshakeFirst, secrets: secrets{
 		user: u.User.Username(), password: password, hasPassword: hasPassword,
 		token: c.Token, credentialFile: c.CredentialsFile, nkeyFile: c.NKeyFile,
 	}}
-	if u.Scheme == "tls" {
+	if webSocket { // its handshake always comes first
+		n.scheme, n.path, n.handshakeFirst = u.Scheme, u.EscapedPath(), false
+	}
+	if secure {
 		n.tls = cmp.Or(c.TLS.Clone(), &tls.Config{MinVersion: tls.VersionTLS12})
 	}
 	return n, nil
@@ -109,11 +137,20 @@ func (n node) connect(ctx context.Context, cfg Config, options []natsgo.Option) 
 	if n.tls != nil {
 		options = append(options, natsgo.Secure(n.tls))
 	}
+	if n.files.ca != "" {
+		options = append(options, natsgo.RootCAs(n.files.ca))
+	}
+	if n.files.cert != "" {
+		options = append(options, natsgo.ClientCert(n.files.cert, n.files.key))
+	}
+	if n.path != "" {
+		options = append(options, natsgo.ProxyPath(n.path))
+	}
 	if n.handshakeFirst {
 		options = append(options, natsgo.TLSHandshakeFirst())
 	}
 	keep := context.AfterFunc(ctx, func() { _ = sock.Close() }) // the client takes no context
-	conn, err := natsgo.Connect("nats://"+n.addr, options...)
+	conn, err := natsgo.Connect((&url.URL{Scheme: n.scheme, Host: n.addr}).String(), options...)
 	if !keep() {
 		err = fmt.Errorf("no answer within %v", cfg.ConnectTimeout)
 	}
@@ -122,7 +159,7 @@ func (n node) connect(ctx context.Context, cfg Config, options []natsgo.Option) 
 		if conn != nil {
 			conn.Close()
 		}
-		if n.tls != nil && !n.handshakeFirst && sock.Received() == 0 {
+		if n.tls != nil && n.scheme == "nats" && !n.handshakeFirst && sock.Received() == 0 {
 			err = fmt.Errorf("%w; if the server has handshake_first, set HandshakeFirst", err)
 		}
 		return nil, nil, err

@@ -35,7 +35,7 @@ func checkRewinds(version string) error {
 // rewind has the server send everything unacknowledged again, in the stream's order and numbered from 1.
 // Its own redeliveries would come in the order of their deadlines, with new events between them.
 func (f *feed) rewind(ctx context.Context) error {
-	s, stream := f.s, f.s.t.names.events()
+	s, stream := f.s, f.group.stream(f.s)
 	reset, err := ask(ctx, s, "CONSUMER.RESET."+stream+"."+f.group.name, func(ctx context.Context) (*jetstream.ConsumerResetResponse, error) {
 		return s.js.ResetConsumer(ctx, stream, f.group.name)
 	})
@@ -43,10 +43,7 @@ func (f *feed) rewind(ctx context.Context) error {
 		return fmt.Errorf("rewind: %w", err)
 	}
 	f.group.progress.finishBelow(reset.ResetSeq)
-
-	// The server now counts a postponed event as new, so only its record tells.
-	f.postponed, err = s.countSubjects(ctx, s.t.names.state(), s.t.names.retryPrefix(f.group.name)+"*")
-	return err
+	return nil
 }
 
 // hearInOrder needs mu held.

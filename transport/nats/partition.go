@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -28,12 +29,16 @@ const (
 
 var errHandedOver = fmt.Errorf("%w: the partition went to another member", transport.ErrUnavailable)
 
-// partitionsOf returns how many partitions sub has, or 0 if it is not ordered.
-func partitionsOf(sub transport.Subscription) (int, error) {
+// partitionsOf returns how many partitions sub has, or 0 if it is not ordered. source is its joined stream, if any.
+func partitionsOf(sub transport.Subscription, source string) (int, error) {
 	switch {
 	case !sub.Ordered:
 		return 0, nil
-	case sub.Ephemeral:
+	case sub.Partitions > 1 && source != "":
+		return 0, fmt.Errorf("%w: Partitions is %d, but the subjects of stream %q do not tell an event's key, so it gives 1", transport.ErrUnsupported, sub.Partitions, source)
+	case sub.Partitions > 1 && sub.ReadOnly:
+		return 0, fmt.Errorf("%w: Partitions is %d, but a ReadOnly group cannot write leases, so it has 1", transport.ErrUnsupported, sub.Partitions)
+	case sub.Ephemeral, sub.ReadOnly, source != "":
 		return 1, nil
 	case sub.Partitions > keySlots:
 		return 0, fmt.Errorf("%w: Partitions is %d; the limit on NATS is %d", transport.ErrUnsupported, sub.Partitions, keySlots)
@@ -124,9 +129,18 @@ func (p *partition) hold(open context.Context, s *session) error {
 			f.fail(errHandedOver)
 		}
 	})()
-	jobs.Go(func() { p.yieldWhenDue(f) })
+	feeds := []*feed{f}
+	if p.c.replays != nil { // whoever has a key's events must have its replays too
+		if replays, err := openFeed(opening, f.ctx, p.c, p.c.replays, s); err != nil {
+			f.fail(err)
+		} else {
+			replays.claim, feeds = f.claim, append(feeds, replays)
+			jobs.Go(func() { f.fail(replays.run()) })
+		}
+	}
+	jobs.Go(func() { p.yieldWhenDue(feeds) })
 	err = f.run()
-	if f.holds() {
+	if slices.ContainsFunc(feeds, (*feed).holds) {
 		pace.Sleep(opening, cancelTime)
 	}
 	// Its acknowledgements are to arrive before the lease's release, which takes another connection.
@@ -136,16 +150,19 @@ func (p *partition) hold(open context.Context, s *session) error {
 	return err
 }
 
-func (p *partition) yieldWhenDue(f *feed) {
+func (p *partition) yieldWhenDue(feeds []*feed) {
+	f := feeds[0] // the others end with it
 	for p.members.owns(p.group.partition) {
 		if !pace.Sleep(f.ctx, lookInterval) {
 			return
 		}
 	}
-	f.stopTaking()
+	for _, each := range feeds {
+		each.stopTaking()
+	}
 	ctx, cancel := context.WithTimeout(f.ctx, finishTime)
 	defer cancel()
-	for f.holds() && ctx.Err() == nil {
+	for slices.ContainsFunc(feeds, (*feed).holds) && ctx.Err() == nil {
 		pace.Sleep(ctx, lookInterval/10)
 	}
 	f.fail(errHandedOver)

@@ -2,9 +2,9 @@ package nats
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	natsgo "github.com/nats-io/nats.go"
@@ -24,6 +24,9 @@ type coordinator struct{ t *Transport }
 
 func (c coordinator) SetPaused(ctx context.Context, group string, paused bool) error {
 	err := admin(c).visit(ctx, group, func(ctx context.Context, v *visit) error {
+		if v.plan != nil {
+			return v.plan.unfinished()
+		}
 		if paused {
 			return v.mark(ctx)
 		}
@@ -53,14 +56,7 @@ func (v *visit) mark(ctx context.Context) error {
 }
 
 func (v *visit) unmark(ctx context.Context) error {
-	s, stream, name := v.s, v.s.t.names.state(), v.name+pausedSuffix
-	_, err := ask(ctx, s, "CONSUMER.DELETE."+stream+"."+name, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, s.js.DeleteConsumer(ctx, stream, name)
-	})
-	if errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) {
-		return nil
-	}
-	return err
+	return v.s.deleteConsumer(ctx, v.s.t.names.state(), v.name+pausedSuffix)
 }
 
 func (c coordinator) WatchPause(ctx context.Context, group string, tell func(bool)) (stop func(), err error) {
@@ -80,7 +76,7 @@ func (t *Transport) readPauses(ctx context.Context, groups []string) (map[string
 	if err != nil || s.blind.Load() {
 		return nil, err
 	}
-	markers, err := s.stateConsumers(ctx)
+	markers, err := s.consumerNames(ctx, t.names.state())
 	switch {
 	case errors.Is(err, natsgo.ErrPermissionViolation):
 		if !s.blind.Swap(true) {
@@ -95,37 +91,7 @@ func (t *Transport) readPauses(ctx context.Context, groups []string) (map[string
 	paused := make(map[string]bool, len(groups))
 	for _, group := range groups {
 		name, _ := consumerName(group) // it has subscribed
-		paused[group] = markers[name+pausedSuffix]
+		paused[group] = slices.Contains(markers, name+pausedSuffix)
 	}
 	return paused, nil
-}
-
-// stateConsumers returns the names of the state stream's consumers.
-func (s *session) stateConsumers(ctx context.Context) (map[string]bool, error) {
-	names, words := map[string]bool{}, "CONSUMER.NAMES."+s.t.names.state()
-	for offset := 0; ; {
-		reply, err := ask(ctx, s, words, func(ctx context.Context) (*natsgo.Msg, error) {
-			return s.conn.RequestWithContext(ctx, s.api+words, fmt.Appendf(nil, `{"offset":%d}`, offset))
-		})
-		if err != nil {
-			return nil, err
-		}
-		var page struct {
-			Error *jetstream.APIError `json:"error"`
-			Total int                 `json:"total"`
-			Names []string            `json:"consumers"`
-		}
-		if err := json.Unmarshal(reply.Data, &page); err != nil {
-			return nil, err
-		}
-		if page.Error != nil {
-			return nil, page.Error
-		}
-		for _, name := range page.Names {
-			names[name] = true
-		}
-		if offset += len(page.Names); offset >= page.Total || len(page.Names) == 0 {
-			return names, nil
-		}
-	}
 }

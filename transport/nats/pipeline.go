@@ -50,7 +50,9 @@ func (s *session) newPipeline(ctx context.Context, call *window.Call, messages i
 // write encodes out, waits until the link has room, and has put write it. An error ends the call.
 func (p *pipeline) write(ctx context.Context, out *outgoing, put func(*natsgo.Msg)) error {
 	msg := out.msg
-	if msg == nil {
+	if out.joined {
+		msg = p.scratch.encode(out.event.Topic, out.event)
+	} else if msg == nil {
 		msg = p.scratch.encode(p.s.t.names.subject(out.event), out.event)
 	}
 	if p.written += len(msg.Data) + typicalHeaders; p.written > windowStep {

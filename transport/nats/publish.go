@@ -22,18 +22,21 @@ func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) err
 	if !slices.Contains(errs, nil) {
 		return transport.JoinOutcomes(errs)
 	}
-	s, err := t.loop.Current(ctx)
-	if err != nil {
-		for i := range errs {
-			errs[i] = cmp.Or(errs[i], event.NotSent(err))
-		}
-		return transport.JoinOutcomes(errs)
-	}
 	outs := make([]outgoing, len(msgs))
 	for i, m := range admitted {
 		if outs[i].err, outs[i].done = errs[i], errs[i] != nil; errs[i] == nil {
 			outs[i] = outgoing{event: m, key: m.Key, spare: copyHeadroom, step: call.Step(i)}
 		}
+	}
+	s, err := t.loop.Current(ctx)
+	if err == nil {
+		err = s.route(ctx, outs)
+	}
+	if err != nil {
+		for i := range errs {
+			errs[i] = cmp.Or(errs[i], event.NotSent(err))
+		}
+		return transport.JoinOutcomes(errs)
 	}
 	if call != nil || s.batches.usable() && repeatsKey(outs) {
 		s.stream(ctx, call, outs)
@@ -45,6 +48,30 @@ func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) err
 		errs[i] = outs[i].err
 	}
 	return transport.JoinOutcomes(errs)
+}
+
+// route marks the events that go to a joined stream, and sees that the others have the namespace's. An error is the
+// outcome of them all.
+func (s *session) route(ctx context.Context, outs []outgoing) error {
+	if len(s.t.cfg.Streams) == 0 && s.declared.Load() {
+		return nil
+	}
+	for i := range outs {
+		out := &outs[i]
+		if out.done {
+			continue
+		}
+		var err error
+		if stream := s.t.joined.storing(out.event.Topic); stream != nil {
+			out.joined, err = true, stream.checkPublish(out.event.Topic)
+		} else if err = s.needStreams(ctx); err != nil && !errors.Is(err, natsgo.ErrPermissionViolation) {
+			return event.Unavailable(err) // as at a connect, so that held events stay held
+		}
+		if err != nil {
+			out.err, out.done = event.NotSent(classify(err)), true
+		}
+	}
+	return nil
 }
 
 func repeatsKey(outs []outgoing) bool {
@@ -73,6 +100,8 @@ type outgoing struct {
 	spare int // bytes that it must leave of the server's limits
 	step  *window.Step
 
+	joined bool // its topic is a subject of a joined stream
+
 	next   *outgoing // of the same key
 	waiter uint64    // not 0 while it is unconfirmed outside a batch
 	batch  *batch    // not nil while it is unconfirmed in one
@@ -99,7 +128,7 @@ func (s *session) stream(ctx context.Context, call *window.Call, outs []outgoing
 		if err != nil || out.done {
 			continue
 		}
-		batched := needed && fitsBatch(out.event) && s.batches.usable()
+		batched := needed && !out.joined && fitsBatch(out.event) && s.batches.usable()
 		if call == nil && !batched {
 			break
 		}

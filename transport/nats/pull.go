@@ -47,7 +47,7 @@ type pull struct {
 }
 
 func (f *feed) pullSubject() string {
-	return f.s.api + "CONSUMER.MSG.NEXT." + f.s.t.names.events() + "." + f.group.name
+	return f.s.api + "CONSUMER.MSG.NEXT." + f.group.stream(f.s) + "." + f.group.name
 }
 
 // keepPulling pulls unless the consumer is suspended, which ends an ordered feed altogether.
@@ -154,7 +154,11 @@ func (f *feed) hear(raw *natsgo.Msg) {
 }
 
 func (f *feed) newDelivery(raw *natsgo.Msg, meta *natsgo.MsgMetadata) *delivery {
-	d := &delivery{feed: f, raw: raw, meta: meta, topic: f.s.t.names.topic(raw.Subject), came: time.Now()}
+	d := &delivery{feed: f, raw: raw, meta: meta, topic: raw.Subject, came: time.Now()}
+	if f.group.joined {
+		return d
+	}
+	d.topic = f.s.t.names.topic(raw.Subject)
 	if raw.Subject == f.replays {
 		replay := cloudevent.DecodeCopy(fields(raw.Header))
 		d.topic, d.deadAt = replay.Topic, replay.DeadAt
@@ -190,6 +194,9 @@ func (f *feed) pullEnded(status *natsgo.Msg) {
 	code, why := status.Header.Get(statusHeader), status.Header.Get("Description")
 	if strings.HasPrefix(why, "Exceeded") { // a limit that an operator set on the consumer
 		f.fail(fmt.Errorf("the server refuses its pulls: %s", why))
+	}
+	if code == statusNoResponders && f.group.blind.Load() { // nothing else will tell
+		f.fail(fmt.Errorf("stream %q has no such consumer, or has no leader", f.group.stream(f.s)))
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -49,6 +49,18 @@ func (r replies) Reply(ctx context.Context, address string, m *transport.Message
 	return s.publishPlain(ctx, out)
 }
 
+// vetReplyTo makes an ordinary event of a request whose address is no inbox, which could be neither answered nor
+// forwarded. The address stays as a header.
+func (t *Transport) vetReplyTo(m *transport.Message) {
+	err := t.inbox.checkAddress(m.ReplyTo)
+	if err == nil {
+		return
+	}
+	new(event.Headers).Add(m, binding.Prefix+"replyto", m.ReplyTo)
+	m.ReplyTo = ""
+	t.noticeOnce("reply address", "events that ask for a reply where none may be sent are handled as if they did not: "+err.Error())
+}
+
 // publishPlain returns once the server has a message that no stream confirms.
 func (s *session) publishPlain(ctx context.Context, out *natsgo.Msg) error {
 	if !s.socket.AwaitRoom(ctx) {

@@ -3,6 +3,7 @@ package nats_test
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -88,10 +89,32 @@ func (r *rig) broker() transporttest.Broker {
 	return transporttest.Broker{
 		Open:        func() transport.Transport { return r.open() },
 		DeadLetters: r.deadLetters,
+		Objects:     r.objects,
 		Cut:         func() func() { r.proxy.Cut(); return r.proxy.Restore },
 		Silence:     func() func() { r.proxy.Silence(); return r.proxy.Restore },
 		Restart:     func() func() { r.server.Stop(); return r.server.Restart },
 	}
+}
+
+// objects lists every stream's consumers with their filters, and the subjects that have messages.
+func (r *rig) objects() (all []string) {
+	js := r.plain()
+	defer js.Conn().Close()
+	streams := js.StreamNames(r.ctx)
+	for name := range streams.Name() {
+		stream, err := js.Stream(r.ctx, name)
+		check.OK(r, err)
+		info, err := stream.Info(r.ctx, jetstream.WithSubjectFilter(">"))
+		check.OK(r, err)
+		all = slices.AppendSeq(all, maps.Keys(info.State.Subjects))
+		consumers := stream.ListConsumers(r.ctx)
+		for c := range consumers.Info() {
+			all = append(append(all, name+"/"+c.Name), c.Config.FilterSubjects...)
+		}
+		check.OK(r, consumers.Err())
+	}
+	check.OK(r, streams.Err())
+	return all
 }
 
 func (r *rig) deadLetters(group string) (dead []transport.Dead) {

@@ -32,7 +32,6 @@ type session struct {
 	socket  *socket.Conn
 	js      jetstream.JetStream
 	api     string // begins the subject of each request to js
-	state   jetstream.Stream
 	inbox   string // begins the reply subject of each publish
 	waiting waiters
 	batches batcher
@@ -44,6 +43,10 @@ type session struct {
 	sizing   sync.Mutex    // held while a feed looks at the budgets and takes from them
 	feeds    atomic.Int64
 
+	declaring chan struct{} // holds a token while the namespace's streams are being declared
+	declared  atomic.Bool
+	state     jetstream.Stream // set before declared
+
 	blind atomic.Bool // the account may not look for pauses
 
 	sideOnce sync.Once
@@ -53,9 +56,7 @@ type session struct {
 // open connects to the first node that works. Its errors have no class: whatever the cause, the loop
 // tries again, and held events must stay held.
 func (t *Transport) open(ctx context.Context) (*session, error) {
-	s, err := t.openAny(ctx, (*session).restore)
-	t.wasUp = t.wasUp || err == nil
-	return s, err
+	return t.openAny(ctx, (*session).restore)
 }
 
 func (t *Transport) openAny(ctx context.Context, setUp func(*session, context.Context) error) (*session, error) {
@@ -76,6 +77,7 @@ func (t *Transport) openAny(ctx context.Context, setUp func(*session, context.Co
 
 func (t *Transport) openAt(ctx context.Context, n node, setUp func(*session, context.Context) error) (_ *session, err error) {
 	s := &session{t: t, node: n, inbox: t.inbox.private(), doubt: make(chan struct{}, 1), turn: make(chan struct{}, 1)}
+	s.declaring = make(chan struct{}, 1)
 	if s.api = jetstream.DefaultAPIPrefix; t.cfg.Domain != "" {
 		s.api = "$JS." + t.cfg.Domain + ".API."
 	}
@@ -109,15 +111,21 @@ func (s *session) restore(ctx context.Context) error {
 	if err := s.prepare(ctx); err != nil {
 		return err
 	}
-	if err := s.declareStreams(ctx); err != nil {
+	if err := s.findJoined(ctx); err != nil {
 		return err
+	}
+	// An account that joins another's stream, or only reads, may have no right to the namespace's.
+	if t := s.t; t.hadStreams.Load() || len(t.cfg.Streams) == 0 && !t.hasReader.Load() {
+		if err := s.needStreams(ctx); err != nil {
+			return err
+		}
 	}
 	var declarations errgroup.Group
 	var failed atomic.Bool // those under way go on, so that none leaves its lock behind
 	declarations.SetLimit(maxDeclarations)
 	for _, c := range s.t.consumers.All() {
-		for _, g := range c.groups {
-			if failed.Load() || g.seen.Load() == nil && g.partition > 0 { // Subscribe has yet to settle their number
+		for _, g := range c.all() {
+			if failed.Load() || g.seen.Load() == nil && (g.partition > 0 || g.source != "") { // Subscribe has yet to settle the group's shape
 				break
 			}
 			declarations.Go(func() error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -125,18 +124,29 @@ func (n names) losses(got jetstream.StreamConfig) (f findings) {
 // check refuses the settings under which the server would drop events, hasten retries, split a key or stall.
 func (g *group) check(c jetstream.ConsumerConfig) error {
 	var f findings
-	partitions, _ := strconv.Atoi(c.Metadata[partitionsKey])
-	if (partitions > 0) != g.sub.Ordered {
-		f.add(true, "Ordered is %t, not %t; start a new group", partitions > 0, g.sub.Ordered)
-	} else {
-		f.add(partitions != g.partitions, "Partitions is %d, not %d; start a new group", partitions, g.partitions)
+	switch partitions := partitionCount(c); {
+	case g.sub.ReadOnly:
+		f.add(partitions > 0, "it is ordered by leases, which a ReadOnly member cannot write")
+		f.add(g.serial && c.MaxAckPending != 1, "max_ack_pending is %d, not 1, which Ordered needs beside ReadOnly", c.MaxAckPending)
+	case g.isBorrowed(c):
+	case (partitions > 0) != g.sub.Ordered:
+		f.add(true, "Ordered is %t, not %t; reshape it, or start a new group", partitions > 0, g.sub.Ordered)
+	default:
+		f.add(partitions != g.partitions, "Partitions is %d, not %d; reshape it, or start a new group", partitions, g.partitions)
+	}
+	if owner := c.Metadata[namespaceKey]; g.joined {
+		f.add(owner != "" && owner != g.namespace, "it is a group of the namespace %q, not %q", owner, g.namespace)
+	} else if source := c.Metadata[streamKey]; !g.blind.Load() {
+		f.add(source != g.source, "the group reads %s, and the Streams given put its topics in %s", describeSource(source), describeSource(g.source))
 	}
 	f.differs(c.AckPolicy != jetstream.AckExplicitPolicy, "ack_policy", c.AckPolicy, "explicit")
-	f.add(c.MaxDeliver > 0, "max_deliver must be unset, or the server drops events")
-	f.add(len(c.BackOff) > 0, "backoff must be unset, or the server changes the time of retries")
+	if !g.sub.ReadOnly { // it retries in place, and cannot have them changed: see review
+		f.add(c.MaxDeliver > 0, "max_deliver must be unset, or the server drops events")
+		f.add(len(c.BackOff) > 0, "backoff must be unset, or the server changes the time of retries")
+		f.add(c.MemoryStorage, "mem_storage must be unset, or a restart loses the group")
+	}
 	f.add(c.HeadersOnly, "headers_only must be unset, or bodies are lost")
 	f.add(c.ReplayPolicy != jetstream.ReplayInstantPolicy, "replay_policy must be instant, or a backlog never shrinks")
-	f.add(c.MemoryStorage, "mem_storage must be unset, or a restart loses the group")
 	f.add(c.PriorityPolicy != jetstream.PriorityPolicyNone, "priority_policy must be unset, or the server refuses pulls")
 	return f.refuse("it")
 }

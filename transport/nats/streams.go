@@ -56,6 +56,28 @@ func (s *session) countSubjects(ctx context.Context, name, filter string) (map[s
 	})
 }
 
+// needStreams declares the namespace's streams, unless this session has.
+func (s *session) needStreams(ctx context.Context) error {
+	if s.declared.Load() {
+		return nil
+	}
+	select {
+	case s.declaring <- struct{}{}:
+		defer func() { <-s.declaring }()
+	case <-ctx.Done():
+		return reason(ctx)
+	}
+	if s.declared.Load() {
+		return nil
+	}
+	if err := s.declareStreams(ctx); err != nil {
+		return err
+	}
+	s.t.hadStreams.Store(true)
+	s.declared.Store(true)
+	return nil
+}
+
 // declareStreams never changes a limit of a stream: a lower limit would discard events.
 func (s *session) declareStreams(ctx context.Context) error {
 	wanted := s.t.streams()
@@ -75,7 +97,7 @@ func (s *session) declareStreams(ctx context.Context) error {
 			return fmt.Errorf("stream %q: %w", want.Name, err)
 		}
 		got := stream.CachedInfo().Config
-		if err := s.t.names.checkStream(got, want); err != nil && !s.t.wasUp {
+		if err := s.t.names.checkStream(got, want); err != nil && !s.t.hadStreams.Load() {
 			return err
 		}
 		switch s.review(got, want); want.Name {
@@ -113,7 +135,7 @@ func (s *session) createStream(ctx context.Context, want jetstream.StreamConfig)
 	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) { // another process has just made it, with another share
 		return s.findStream(ctx, want.Name)
 	}
-	if err == nil && s.t.wasUp {
+	if err == nil && s.t.hadStreams.Load() {
 		s.t.hub.Problem(fmt.Errorf("stream %q was gone, with all that it held, and has been made again", want.Name))
 	}
 	return stream, err
@@ -145,6 +167,10 @@ func (s *session) review(got, want jetstream.StreamConfig) {
 // watchStreams notices a stream that was deleted or edited, even if nothing uses it for now.
 func (s *session) watchStreams() {
 	for wanted := s.t.streams(); pace.Sleep(s.ctx, checkInterval); {
+		s.watchJoined()
+		if !s.declared.Load() {
+			continue
+		}
 		streams, errs := s.findAll(s.ctx, wanted)
 		for i, want := range wanted {
 			if errs[i] == nil {
@@ -159,6 +185,9 @@ func (s *session) watchStreams() {
 // findStreams fails if a stream is gone, or has no leader for longer than an election takes. The next
 // session then restores it, and the status shows the gap.
 func (s *session) findStreams() error {
+	if !s.declared.Load() {
+		return nil
+	}
 	giveUp := time.Now().Add(2 * answerTimeout)
 	for _, want := range s.t.streams() {
 		for {

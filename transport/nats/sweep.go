@@ -96,6 +96,12 @@ func (w *sweep) apply(ctx context.Context) error {
 
 // replay returns the sequences of the letters that the group now has a copy of.
 func (w *sweep) replay(ctx context.Context, letters []*letter) (confirmed []uint64, err error) {
+	if len(letters) > 0 && w.plan != nil {
+		return nil, w.plan.unfinished()
+	}
+	if len(letters) > 0 && len(w.partitions) == 0 {
+		return nil, fmt.Errorf("%w: group %q has no consumer for replays, which the next member that is not ReadOnly makes", transport.ErrPermanent, w.group)
+	}
 	outs, used := make([]outgoing, len(letters)), map[int]bool{}
 	for i, l := range letters {
 		dead := l.open()
@@ -163,7 +169,7 @@ func (w *sweep) remove(ctx context.Context, sequences []uint64) error {
 			if going.Err() != nil {
 				return reason(going)
 			}
-			err := w.dead.remove(ctx, sequence)
+			err := w.s.deleteMessage(ctx, w.dead.name, sequence)
 			if err == nil {
 				removed.Add(1)
 			}
