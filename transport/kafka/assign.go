@@ -8,6 +8,8 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol"
 	wire "github.com/segmentio/kafka-go/protocol/consumer"
+
+	"github.com/holdfast/holdfast/transport"
 )
 
 // offer is what a member tells the group's leader. It travels in Kafka's own consumer format, which
@@ -17,12 +19,23 @@ type offer struct {
 	Generation int32            `json:"generation"`     // its last; it differs at each join, so each is a rebalance
 	Sole       string           `json:"sole,omitempty"` // if set, the one topic to share out; the others go with it
 	owned      []partition
+
+	// The first release tells none of these, so its Patterns are nil.
+	Patterns []string `json:"patterns"`
+	Handles  []string `json:"handles,omitempty"` // if they are not its Patterns
+	Needs    []need   `json:"needs,omitempty"`
+}
+
+func (o offer) handles(topic string) bool {
+	if o.Handles != nil {
+		return transport.MatchAny(o.Handles, topic)
+	}
+	return transport.MatchAny(o.Patterns, topic)
 }
 
 func (o offer) encode() ([]byte, error) {
-	data, _ := json.Marshal(o) // strings and numbers always encode
 	return protocol.Marshal(1, wire.Subscription{
-		Version: 1, Topics: slices.Sorted(maps.Keys(o.Topics)), UserData: data, OwnedPartitions: byTopic(o.owned),
+		Version: 1, Topics: slices.Sorted(maps.Keys(o.Topics)), UserData: asJSON(o), OwnedPartitions: byTopic(o.owned),
 	})
 }
 
@@ -36,17 +49,20 @@ func decodeOffer(data []byte) (o offer, err error) {
 	return o, err
 }
 
-func encodeShare(share []partition) ([]byte, error) {
-	return protocol.Marshal(1, wire.Assignment{Version: 1, AssignedPartitions: byTopic(share)})
+func encodeShare(share []partition, inForce []need) ([]byte, error) {
+	return protocol.Marshal(1, wire.Assignment{Version: 1, AssignedPartitions: byTopic(share), UserData: asJSON(inForce)})
 }
 
-func decodeShare(data []byte) ([]partition, error) {
+// decodeShare gives nil needs if the leader is of the first release.
+func decodeShare(data []byte) (share []partition, inForce []need, err error) {
 	if len(data) == 0 {
-		return nil, nil
+		return nil, []need{}, nil
 	}
-	var share wire.Assignment
-	err := protocol.Unmarshal(data, 1, &share)
-	return flatten(share.AssignedPartitions), err
+	var given wire.Assignment
+	if err = protocol.Unmarshal(data, 1, &given); err == nil && len(given.UserData) > 0 {
+		err = json.Unmarshal(given.UserData, &inForce)
+	}
+	return flatten(given.AssignedPartitions), inForce, err
 }
 
 func byTopic(all []partition) (topics []wire.TopicPartition) {
@@ -73,7 +89,7 @@ func flatten(topics []wire.TopicPartition) (all []partition) {
 
 // assign shares each topic evenly among the members that have found it, and moves as few partitions as
 // it can. One that must move goes to nobody: its owner settles its deliveries, commits and joins again,
-// and only then does another member get it.
+// and only then does another member get it. A partition with a [need] goes to a member that meets it, and stays there.
 func assign(offers map[string]offer) map[string][]partition {
 	members := slices.Sorted(maps.Keys(offers))
 	owners, counts := map[partition]string{}, map[string]int32{}
@@ -89,35 +105,59 @@ func assign(offers map[string]offer) map[string][]partition {
 			}
 		}
 	}
-	shares := map[string][]partition{}
+	shares, needed := map[string][]partition{}, map[partition]string{}
+	for _, n := range needsInForce(offers) {
+		needed[n.partition()] = n.Event
+	}
 	for _, topic := range slices.Sorted(maps.Keys(counts)) {
 		readers := slices.DeleteFunc(slices.Clone(members), func(id string) bool { return offers[id].Topics[topic] <= 0 })
 		if len(readers) == 0 {
 			continue
 		}
-		held, room := map[string]int{}, map[string]int{}
-		for i := range counts[topic] {
-			held[owners[partition{topic, i}]]++
-		}
-		// The odd partitions go to those who hold most of this topic, and then to those with least to do.
-		slices.SortStableFunc(readers, func(a, b string) int { return cmp.Or(held[b]-held[a], len(shares[a])-len(shares[b])) })
-		for i := range int(counts[topic]) {
-			room[readers[i%len(readers)]]++
-		}
-		var free []partition
+		var rest []partition
 		for i := range counts[topic] {
 			p := partition{topic, i}
-			if owner, owned := owners[p]; !owned {
-				free = append(free, p)
-			} else if room[owner] > 0 {
+			var takers []string
+			if event, ok := needed[p]; ok {
+				takers = slices.DeleteFunc(slices.Clone(readers), func(id string) bool { return !offers[id].handles(event) })
+			}
+			switch owner, owned := owners[p]; {
+			case len(takers) == 0:
+				rest = append(rest, p)
+			case !owned:
+				idlest := slices.MinFunc(takers, func(a, b string) int { return len(shares[a]) - len(shares[b]) })
+				shares[idlest] = append(shares[idlest], p)
+			case slices.Contains(takers, owner):
 				shares[owner] = append(shares[owner], p)
-				room[owner]--
 			}
 		}
-		for _, id := range readers {
-			n := min(room[id], len(free))
-			shares[id], free = append(shares[id], free[:n]...), free[n:]
-		}
+		deal(rest, readers, owners, shares)
 	}
 	return shares
+}
+
+// deal adds an even part of some partitions to each reader's share.
+func deal(partitions []partition, readers []string, owners map[partition]string, shares map[string][]partition) {
+	held, room := map[string]int{}, map[string]int{}
+	for _, p := range partitions {
+		held[owners[p]]++
+	}
+	// The odd partitions go to those who hold most of them, and then to those with least to do.
+	slices.SortStableFunc(readers, func(a, b string) int { return cmp.Or(held[b]-held[a], len(shares[a])-len(shares[b])) })
+	for i := range partitions {
+		room[readers[i%len(readers)]]++
+	}
+	var free []partition
+	for _, p := range partitions {
+		if owner, owned := owners[p]; !owned {
+			free = append(free, p)
+		} else if room[owner] > 0 {
+			shares[owner] = append(shares[owner], p)
+			room[owner]--
+		}
+	}
+	for _, id := range readers {
+		n := min(room[id], len(free))
+		shares[id], free = append(shares[id], free[:n]...), free[n:]
+	}
 }

@@ -50,3 +50,6 @@ func (b *batch) setApart() {
 		o.apart = true
 	}
 }
+
+// asked is the name that b's records were sent to, of which its topic may be an alias.
+func (b *batch) asked() string { return b.records[0].to.name }

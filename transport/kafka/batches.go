@@ -6,7 +6,6 @@ import (
 	"hash/crc32"
 	"io"
 	"slices"
-	"time"
 
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/fetch"
@@ -125,7 +124,6 @@ type batchHeader struct {
 	attributes  protocol.Attributes
 	producer    int64
 	count       int32 // -1 if the format does not say
-	appended    time.Time
 }
 
 func readHeader(b []byte) (batchHeader, error) {
@@ -141,9 +139,6 @@ func readHeader(b []byte) (batchHeader, error) {
 	}
 	if h.count < 0 {
 		return h, fmt.Errorf("it claims %d records", h.count)
-	}
-	if h.attributes&logAppendTime != 0 {
-		h.appended = time.UnixMilli(int64At(b, maxTimeAt))
 	}
 	return h, nil
 }

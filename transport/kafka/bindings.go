@@ -9,6 +9,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/holdfast/holdfast/transport"
 )
 
 // ends is where each partition of some Kafka topics ended at one time.
@@ -26,48 +29,119 @@ func (t *Transport) bindingsTopic() topicSpec {
 	return topicSpec{name: t.names.bindings(), partitions: 1, compact: true}
 }
 
-// bind returns the group's bindings, after adding any of c's patterns that is new, to begin at now. If now was
-// taken before this call, two members that race both store a start that loses nothing.
-//
-// If the cluster has lost the group, it puts back every pattern that c knows of. Their starts are not put back,
-// since the events before them may be lost too.
-func (c *consumer) bind(ctx context.Context, s *session, now ends) (bindings, error) {
-	records, err := s.groupRecords(ctx, c.sub.Group)
+// bind gives the group each of c's patterns that it lacks or has unbound, to begin at now. If now was taken before this
+// call, two members that race both store a start that loses nothing.
+func (c *consumer) bind(ctx context.Context, s *session, now ends) error {
+	g, err := s.group(ctx, c.sub.Group, time.Now())
 	if err != nil {
-		return nil, err
+		return err
 	}
-	all, patterns := bindings{}, c.sub.Topics
-	for _, r := range records {
-		all.note(s.t, c.sub.Group, r)
-	}
-	if was := c.bindings.Load(); was != nil && len(all) == 0 {
-		c.complain(s, aboutTopic(s.t.names.bindings(), errors.New("it has lost the group's records, which are being put back")))
-		if err := c.agree(ctx, s); err != nil {
-			return nil, err
+	starts := now
+	if !g.exists() {
+		if starts, _, err = c.firstStarts(ctx, s, now); err != nil {
+			return err
 		}
-		patterns = slices.Collect(maps.Keys(*was))
 	}
-	var added []*outgoing
-	errs := make([]error, len(patterns))
-	for i, pattern := range patterns {
-		if _, bound := all[pattern]; bound {
+	var changed []record
+	for _, pattern := range c.sub.Topics {
+		was, told := g.terms[pattern], c.termsFor(pattern)
+		if told.Until = was.Until; !g.bound(pattern) {
+			g.bindings[pattern] = starts.matching(s.t.names, pattern)
+		} else if told.Since = was.Since; was.Old {
+			if err := c.addRealNames(ctx, s, g, pattern, now); err != nil {
+				return err
+			}
+		} else if told.Sole == was.Sole && told.Existing == was.Existing {
 			continue
 		}
-		all[pattern] = now.matching(s.t.names, pattern)
-		value, _ := json.Marshal(all[pattern]) // strings and numbers always encode
-		r := record{key: []byte(c.sub.Group + " " + pattern), value: value}
-		added = append(added, &outgoing{encoded: r.encode(), to: s.t.bindingsTopic(), outcome: &errs[i]})
+		g.terms[pattern] = told
+		changed = append(changed, g.bindingRecord(pattern))
 	}
-	s.send(ctx, added)
-	return all, cmp.Or(errs...)
+	c.learn(g)
+	return s.storeAll(ctx, changed...)
+}
+
+func (c *consumer) termsFor(pattern string) terms {
+	h := c.t.names.soleHome(pattern)
+	return terms{Sole: h.name, Existing: h.existing, Since: time.Now()}
+}
+
+// addRealNames has the topics that the first release could not read begin where they were when it bound the pattern.
+func (c *consumer) addRealNames(ctx context.Context, s *session, g *storedGroup, pattern string, now ends) error {
+	unread := now.matching(s.t.names, pattern)
+	maps.DeleteFunc(unread, func(name string, _ []int64) bool {
+		_, real := s.t.names.realTopic(name)
+		return !real || g.bindings[pattern][name] != nil
+	})
+	if len(unread) == 0 {
+		return nil
+	}
+	starts, err := s.startsAt(ctx, transport.Start{At: g.terms[pattern].Since}, unread)
+	if err == nil {
+		maps.Copy(starts, g.bindings[pattern])
+		g.bindings[pattern] = starts
+	}
+	return err
+}
+
+// reread brings c's copy of its group up to date. If the cluster has lost the group, it puts back every pattern that c
+// knows of. Their starts are not put back, since the events before them may be lost too.
+func (c *consumer) reread(ctx context.Context, s *session) error {
+	if c.sub.ReadOnly {
+		return nil
+	}
+	g, err := s.group(ctx, c.sub.Group, time.Now())
+	if err != nil {
+		return err
+	}
+	patterns := c.sub.Topics
+	if !g.exists() {
+		c.complain(s, aboutTopic(s.t.names.bindings(), errors.New("it has lost the group's records, which are being put back")))
+		if err := c.agree(ctx, s); err != nil {
+			return err
+		}
+		patterns = slices.Collect(maps.Keys(c.group.Load().bindings))
+	}
+	var added []record
+	for _, pattern := range patterns {
+		if _, known := g.terms[pattern]; !known {
+			g.bindings[pattern], g.terms[pattern] = ends{}, c.termsFor(pattern)
+			added = append(added, g.bindingRecord(pattern))
+		}
+	}
+	if err := s.storeAll(ctx, added...); err != nil {
+		return err
+	}
+	c.learn(g)
+	return nil
+}
+
+// learn takes g as c's copy of its group, unless that is newer.
+func (c *consumer) learn(g *storedGroup) {
+	for was := c.group.Load(); was == nil || !was.asOf.After(g.asOf); was = c.group.Load() {
+		if c.group.CompareAndSwap(was, g) {
+			if was != nil && !slices.Equal(c.served(was), c.served(g)) {
+				c.reoffer()
+			}
+			return
+		}
+	}
+}
+
+// served returns c's patterns, but for those that have been unbound since it subscribed.
+func (c *consumer) served(g *storedGroup) []string {
+	return slices.DeleteFunc(slices.Clone(c.sub.Topics), func(pattern string) bool { return !g.bound(pattern) })
 }
 
 // matching returns the ends of those topics that may hold a pattern's events.
 func (e ends) matching(n names, pattern string) ends {
 	some := ends{}
 	if isLiteral(pattern) {
-		if name, _ := n.topic(pattern); e[name] != nil {
-			some[name] = e[name]
+		h, _ := n.home(pattern)
+		for _, name := range []string{h.name, h.real} {
+			if e[name] != nil {
+				some[name] = e[name]
+			}
 		}
 		return some
 	}

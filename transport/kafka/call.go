@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,6 +43,15 @@ func callAlone[R protocol.Message](ctx context.Context, s *session, addr string,
 	answer, err := callOn[R](ctx, s, r, patience, request)
 	s.pool.giveBack(r, err != nil)
 	return answer, err
+}
+
+// callController is callAlone for a request that a cluster with ZooKeeper takes only at its controller.
+func callController[R protocol.Message](ctx context.Context, s *session, request protocol.Message) (answer R, err error) {
+	v, err := s.look(ctx, s.contactAddr(), []string{})
+	if err != nil {
+		return answer, err
+	}
+	return callAlone[R](ctx, s, cmp.Or(v.brokers[v.controller], s.contactAddr()), requestTimeout, request)
 }
 
 func callOn[R protocol.Message](ctx context.Context, s *session, r route, patience time.Duration, request protocol.Message) (answer R, err error) {

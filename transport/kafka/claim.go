@@ -30,6 +30,7 @@ type claim struct {
 	*lane
 	hungry    chan struct{} // holds a token when the queue has run low
 	committed position      // belongs to the member
+	began     time.Time
 
 	// The lane's mu guards these.
 	queue   []*entry // by offset: up to two fetches, and those that were released
@@ -45,7 +46,7 @@ type claim struct {
 // claim begins to read p at a position.
 func (l *lane) claim(p partition, from position) *claim {
 	cl := &claim{
-		partition: p, lane: l, next: from, committed: position{-1, noEpoch},
+		partition: p, lane: l, next: from, committed: position{-1, noEpoch}, began: time.Now(),
 		hungry: make(chan struct{}, 1), out: map[*delivery]struct{}{}, timers: map[*entry]*time.Timer{},
 	}
 	l.mu.Lock()
@@ -57,7 +58,7 @@ func (l *lane) claim(p partition, from position) *claim {
 
 // fill fetches whenever the queue is low, until the claim ends.
 func (cl *claim) fill(from position) {
-	sorter, pauses, failures := cl.c.sorter(cl.topic), pace.Backoff(), 0
+	sorter, pauses, failures := cl.c.sorter(cl.partition), pace.Backoff(), 0
 	at := cursor{partition: cl.partition, position: from, checked: noEpoch, budget: cl.c.budget}
 	if own := cl.c.own[cl.topic]; own != nil {
 		at.deletions, at.seen = &own.deletions, own.deletions.Load()
@@ -67,8 +68,13 @@ func (cl *claim) fill(from position) {
 		if err != nil {
 			return
 		}
+		limit, err := cl.c.fences.await(cl.ctx, s, cl.partition, at.offset)
+		if err != nil {
+			continue // the session or the claim has ended
+		}
 		at.bytes = cl.c.fetchSize(cl.topic)
 		got, jumped, err := at.read(cl.ctx, s)
+		got.cut(limit)
 		if jumped != nil {
 			cl.c.report(s, jumped.why)
 			cl.mu.Lock()

@@ -8,36 +8,7 @@ import (
 
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/offsetcommit"
-	"github.com/segmentio/kafka-go/protocol/offsetfetch"
 )
-
-// committed returns a group's positions in those of the partitions that have one, or all that it has if
-// partitions is empty.
-func (s *session) committed(ctx context.Context, coordinator, groupID string, partitions []partition) (map[partition]position, error) {
-	request := &offsetfetch.Request{GroupID: groupID}
-	for _, t := range byTopic(partitions) {
-		request.Topics = append(request.Topics, offsetfetch.RequestTopic{Name: t.Topic, PartitionIndexes: t.Partitions})
-	}
-	answer, err := call[*offsetfetch.Response](ctx, s, coordinator, request)
-	if err != nil {
-		return nil, err
-	}
-	if answer.ErrorCode != 0 {
-		return nil, refusal(answer.ErrorCode, "")
-	}
-	positions := map[partition]position{}
-	for _, t := range answer.Topics {
-		for _, p := range t.Partitions {
-			if p.ErrorCode != 0 && kafkago.Error(p.ErrorCode) != kafkago.UnknownTopicOrPartition {
-				return nil, aboutTopic(t.Name, refusal(p.ErrorCode, ""))
-			}
-			if p.ErrorCode == 0 && p.CommittedOffset >= 0 {
-				positions[partition{t.Name, p.PartitionIndex}] = position{p.CommittedOffset, p.ComittedLeaderEpoch}
-			}
-		}
-	}
-	return positions, nil
-}
 
 func (m *member) commit(ctx context.Context, s *session) error {
 	return m.commitClaims(ctx, s, m.claims)
@@ -109,13 +80,24 @@ func (m *member) sendCommit(ctx context.Context, s *session, request *offsetcomm
 }
 
 func (m *member) commitRequest(positions map[partition]position) *offsetcommit.Request {
-	request := &offsetcommit.Request{GroupID: m.group, GenerationID: m.generation, MemberID: m.id, RetentionTimeMs: -1}
+	var metadata string
+	if m.c.sub.ReadOnly {
+		metadata = readOnlyMark
+	}
+	request := newCommit(m.group, positions, metadata)
+	request.GenerationID, request.MemberID = m.generation, m.id
+	return request
+}
+
+// newCommit returns the request of one who is no member.
+func newCommit(groupID string, positions map[partition]position, metadata string) *offsetcommit.Request {
+	request := &offsetcommit.Request{GroupID: groupID, GenerationID: -1, RetentionTimeMs: -1}
 	for _, t := range byTopic(slices.Collect(maps.Keys(positions))) {
 		topic := offsetcommit.RequestTopic{Name: t.Topic}
 		for _, index := range t.Partitions {
 			at := positions[partition{t.Topic, index}]
 			topic.Partitions = append(topic.Partitions, offsetcommit.RequestPartition{
-				PartitionIndex: index, CommittedOffset: at.offset, CommittedLeaderEpoch: at.epoch,
+				PartitionIndex: index, CommittedOffset: at.offset, CommittedLeaderEpoch: at.epoch, CommittedMetadata: metadata,
 			})
 		}
 		request.Topics = append(request.Topics, topic)

@@ -19,6 +19,18 @@ type complaints struct {
 
 	mu   sync.Mutex
 	made map[string]time.Time // by text
+	told map[string]bool      // by text; those that are made only once
+}
+
+// once is make for a fault that stops nothing.
+func (c *complaints) once(err error) {
+	text := err.Error()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.told[text] && len(c.told) < maxComplaints {
+		c.told[text] = true
+		c.hub.Problem(err)
+	}
 }
 
 func (c *complaints) make(err error) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -21,16 +22,19 @@ import (
 type Config struct {
 	// URLs name some brokers of one cluster: kafka://host:port, or kafkas:// for TLS, with
 	// user:password@ for SASL. All have the same scheme and login, which serve for every broker.
+	//
+	// An entry may also be a bootstrap.servers list, with commas. Its addresses are a bare host:port, which has TLS if
+	// that is set, or begin with PLAINTEXT://, SSL://, SASL_PLAINTEXT:// or SASL_SSL://.
 	URLs []string
 
 	// Namespace begins the name of each topic and group, which keeps two systems on one cluster apart.
 	// Unset is "holdfast", in which events' topics and groups have no prefix.
 	Namespace string
 
-	// TLS is for kafkas:// URLs. With a client certificate it is mutual TLS.
+	// TLS is for URLs that have it. With a client certificate it is mutual TLS.
 	TLS *tls.Config
 
-	// SASL is the way to log in. Unset is [Plain]. With [OAuthBearer] the password is the token.
+	// SASL is the way to log in, in any letter case. Unset is [Plain]. With [OAuthBearer] the password is the token.
 	SASL Mechanism
 
 	// Credentials supplies a password or token that may change, in place of one in the URLs. It is asked
@@ -47,6 +51,16 @@ type Config struct {
 	// Families put several topics in one Kafka topic. The first that matches a topic takes it. All
 	// who publish or subscribe to those topics need the same list.
 	Families []Family
+
+	// Existing are families in Kafka topics that others own. Each Topic is the whole name, which may be any that Kafka
+	// allows and gets no prefix from Namespace. It is never created or altered. They come before Families.
+	//
+	// In the default namespace, a topic such as "order_events" needs no entry to be read and written under that name.
+	Existing []Family
+
+	// GroupIDs gives a group, by its name, the ID of a consumer group that another client began. It goes on from that
+	// one's offsets. In the default namespace a group's ID is its name already.
+	GroupIDs map[string]string
 
 	// Partitions is how many a new topic of events gets. Unset is 6.
 	Partitions int
@@ -135,7 +149,8 @@ func (c Config) resolve() (Config, dialer, error) {
 	d, urlErr := newDialer(c)
 	namespace, namespaceErr := endpoint.Namespace(c.Namespace)
 	c.Namespace, c.Families = namespace, slices.Clone(c.Families)
-	errs := []error{urlErr, namespaceErr, newNames(c).checkFamilies()}
+	c.Existing, c.GroupIDs = slices.Clone(c.Existing), maps.Clone(c.GroupIDs)
+	errs := []error{urlErr, namespaceErr, newNames(c).checkFamilies(), checkGroupIDs(c.GroupIDs)}
 	refuse := func(bad bool, format string, value any) {
 		if bad {
 			errs = append(errs, fmt.Errorf(format, value))

@@ -35,7 +35,7 @@ func TestConformance(t *testing.T) {
 	transporttest.Run(t, func(t *testing.T) transporttest.Broker {
 		links, restart := server(t)
 		field.Chosen(t).Apply(links...)
-		cfg := kafka.Config{URLs: links.URLs(), Namespace: kafkatest.Namespace()}
+		cfg := kafka.Config{URLs: links.URLs(), Namespace: kafkatest.Namespace(), Families: []kafka.Family{{Pattern: "deploy.*", Topic: "deploys"}}}
 		open := func() *kafka.Transport {
 			tr, err := kafka.New(cfg)
 			check.OK(t, err)
@@ -52,7 +52,8 @@ func TestConformance(t *testing.T) {
 				}}))
 				return dead
 			},
-			Cut: links.Cut, Silence: links.Silence, Restart: restart,
+			Objects: func() []string { return (&rig{T: t, Links: links, ctx: t.Context(), cfg: cfg}).objects() },
+			Cut:     links.Cut, Silence: links.Silence, Restart: restart,
 		}
 	})
 }

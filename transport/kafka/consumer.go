@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/mailbox"
 	"github.com/holdfast/holdfast/internal/core/pace"
@@ -28,14 +30,21 @@ type consumer struct {
 	sub   transport.Subscription
 	tiers map[string]time.Duration // of the group's retry topics
 	order order
+	twin  string               // the other name of an ordered consumer's topic, which it reads too; see [home]
 	named []string             // the Kafka topics that it knows by name
 	wild  bool                 // it may read others too
-	own   map[string]*ownTopic // by name; nil if ephemeral
+	own   map[string]*ownTopic // by name; nil unless it stores copies
 
-	bindings atomic.Pointer[bindings]
-	topics   atomic.Pointer[map[string]int32] // those found, with their numbers of partitions
-	halted   bool                             // by guardOrder; belongs to adopt
-	changed  chan struct{}                    // tells the member of new topics, or of a drained claim
+	group   atomic.Pointer[storedGroup]
+	topics  atomic.Pointer[map[string]int32] // those found, with their numbers of partitions
+	halted  bool                             // by guardOrder; belongs to adopt
+	changed chan struct{}                    // tells the member of new topics, or of a drained claim
+	fences  *fences                          // nil unless some lie ahead of it
+
+	revision atomic.Int64 // counts the changes to its offer, other than of its topics
+	memberID atomic.Pointer[string]
+	needs    needs
+	peers    peers
 
 	ready  *mailbox.Box[*claim] // those with a record to deliver, each at most once
 	slots  chan struct{}        // a token for each unsettled delivery; nil if ordered, when lanes count
@@ -63,7 +72,7 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 	if err := t.names.checkSubscription(sub); err != nil {
 		return nil, err
 	}
-	home, err := t.names.orderedTopic(sub)
+	ordered, err := t.names.orderedHome(sub)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +80,7 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 	if err != nil {
 		return nil, err
 	}
-	c := newConsumer(t, sub, home)
+	c := newConsumer(t, sub, ordered)
 	if err = c.setUp(ctx, s); err == nil {
 		err = t.consumers.Add(c)
 	}
@@ -84,38 +93,43 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 	return c, nil
 }
 
-func newConsumer(t *Transport, sub transport.Subscription, home string) *consumer {
-	sub.Topics = slices.Clone(sub.Topics)
+func newConsumer(t *Transport, sub transport.Subscription, ordered home) *consumer {
+	sub.Topics, sub.Handles = slices.Clone(sub.Topics), slices.Clone(sub.Handles)
 	c := &consumer{
-		t: t, sub: sub, order: order{Topic: home}, changed: make(chan struct{}, 1),
+		t: t, sub: sub, order: order{Topic: ordered.name}, twin: ordered.real, changed: make(chan struct{}, 1), peers: peers{turn: semaphore.NewWeighted(1)},
 		ready: mailbox.New[*claim](), budget: newBudget(cmp.Or(sub.PrefetchBytes, transport.DefaultPrefetchBytes)), done: make(chan struct{}),
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.goodbye, c.hangUp = context.WithCancel(context.Background())
 	c.topics.Store(&map[string]int32{})
-	if !sub.Ephemeral {
+	if c.storesCopies() {
 		c.tiers = t.names.retries(sub.Group)
 		c.own = c.ownTopics()
 	}
 	if !sub.Ordered {
 		c.slots = make(chan struct{}, sub.Prefetch)
 	}
-	c.named = slices.AppendSeq(c.literalTopics(), maps.Keys(c.own))
+	c.named = slices.Collect(maps.Keys(c.own))
+	for _, spec := range c.literalTopics() {
+		if c.named = append(c.named, spec.name); spec.real != "" {
+			c.named = append(c.named, spec.real)
+		}
+	}
 	c.wild = !sub.Ordered && slices.ContainsFunc(sub.Topics, func(p string) bool { return !isLiteral(p) })
 	return c
 }
 
+// storesCopies reports whether c's group has topics of its own, and records in the topic of groups.
+func (c *consumer) storesCopies() bool { return !c.sub.Ephemeral && !c.sub.ReadOnly }
+
 // literalTopics returns the Kafka topics of the patterns that can have only one.
-func (c *consumer) literalTopics() (all []string) {
-	if c.sub.Ordered {
-		return []string{c.order.Topic}
-	}
+func (c *consumer) literalTopics() (all []topicSpec) {
 	for _, pattern := range c.sub.Topics {
-		if name, _ := c.t.names.topic(pattern); isLiteral(pattern) {
-			all = append(all, name)
+		if c.sub.Ordered || isLiteral(pattern) {
+			all = append(all, c.t.eventTopic(c.t.names.soleHome(pattern)))
 		}
 	}
-	slices.Sort(all)
+	slices.SortFunc(all, func(a, b topicSpec) int { return cmp.Compare(a.name, b.name) })
 	return slices.Compact(all)
 }
 
@@ -138,7 +152,7 @@ func (c *consumer) claimAll() {
 		for name, count := range topics {
 			for i := range count {
 				if p := (partition{name, i}); claims[p] == nil {
-					claims[p] = c.newLane().claim(p, c.bindings.Load().start(c.t.names, p))
+					claims[p] = c.newLane().claim(p, c.group.Load().bindings.start(c.t.names, p))
 				}
 			}
 		}

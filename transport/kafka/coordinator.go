@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,18 +13,21 @@ import (
 	"github.com/segmentio/kafka-go/protocol/findcoordinator"
 	"github.com/segmentio/kafka-go/protocol/heartbeat"
 	"github.com/segmentio/kafka-go/protocol/joingroup"
-	"github.com/segmentio/kafka-go/protocol/leavegroup"
 	"github.com/segmentio/kafka-go/protocol/syncgroup"
 
 	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
-// assignor names what [assign] does. Kafka admits only members that share it.
+// These name what [assign] does. Kafka admits only members that share one.
+const orderedAssignor, unorderedAssignor = "holdfast-ordered", "holdfast-cooperative"
+
+func isOurAssignor(name string) bool { return name == orderedAssignor || name == unorderedAssignor }
+
 func (m *member) assignor() string {
 	if m.c.sub.Ordered {
-		return "holdfast-ordered"
+		return orderedAssignor
 	}
-	return "holdfast-cooperative"
+	return unorderedAssignor
 }
 
 func (m *member) locate(ctx context.Context, s *session) error {
@@ -71,8 +75,11 @@ func (m *member) admissible(ctx context.Context, s *session) error {
 // join goes through one rebalance, and returns the member's share. Members join without waiting for their
 // handlers, and a join may wait for a crashed member's whole session, so heartbeats and commits go on.
 func (m *member) join(ctx context.Context, s *session) ([]partition, error) {
-	m.offered = *m.c.topics.Load()
-	data, err := offer{Topics: m.offered, Generation: m.generation, Sole: m.c.order.Topic, owned: slices.Collect(maps.Keys(m.claims))}.encode()
+	m.offered, m.revision = *m.c.topics.Load(), m.c.revision.Load()
+	data, err := offer{
+		Topics: m.offered, Generation: m.generation, Sole: m.c.order.Topic, owned: slices.Collect(maps.Keys(m.claims)),
+		Patterns: m.c.served(m.c.group.Load()), Handles: m.c.sub.Handles, Needs: m.c.needs.toOffer(m.generation, m.retryPartitions()),
+	}.encode()
 	if err != nil {
 		return nil, err
 	}
@@ -88,6 +95,7 @@ func (m *member) join(ctx context.Context, s *session) ([]partition, error) {
 	}
 	if err = refusal(joined.ErrorCode, ""); err == nil || hasCode(err, kafkago.MemberIDRequired) {
 		m.id = joined.MemberID
+		m.c.memberID.Store(&joined.MemberID)
 	}
 	if err != nil {
 		return nil, err
@@ -113,7 +121,10 @@ func (m *member) sync(ctx context.Context, s *session, joined *joingroup.Respons
 		return nil, refusal(synced.ErrorCode, "")
 	}
 	m.lease.renew(groupStable, sent)
-	share, err = decodeShare(synced.Assignments)
+	share, inForce, err := decodeShare(synced.Assignments)
+	if !m.c.needs.settle(inForce) {
+		m.c.complain(s, errors.New("its leader is of the first release, and moves no partition to a member that handles its events; upgrade every member"))
+	}
 	return m.withRetries(share), err
 }
 
@@ -124,9 +135,9 @@ func lead(members []joingroup.ResponseMember) (all []syncgroup.RequestAssignment
 			return nil, fmt.Errorf("read the subscription of member %q: %w", member.MemberID, err)
 		}
 	}
-	shares := assign(offers)
+	shares, inForce := assign(offers), needsInForce(offers)
 	for id := range offers {
-		data, err := encodeShare(shares[id])
+		data, err := encodeShare(shares[id], inForce)
 		if err != nil {
 			return nil, err
 		}
@@ -167,11 +178,4 @@ func (m *member) meanwhile(ctx context.Context, s *session, requests ...func(con
 		})
 	}
 	return func() { cancel(); repeating.Wait() }
-}
-
-// sayGoodbye may fail: the group then drops the member after SessionTimeout.
-func (m *member) sayGoodbye(ctx context.Context, s *session) {
-	_, _ = call[*leavegroup.Response](ctx, s, m.coordinator, &leavegroup.Request{
-		GroupID: m.group, Members: []leavegroup.RequestMember{{MemberID: m.id}},
-	})
 }

@@ -42,7 +42,7 @@ type prepared struct {
 
 // newAccount returns nil if c has no login.
 func newAccount(c Config, user *url.Userinfo) (*account, error) {
-	a := &account{kind: cmp.Or(c.SASL, Plain), user: user.Username()}
+	a := &account{kind: cmp.Or(Mechanism(strings.ToUpper(string(c.SASL))), Plain), user: user.Username()}
 	password, _ := user.Password()
 	switch {
 	case !slices.Contains([]Mechanism{Plain, ScramSHA256, ScramSHA512, OAuthBearer}, a.kind):

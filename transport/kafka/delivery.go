@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/driver/cloudevent"
@@ -21,13 +22,18 @@ type delivery struct {
 	at    time.Time
 	spell *spell
 	once  custody.Once
+
+	given   atomic.Pointer[transport.Message] // by which Yield knows it
+	yielded time.Time                         // when that was first called; the lane's mu guards it
 }
 
 func (d *delivery) open() *transport.Delivery {
 	m := d.decode(d.topic, d.claim.partition)
 	d.id, d.at = m.ID, m.Time
+	d.given.Store(m)
 	return &transport.Delivery{
-		Message: m, Retries: d.retries, PostponedAt: d.postponedAt, DeadAt: d.deadAt, Claim: d.spell.claim, Settle: d.settle,
+		Message: m, Retries: d.retries, PostponedAt: d.postponedAt, DeadAt: d.deadAt, Tombstone: d.value == nil,
+		Claim: d.spell.claim, Settle: d.settle,
 	}
 }
 
@@ -38,7 +44,7 @@ func (d *delivery) settle(ctx context.Context, o transport.Settlement) error {
 func (d *delivery) apply(ctx context.Context, o transport.Settlement) error {
 	cl, c := d.claim, d.claim.c
 	switch {
-	case o.Action == transport.Ack, o.Action == transport.DeadLetter && c.sub.Ephemeral:
+	case o.Action == transport.Ack, o.Action == transport.DeadLetter && !c.storesCopies():
 		return cl.settle(d, nil)
 	case o.Action == transport.Release:
 		return cl.settle(d, func() { cl.requeue(d.entry) })
@@ -46,6 +52,8 @@ func (d *delivery) apply(ctx context.Context, o transport.Settlement) error {
 		return d.move(ctx, func(s *session) error { return d.storeDead(ctx, s, o) })
 	case o.Action != transport.Retry:
 		return fmt.Errorf("%w: action %d", transport.ErrUnsupported, o.Action)
+	case c.sub.ReadOnly:
+		return fmt.Errorf("%w: a ReadOnly group stores no retry", transport.ErrUnsupported)
 	}
 	tier, err := delay.Tier(o.Delay)
 	if err != nil {
@@ -69,7 +77,7 @@ func (d *delivery) storeDead(ctx context.Context, s *session, o transport.Settle
 	c, dead := d.claim.c, d.copyFor(d.id, d.at)
 	cloudevent.EncodeCopy(d.topic, o, dead.add)
 	if c.sub.Ordered {
-		dead.add(laneHeader, fmt.Sprintf(laneFormat, d.claim.index, c.order.Partitions))
+		dead.add(laneHeader, fmt.Sprintf(laneFormat, c.order.lane(d.claim.index), c.order.Partitions))
 	}
 	if !c.t.cfg.NoCreateTopics { // the cluster may have come back empty; if this fails, a replay names the topic
 		_, _ = s.ensure(ctx, c.ownSpec(c.t.names.replay(c.sub.Group)))
@@ -92,7 +100,7 @@ func (d *delivery) storeRetry(ctx context.Context, s *session, to topicSpec, r r
 		s.doubtLayout(to.name)
 		return err
 	}
-	return s.storeCopy(ctx, to, &d.claim.index, r)
+	return s.storeCopy(ctx, to, new(c.order.lane(d.claim.index)), r)
 }
 
 // move settles d once the broker has stored its copy.

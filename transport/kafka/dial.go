@@ -7,8 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/url"
+	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -30,28 +33,46 @@ type dialer struct {
 	timeout  time.Duration
 }
 
+// protocols has what each scheme says of a listener. The last four are Kafka's own names for its security protocols.
+var protocols = map[string]struct{ tls, needsLogin, noLogin bool }{
+	"kafka": {}, "kafkas": {tls: true},
+	"plaintext": {noLogin: true}, "ssl": {tls: true, noLogin: true},
+	"sasl_plaintext": {needsLogin: true}, "sasl_ssl": {tls: true, needsLogin: true},
+}
+
 func newDialer(c Config) (dialer, error) {
 	d := dialer{clientID: cmp.Or(c.Namespace, defaultNamespace), timeout: cmp.Or(c.ConnectTimeout, 5*time.Second)}
+	schemes := slices.Sorted(maps.Keys(protocols))
+	if c.TLS != nil { // an address with no scheme has the first
+		schemes[0], schemes[1] = schemes[1], schemes[0]
+	}
 	var first *url.URL
 	var err error
-	d.seeds, err = endpoint.ParseAll(c.URLs, []string{"kafka", "kafkas"}, func(u *url.URL) (string, error) {
+	d.seeds, err = endpoint.ParseAll(c.URLs, schemes, func(u *url.URL) (string, error) {
 		switch first = cmp.Or(first, u); {
 		case u.Path != "" && u.Path != "/" || u.RawQuery != "":
 			return "", errors.New("a Kafka URL has no path or parameters")
 		case u.Scheme != first.Scheme || u.User.String() != first.User.String():
 			return "", errors.New("the scheme, user and password must be those of the first URL")
-		case u.Scheme == "kafka" && c.TLS != nil:
-			return "", errors.New("TLS is set, but the URL is plain; use kafkas://")
+		case !protocols[u.Scheme].tls && c.TLS != nil:
+			return "", errors.New("TLS is set, but the URL is plain; use kafkas://, SSL:// or SASL_SSL://")
 		}
 		return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "9092")), nil
 	})
 	if err != nil {
 		return d, err
 	}
-	if first.Scheme == "kafkas" {
+	listener, name := protocols[first.Scheme], strings.ToUpper(first.Scheme)
+	if listener.tls {
 		d.tls = cmp.Or(c.TLS.Clone(), &tls.Config{})
 	}
-	d.login, err = newAccount(c, first.User)
+	switch d.login, err = newAccount(c, first.User); {
+	case err != nil:
+	case listener.needsLogin && d.login == nil:
+		err = fmt.Errorf("%s:// needs Credentials, or a user and a password in the URLs", name)
+	case listener.noLogin && d.login != nil:
+		err = fmt.Errorf("a login is set, but %s:// has none; use SASL_%[1]s://", name)
+	}
 	return d, err
 }
 

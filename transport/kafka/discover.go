@@ -87,7 +87,7 @@ func (s *session) survey(ctx context.Context, consumers []*consumer) (map[string
 // reads reports whether a Kafka topic is one of c's.
 func (c *consumer) reads(name string) bool {
 	if c.sub.Ordered {
-		return c.tiers[name] != 0 || name == c.order.Topic
+		return c.tiers[name] != 0 || name == c.order.Topic || name == c.twin
 	}
 	return c.tiers[name] != 0 || slices.ContainsFunc(c.sub.Topics, func(pattern string) bool { return c.t.names.holds(name, pattern) })
 }
@@ -114,6 +114,7 @@ func (c *consumer) adopt(s *session, layouts map[string]layout) {
 	c.checkOwn(s, layouts)
 	c.guardOrder(s, was, now)
 	if !maps.Equal(was, now) {
+		c.noticeTwins(now)
 		c.topics.Store(&now)
 		pace.Signal(c.changed)
 	}

@@ -32,7 +32,7 @@ func (t *Transport) Examine(managementURL string) (*transport.Exam, error) {
 	}
 	cfg := t.cfg
 	// An escaped "_" begins with "__", as all that follows a namespace does, so an ACL for the prefix NS__ covers it.
-	cfg.Namespace, cfg.Families = exam.ScratchName(cfg.Namespace, "_"), nil
+	cfg.Namespace, cfg.Families, cfg.Existing, cfg.GroupIDs = exam.ScratchName(cfg.Namespace, "_"), nil, nil, nil
 	if cfg.NoCreateTopics {
 		cfg.Partitions = 0 // New refuses the default that it filled in
 	}

@@ -74,12 +74,7 @@ func (s *session) removeTopics(ctx context.Context, prefix string) (found []stri
 }
 
 func (s *session) deleteTopics(ctx context.Context, topics []string) error {
-	v, err := s.look(ctx, s.contactAddr(), []string{})
-	if err != nil {
-		return err
-	}
-	request := &deletetopics.Request{TopicNames: topics, TimeoutMs: milliseconds(brokerTimeout)}
-	answer, err := callAlone[*deletetopics.Response](ctx, s, cmp.Or(v.brokers[v.controller], s.contactAddr()), requestTimeout, request)
+	answer, err := callController[*deletetopics.Response](ctx, s, &deletetopics.Request{TopicNames: topics, TimeoutMs: milliseconds(brokerTimeout)})
 	if err != nil {
 		return err
 	}

@@ -105,3 +105,10 @@ func aboutTopic(name string, err error) error {
 	}
 	return fmt.Errorf("Kafka topic %q: %w", name, err) //nolint:staticcheck // a proper noun
 }
+
+func aboutGroup(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("group %q: %w", name, err)
+}

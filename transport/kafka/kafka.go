@@ -46,7 +46,7 @@ func New(cfg Config) (*Transport, error) {
 	}
 	t := &Transport{cfg: cfg, dialer: d, names: newNames(cfg)}
 	t.producer = producer{streams: map[partition]*stream{}, outlets: map[string]*outlet{}}
-	t.complaints = complaints{hub: &t.hub, made: map[string]time.Time{}}
+	t.complaints = complaints{hub: &t.hub, made: map[string]time.Time{}, told: map[string]bool{}}
 	t.life, t.stop = context.WithCancel(context.Background())
 	t.pauses.Read, t.pauses.Hub, t.pauses.Life = t.readPauses, &t.hub, t.life
 	t.loop = reconnect.New(&t.hub, t.open)
@@ -62,7 +62,8 @@ func (t *Transport) GoString() string { return t.String() }
 // Capabilities implements [transport.Transport].
 func (t *Transport) Capabilities() transport.Capabilities {
 	return transport.Capabilities{
-		System: "kafka", MaxDelay: delay.Max, MaxHold: maxHold, Admin: admin{t}, Coordinator: control{t},
+		System: "kafka", MaxDelay: delay.Max, MaxHold: maxHold, Admin: admin{t}, Coordinator: control{t}, Registry: groups{t},
+		History: true, ReadOnly: true,
 		Check: func(m *transport.Message) error {
 			_, err := t.route(m)
 			return err

@@ -21,7 +21,8 @@ type lane struct {
 	claims    []*claim
 	unsettled int
 	draining  bool
-	spell     *spell // nil until a delivery needs one
+	stuck     *delivery // if it is unsettled, it waits for another member
+	spell     *spell    // nil until a delivery needs one
 }
 
 // spell is the deliveries that a lane has given since it last took them back.
@@ -60,11 +61,16 @@ func (l *lane) open() bool { return !l.draining && l.ctx.Err() == nil && !l.full
 
 func (l *lane) full() bool { return l.c.sub.Ordered && l.unsettled >= l.c.sub.Prefetch }
 
-// drain stops new deliveries, and reports whether all are settled.
+// drain stops new deliveries, and reports whether there is nothing to wait for.
 func (l *lane) drain() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.draining = true
+	if l.draining = true; l.stuck != nil {
+		if _, waits := l.stuck.claim.out[l.stuck]; waits { // what follows it comes again anyway
+			return true
+		}
+		l.stuck = nil
+	}
 	return l.unsettled == 0
 }
 

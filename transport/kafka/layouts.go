@@ -72,6 +72,18 @@ func (s *session) doubtLayout(topic string) {
 	}
 }
 
+// doubtLayouts is doubtLayout for each topic that is picked.
+func (s *session) doubtLayouts(picked func(topic string) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for topic, l := range s.layouts {
+		if picked(topic) {
+			l.learnt = time.Time{}
+			s.layouts[topic] = l
+		}
+	}
+}
+
 func (s *session) leader(ctx context.Context, p partition) (leader, error) {
 	l, err := s.layout(ctx, p.topic)
 	if err != nil {

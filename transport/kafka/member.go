@@ -28,6 +28,7 @@ type member struct {
 	id          string // kept through outages, or the group would wait for the old one to time out
 	generation  int32
 	offered     map[string]int32 // the topics at the last join
+	revision    int64            // the consumer's, at the last join
 	mustJoin    bool
 	gain        *gain // nil unless the last join has yet to be acted on
 	claims      map[partition]*claim
@@ -123,7 +124,7 @@ func (m *member) step(ctx context.Context, s *session) error {
 	if err := m.commitLost(ctx, s); err != nil {
 		return err
 	}
-	if m.mustJoin || !maps.Equal(m.offered, *m.c.topics.Load()) {
+	if m.mustJoin || m.revision != m.c.revision.Load() || !maps.Equal(m.offered, *m.c.topics.Load()) {
 		return m.rebalance(ctx, s)
 	}
 	sent := time.Now()
@@ -196,6 +197,6 @@ func (m *member) leave(s *session) {
 		m.c.t.hub.Problem(fmt.Errorf("group %q: the last commit failed, so settled events may come again: %w", m.c.sub.Group, err))
 	}
 	if m.coordinator != "" {
-		m.sayGoodbye(ctx, s)
+		s.dropMember(ctx, m.coordinator, m.group, m.id)
 	}
 }

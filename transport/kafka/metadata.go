@@ -45,6 +45,7 @@ type layout struct {
 	partial bool      // some broker gave no answer to [session.canvass]
 	source  string    // the broker that said so
 	learnt  time.Time // zero once it is in doubt
+	alias   string    // the topic's name, if that is not the one that was asked for; see [session.find]
 }
 
 func (l layout) fresh() bool { return time.Since(l.learnt) < layoutExpiry }

@@ -1,10 +1,9 @@
 package kafka
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +16,7 @@ const (
 	maxName     = 249
 	maxFamilies = 1000
 	groupMark   = "__group."
+	replayTier  = time.Nanosecond
 )
 
 // names maps Holdfast's names to Kafka's and back. They are a stored format.
@@ -27,13 +27,34 @@ const (
 type names struct {
 	namespace string // escaped
 	prefix    string // of the topics of events
-	families  []Family
+	families  []family
+	groupIDs  map[string]string
+}
+
+// family is one of [Config.Existing] or [Config.Families].
+type family struct {
+	Family
+	name     string // of its Kafka topic
+	existing bool
+}
+
+// home is where a topic's events are.
+type home struct {
+	name     string
+	real     string // if set, the topic's own name, which is used unless the escaped name exists
+	existing bool   // another program owns it
 }
 
 func newNames(cfg Config) names {
-	n := names{namespace: escape(cfg.Namespace), families: cfg.Families}
+	n := names{namespace: escape(cfg.Namespace), groupIDs: cfg.GroupIDs}
 	if cfg.Namespace != defaultNamespace {
 		n.prefix = n.namespace + "__topic."
+	}
+	for _, f := range cfg.Existing {
+		n.families = append(n.families, family{f, f.Topic, true})
+	}
+	for _, f := range cfg.Families {
+		n.families = append(n.families, family{f, n.prefix + f.Topic, false})
 	}
 	return n
 }
@@ -58,46 +79,31 @@ func collide(a, b string) bool {
 	return len(a) == len(b) && strings.ReplaceAll(a, "_", ".") == strings.ReplaceAll(b, "_", ".")
 }
 
-var familyForm = regexp.MustCompile(`^[A-Za-z0-9-]+([._][A-Za-z0-9-]+)*$`)
-
-func (n names) checkFamilies() error {
-	if len(n.families) > maxFamilies {
-		return fmt.Errorf("there are %d Families; the limit is %d", len(n.families), maxFamilies)
-	}
-	var errs []error
-	for i, f := range n.families {
-		err := transport.ValidatePattern(f.Pattern)
-		switch room := maxName - len(n.prefix); {
-		case err != nil:
-		case !familyForm.MatchString(f.Topic) || len(f.Topic) > room:
-			err = fmt.Errorf(`the Topic %.255q must be at most %d letters, digits and "-", with single "." or "_" between them`, f.Topic, room)
-		case slices.ContainsFunc(n.families[:i], func(g Family) bool { return g.Topic != f.Topic && collide(g.Topic, f.Topic) }):
-			err = fmt.Errorf(`the Topic %q differs from an earlier one only in "." and "_", which Kafka refuses`, f.Topic)
-		}
-		if err != nil {
-			errs = append(errs, fmt.Errorf("in Families[%d]: %w", i, err))
-		}
-	}
-	return errors.Join(errs...)
+// topic returns the Kafka topic that is made for a topic's events.
+func (n names) topic(topic string) (string, error) {
+	h, err := n.home(topic)
+	return h.name, err
 }
 
-// topic returns the Kafka topic that holds a topic's events.
-func (n names) topic(topic string) (string, error) {
+func (n names) home(topic string) (home, error) {
 	for _, f := range n.families {
 		if transport.Match(f.Pattern, topic) {
-			return n.prefix + f.Topic, nil
+			return home{name: f.name, existing: f.existing}, nil
 		}
 	}
-	name := escape(topic)
+	h := home{name: n.prefix + escape(topic), real: n.realName(topic)}
 	for _, f := range n.families {
-		if collide(f.Topic, name) {
-			return "", fmt.Errorf("%w: topic %q is not in the family %q, whose Kafka topic has its name", transport.ErrPermanent, topic, f.Pattern)
+		if collide(f.name, h.name) {
+			return home{}, fmt.Errorf("%w: topic %q is not in the family %q, whose Kafka topic has its name", transport.ErrPermanent, topic, f.Pattern)
 		}
 	}
-	if name = n.prefix + name; len(name) > maxName {
-		return "", fmt.Errorf("%w: topic %q is %d bytes as a Kafka topic; the limit is %d", transport.ErrPermanent, topic, len(name), maxName)
+	switch {
+	case len(h.name) <= maxName:
+		return h, nil
+	case h.real != "":
+		return home{name: h.real, existing: true}, nil
 	}
-	return name, nil
+	return home{}, fmt.Errorf("%w: topic %q is %d bytes as a Kafka topic; the limit is %d", transport.ErrPermanent, topic, len(h.name), maxName)
 }
 
 // plainTopic returns the topic that a Kafka topic is named for. There is none for one that is
@@ -108,9 +114,9 @@ func (n names) plainTopic(name string) (string, bool) {
 	return topic, ok && err == nil && escape(topic) == escaped && isTopic(topic)
 }
 
-func (n names) familiesIn(name string) (in []Family) {
+func (n names) familiesIn(name string) (in []family) {
 	for _, f := range n.families {
-		if n.prefix+f.Topic == name {
+		if f.name == name {
 			in = append(in, f)
 		}
 	}
@@ -120,17 +126,22 @@ func (n names) familiesIn(name string) (in []Family) {
 // holds reports whether a Kafka topic may hold events that match pattern.
 func (n names) holds(name, pattern string) bool {
 	if isLiteral(pattern) {
-		home, _ := n.topic(pattern)
-		return home == name
+		h, _ := n.home(pattern)
+		return h.name == name || h.real == name
 	}
 	if in := n.familiesIn(name); in != nil {
-		return slices.ContainsFunc(in, func(f Family) bool { return overlap(f.Pattern, pattern) })
+		return slices.ContainsFunc(in, func(f family) bool { return overlap(f.Pattern, pattern) })
+	}
+	if topic, ok := n.realTopic(name); ok {
+		return name[0] != '_' && transport.Match(pattern, topic) // such as "_schemas" are the cluster's own by custom
 	}
 	topic, ok := n.plainTopic(name)
 	return ok && transport.Match(pattern, topic)
 }
 
-func (n names) groupID(group string) string {
+func (n names) groupID(group string) string { return cmp.Or(n.groupIDs[group], n.usualGroupID(group)) }
+
+func (n names) usualGroupID(group string) string {
 	if n.prefix == "" && !strings.Contains(group, groupMark) {
 		return group
 	}
@@ -139,6 +150,7 @@ func (n names) groupID(group string) string {
 
 func (n names) bindings() string         { return n.namespace + "__groups" }
 func (n names) rates() string            { return n.namespace + "__rates" }
+func (n names) hold() string             { return n.namespace + "__hold" }
 func (n names) dead(group string) string { return n.namespace + "__dead." + escape(group) }
 
 func (n names) replay(group string) string { return n.namespace + "__replay." + escape(group) }
@@ -150,7 +162,7 @@ func (n names) retry(group string, tier time.Duration) string {
 // retries returns the delay of each retry topic that a group may have. Its replay topic is read as one
 // more, with next to no delay.
 func (n names) retries(group string) map[string]time.Duration {
-	all := map[string]time.Duration{n.replay(group): time.Nanosecond}
+	all := map[string]time.Duration{n.replay(group): replayTier}
 	for tier, err := delay.Tier(0); err == nil; tier, err = delay.Tier(tier + 1) {
 		all[n.retry(group, tier)] = tier
 	}
@@ -158,7 +170,7 @@ func (n names) retries(group string) map[string]time.Duration {
 }
 
 func (n names) checkSubscription(sub transport.Subscription) error {
-	if size := len(n.retry(sub.Group, delay.Max)); size > maxName {
+	if size := len(n.retry(sub.Group, delay.Max)); size > maxName && !sub.ReadOnly {
 		return fmt.Errorf("%w: group %q needs a Kafka topic of %d bytes; the limit is %d", transport.ErrPermanent, sub.Group, size, maxName)
 	}
 	for _, pattern := range sub.Topics {
@@ -169,41 +181,39 @@ func (n names) checkSubscription(sub transport.Subscription) error {
 	return nil
 }
 
-// orderedTopic returns the one Kafka topic that holds all of an ordered subscription's events, or ""
+// orderedHome returns the one Kafka topic that holds all of an ordered subscription's events, or nothing
 // for a subscription that is not ordered.
-func (n names) orderedTopic(sub transport.Subscription) (home string, err error) {
-	if !sub.Ordered {
-		return "", nil
-	}
-	for _, pattern := range sub.Topics {
-		name := n.soleTopic(pattern)
-		switch {
-		case name == "":
-			return "", notOneTopic(fmt.Sprintf("%q can match several", pattern))
-		case home != "" && name != home:
-			return "", notOneTopic(fmt.Sprintf("%q and %q are in two", sub.Topics[0], pattern))
+func (n names) orderedHome(sub transport.Subscription) (home, error) {
+	var all home
+	for i := 0; sub.Ordered && i < len(sub.Topics); i++ {
+		switch h := n.soleHome(sub.Topics[i]); {
+		case h.name == "":
+			return home{}, notOneTopic(fmt.Sprintf("%q can match several", sub.Topics[i]))
+		case i > 0 && h.name != all.name:
+			return home{}, notOneTopic(fmt.Sprintf("%q and %q are in two", sub.Topics[0], sub.Topics[i]))
+		default:
+			all = h
 		}
-		home = name
 	}
-	return home, nil
+	return all, nil
 }
 
-// soleTopic returns the Kafka topic of every event that can match pattern, or "" if there is no one such.
-func (n names) soleTopic(pattern string) (name string) {
+// soleHome returns the home of every event that can match pattern, or nothing if there is no one such.
+func (n names) soleHome(pattern string) (h home) {
 	if isLiteral(pattern) {
-		name, _ = n.topic(pattern)
-		return name
+		h, _ = n.home(pattern)
+		return h
 	}
 	for _, f := range n.families {
 		if !overlap(f.Pattern, pattern) {
 			continue
 		}
-		if name != "" && name != n.prefix+f.Topic {
-			return ""
+		if h.name != "" && h.name != f.name {
+			return home{}
 		}
-		if name = n.prefix + f.Topic; includes(f.Pattern, pattern) {
-			return name
+		if h = (home{name: f.name, existing: f.existing}); includes(f.Pattern, pattern) {
+			return h
 		}
 	}
-	return ""
+	return home{}
 }

@@ -9,7 +9,10 @@ import (
 	"github.com/segmentio/kafka-go/protocol/listoffsets"
 )
 
-const noEpoch = -1
+const (
+	noEpoch     = -1
+	notAnswered = -2
+)
 
 // position is an offset in a partition, with the epoch of the leader that wrote the record there or just
 // before. The epoch tells whether a later leader's log still leads up to it.
@@ -18,7 +21,7 @@ type position struct {
 	epoch  int32
 }
 
-// edge is an end of a partition.
+// edge is an end of a partition, or its first record from a time on. The offset of that is -1 if there is none.
 type edge struct {
 	timestamp int64
 	isolation kafkago.IsolationLevel
@@ -55,7 +58,7 @@ func (s *session) askEdges(ctx context.Context, topics []string, e edge) (ends, 
 		if l.err != nil {
 			return nil, aboutTopic(topic, l.err)
 		}
-		all[topic] = slices.Repeat([]int64{-1}, len(l.leaders))
+		all[topic] = slices.Repeat([]int64{notAnswered}, len(l.leaders))
 		led := map[string][]listoffsets.RequestPartition{}
 		for i := range int32(len(l.leaders)) {
 			at, err := l.leader(i)
@@ -85,7 +88,7 @@ func (s *session) askEdges(ctx context.Context, topics []string, e edge) (ends, 
 		}
 	}
 	for topic, offsets := range all {
-		if slices.Contains(offsets, -1) {
+		if slices.Contains(offsets, notAnswered) || e.timestamp < 0 && slices.Contains(offsets, -1) {
 			return nil, aboutTopic(topic, errNoAnswer)
 		}
 	}

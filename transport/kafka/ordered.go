@@ -21,53 +21,88 @@ type order struct {
 	Partitions int32  `json:"partitions,omitempty"`
 }
 
-// countPartitions fixes a durable, ordered consumer's number of partitions, and creates its topic if
-// need be.
-func (c *consumer) countPartitions(ctx context.Context, s *session) error {
-	spec, asked := c.t.eventTopic(c.order.Topic), c.sub.Partitions
-	spec.partitions = cmp.Or(asked, spec.partitions)
-	s.doubtLayout(spec.name)
-	l, err := s.ensure(ctx, spec)
-	if err == nil && asked != 0 && asked != len(l.leaders) {
-		err = fmt.Errorf("%w: Partitions is %d, but it has %d", transport.ErrPermanent, asked, len(l.leaders))
+// lane returns the partition of events that a partition of any of the group's topics is read with.
+func (o order) lane(index int32) int32 { return index % max(o.Partitions, 1) }
+
+// prefer makes an ordered consumer's twin its topic, if it has the given name.
+func (c *consumer) prefer(name string) {
+	if name != "" && name == c.twin {
+		c.order.Topic, c.twin = c.twin, c.order.Topic
 	}
-	c.order.Partitions = int32(len(l.leaders))
-	return aboutTopic(spec.name, err)
 }
 
-// agree refuses c unless its order is its group's. Of two first members, the one that stores its own
-// first decides.
-func (c *consumer) agree(ctx context.Context, s *session) error {
-	topic, key := c.t.bindingsTopic(), []byte(c.sub.Group)
-	for stored := false; ; stored = true {
-		records, err := s.groupRecords(ctx, c.sub.Group)
+// countPartitions fixes a durable, ordered consumer's topic and its number of partitions, and creates the topic if
+// need be. Of a topic's two names, it keeps to the one that its group began with.
+func (c *consumer) countPartitions(ctx context.Context, s *session, spec topicSpec) error {
+	asked := c.sub.Partitions
+	if spec.partitions != 0 {
+		spec.partitions = cmp.Or(asked, spec.partitions)
+	}
+	s.doubtLayout(spec.name)
+	s.doubtLayout(spec.real)
+	switch {
+	case spec.real == "":
+	case c.sub.ReadOnly: // all its members must choose alike, even if the escaped one appears between them
+		if s.layoutsOf(ctx, []string{spec.real})[spec.real].present() {
+			spec = topicSpec{name: spec.real}
+		}
+	default:
+		g, err := s.group(ctx, c.sub.Group, time.Now())
 		if err != nil {
 			return err
 		}
-		var first []byte
-		for _, r := range records {
-			if string(r.key) == c.sub.Group && (len(first) == 0 || len(r.value) == 0) {
-				first = r.value
-			}
+		if g.order.Topic == spec.real {
+			spec = topicSpec{name: spec.real}
 		}
-		if len(first) == 0 {
-			own, _ := json.Marshal(c.order) // strings and numbers always encode
-			if err := s.store(ctx, topic, record{key: key, value: own}); err != nil {
+	}
+	l, err := s.ensure(ctx, spec)
+	if err == nil && asked != 0 && asked != len(l.leaders) {
+		l.err = fmt.Errorf("%w: Partitions is %d, but it has %d", transport.ErrPermanent, asked, len(l.leaders))
+	}
+	c.prefer(cmp.Or(l.alias, spec.name))
+	c.order.Partitions = int32(len(l.leaders))
+	return spec.blame(l)
+}
+
+// agree refuses c unless its order and its ID are its group's. Of two first members, the one that stores its own
+// first decides.
+func (c *consumer) agree(ctx context.Context, s *session) error {
+	own := orderRecord(c.sub.Group, c.order, standing{ID: c.t.names.groupIDs[c.sub.Group]})
+	for stored := false; ; stored = true {
+		g, err := s.group(ctx, c.sub.Group, time.Now())
+		if err != nil {
+			return err
+		}
+		if len(g.head.value) == 0 {
+			if err := s.storeAll(ctx, own); err != nil {
 				return err
 			}
 			continue
 		}
-		var theirs order
-		if err := json.Unmarshal(first, &theirs); err != nil {
-			return aboutTopic(topic.name, fmt.Errorf("%w: the record with the key %q is unreadable: %w", transport.ErrPermanent, key, err))
+		if err := json.Unmarshal(g.head.value, new(order)); err != nil {
+			return aboutTopic(s.t.names.bindings(), fmt.Errorf("%w: the record with the key %q is unreadable: %w", transport.ErrPermanent, g.name, err))
 		}
-		if stored && theirs != c.order { // or compaction would leave the loser's
-			if err := s.store(ctx, topic, record{key: key, value: first}); err != nil {
+		refusal := g.admits(c)
+		if stored && refusal != nil { // or compaction would leave the loser's
+			if err := s.storeAll(ctx, g.head); err != nil {
 				return err
 			}
 		}
-		return c.order.conflict(c.sub.Group, theirs)
+		return refusal
 	}
+}
+
+// admits returns why c cannot be a member of g.
+func (g *storedGroup) admits(c *consumer) error {
+	switch n := c.t.names; {
+	case len(g.head.value) == 0:
+		return nil
+	case g.renaming():
+		return g.halfRenamed()
+	case g.id(n) != n.groupID(g.name):
+		return fmt.Errorf("%w: by GroupIDs, group %q has the ID %q, but it was made with %q", transport.ErrPermanent, g.name, n.groupID(g.name), g.id(n))
+	}
+	return c.order.conflict(g.name, g.order)
 }
 
 func (o order) conflict(group string, theirs order) error {
@@ -79,7 +114,7 @@ func (o order) conflict(group string, theirs order) error {
 	case o.Topic != theirs.Topic:
 		return notOneTopic(fmt.Sprintf("group %q reads Kafka topic %q and not %q", group, theirs.Topic, o.Topic))
 	}
-	return fmt.Errorf("group %q: %w", group, theirs.repartitioned(o.Partitions))
+	return fmt.Errorf("group %q: %w; order the group with Partitions of %d", group, theirs.repartitioned(o.Partitions), o.Partitions)
 }
 
 func (o order) repartitioned(now int32) error {
@@ -125,7 +160,7 @@ func (c *consumer) guardOrder(s *session, was, now map[string]int32) {
 	}
 }
 
-// withRetries adds, to an ordered member's share, the same partitions of its retry topics.
+// withRetries adds, to an ordered member's share, the partitions of its other topics that are in the same lanes.
 func (m *member) withRetries(share []partition) []partition {
 	if !m.c.sub.Ordered {
 		return share
@@ -135,6 +170,9 @@ func (m *member) withRetries(share []partition) []partition {
 		for _, p := range share {
 			if m.c.tiers[name] != 0 && p.index < count {
 				all = append(all, partition{name, p.index})
+			}
+			for i := p.index; name == m.c.twin && i < count; i += m.c.order.Partitions {
+				all = append(all, partition{name, i})
 			}
 		}
 	}

@@ -42,8 +42,14 @@ func newEncoder(size int) *encoder {
 	return &encoder{all: make([]byte, 0, size), headers: make([]string, 0, 16)}
 }
 
-// encode needs m's ID and Time set. It gives an empty body an empty value, since null would delete the key from a compacted topic.
+// encode needs m's ID and Time set. It gives an empty body an empty value unless m is marked as a tombstone, since
+// null would delete the key from a compacted topic.
 func (e *encoder) encode(m *transport.Message) encoded {
+	tombstone := len(m.Body) == 0 && m.Headers[TombstoneHeader] == "true"
+	if tombstone {
+		m = m.Clone()
+		delete(m.Headers, TombstoneHeader)
+	}
 	e.headers = e.headers[:0]
 	cloudEvents.Encode(m, func(name, value string) { e.headers = append(e.headers, name, value) })
 	all, from := e.all, len(e.all)
@@ -52,7 +58,12 @@ func (e *encoder) encode(m *transport.Message) encoded {
 	} else {
 		all = appendSized(all, m.Key)
 	}
-	all = binary.AppendVarint(appendSized(all, m.Body), int64(len(e.headers)/2))
+	if tombstone {
+		all = appendNullable(all, nil)
+	} else {
+		all = appendSized(all, m.Body)
+	}
+	all = binary.AppendVarint(all, int64(len(e.headers)/2))
 	for _, text := range e.headers {
 		all = appendSized(all, text)
 	}

@@ -92,3 +92,15 @@ func TestABatchThatIsCutShortOrGarbledGivesAllOfItsRecordsOrAnError(t *testing.T
 		}
 	})
 }
+
+func readBytes(b protocol.Bytes) ([]byte, error) {
+	if b == nil {
+		return nil, nil
+	}
+	defer b.Close()
+	all := make([]byte, b.Len())
+	if _, err := io.ReadFull(b, all); err != nil {
+		return nil, io.ErrUnexpectedEOF
+	}
+	return all, nil
+}

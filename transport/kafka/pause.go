@@ -24,10 +24,10 @@ func (c control) SetPaused(ctx context.Context, group string, paused bool) error
 	if err != nil {
 		return err
 	}
-	if _, err := s.findGroup(ctx, group); err != nil {
+	if _, err := s.findChangeable(ctx, group); err != nil {
 		return err
 	}
-	err = s.store(ctx, c.t.bindingsTopic(), record{key: []byte(pausedKey + group), value: strconv.AppendBool(nil, paused)})
+	err = s.storeAll(ctx, pauseRecord(group, paused))
 	if err == nil && paused {
 		pause.Spread(ctx)
 	}
@@ -84,4 +84,8 @@ func (t *Transport) readPauses(ctx context.Context, _ []string) (map[string]bool
 func (r record) pause() (group string, paused, ok bool) {
 	group, ok = strings.CutPrefix(string(r.key), pausedKey)
 	return group, string(r.value) == "true", ok
+}
+
+func pauseRecord(group string, paused bool) record {
+	return record{key: []byte(pausedKey + group), value: strconv.AppendBool(nil, paused)}
 }

@@ -2,6 +2,8 @@ package kafka_test
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -151,4 +153,36 @@ func (r *rig) awaitMembers(n int) {
 		group := ask[*kmsg.DescribeGroupsResponse](r, &kmsg.DescribeGroupsRequest{Groups: []string{r.groupID()}}).Groups[0]
 		return group.State == "Stable" && len(group.Members) == n
 	})
+}
+
+// objects names the namespace's topics and consumer groups, and the keys that are live in its topic of groups.
+func (r *rig) objects() (names []string) {
+	r.Helper()
+	for _, topic := range ask[*kmsg.MetadataResponse](r, &kmsg.MetadataRequest{}).Topics {
+		names = append(names, *topic.Topic)
+	}
+	for _, group := range ask[*kmsg.ListGroupsResponse](r, &kmsg.ListGroupsRequest{}).Groups {
+		names = append(names, group.Group)
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, r.own("")) })
+	if slices.Contains(names, r.own("groups")) {
+		live := map[string]bool{}
+		for _, record := range r.read(r.own("groups"), int(r.end(r.own("groups"), 0))) {
+			live[string(record.Key)] = record.Value != nil
+		}
+		maps.DeleteFunc(live, func(_ string, live bool) bool { return !live })
+		names = slices.AppendSeq(names, maps.Keys(live))
+	}
+	slices.Sort(names)
+	return names
+}
+
+// end returns the offset of a partition's next record.
+func (r *rig) end(topic string, partition int32) int64 {
+	r.Helper()
+	got := ask[*kmsg.ListOffsetsResponse](r, &kmsg.ListOffsetsRequest{ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{
+		Topic: topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: partition, CurrentLeaderEpoch: -1, Timestamp: -1}},
+	}}}).Topics[0].Partitions[0]
+	check.OK(r, kerr.ErrorForCode(got.ErrorCode))
+	return got.Offset
 }

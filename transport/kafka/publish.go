@@ -1,25 +1,12 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
-
-	kafkago "github.com/segmentio/kafka-go"
 
 	"github.com/holdfast/holdfast/internal/core/event"
-	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/window"
-	"github.com/holdfast/holdfast/internal/driver/halt"
 	"github.com/holdfast/holdfast/transport"
-)
-
-const (
-	maxBatchBytes = 512 << 10 // for one partition: half of what a broker takes by default
-	maxRoundBytes = 4 << 20
 )
 
 // Publish implements [transport.Publisher].
@@ -31,9 +18,9 @@ func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) err
 	all, outs, size := make([]*outgoing, 0, len(msgs)), make([]outgoing, len(msgs)), 0
 	refused := map[string]bool{} // by key
 	for i, m := range admitted {
-		var name string
+		var to home
 		if errs[i] == nil {
-			name, errs[i] = t.route(m)
+			to, errs[i] = t.route(m)
 		}
 		switch step := call.Step(i); {
 		case errs[i] != nil && m != nil:
@@ -42,7 +29,7 @@ func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) err
 		case refused[m.Key] && !step.May(nil): // it could not enter its stream, and would take its whole batch back with it
 			errs[i] = window.ErrBehind
 		default:
-			outs[i] = outgoing{to: t.eventTopic(name), outcome: &errs[i], step: step}
+			outs[i] = outgoing{to: t.eventTopic(to), outcome: &errs[i], step: step}
 			all, size = append(all, &outs[i]), size+m.Size()+usualHeaderBytes
 		}
 	}
@@ -61,7 +48,8 @@ func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) err
 			*o.outcome = event.NotSent(err)
 		}
 	} else {
-		s.sendFor(ctx, call, all)
+		s.watchHolds()
+		(&sending{s: s, events: true, era: s.holds.last.Load().era}).run(ctx, call, all)
 	}
 	return transport.JoinOutcomes(errs)
 }
@@ -77,193 +65,9 @@ func (partitionOrder) Order(earlier, next *transport.Message) window.Order {
 }
 
 // route returns the Kafka topic for a valid message, or why Kafka could not carry it.
-func (t *Transport) route(m *transport.Message) (string, error) {
+func (t *Transport) route(m *transport.Message) (home, error) {
 	if len(m.Body) > t.cfg.MaxBodyBytes {
-		return "", fmt.Errorf("%w: the body is %d bytes; MaxBodyBytes is %d", transport.ErrPermanent, len(m.Body), t.cfg.MaxBodyBytes)
+		return home{}, fmt.Errorf("%w: the body is %d bytes; MaxBodyBytes is %d", transport.ErrPermanent, len(m.Body), t.cfg.MaxBodyBytes)
 	}
-	return t.names.topic(m.Topic)
-}
-
-// outgoing is a record on its way.
-type outgoing struct {
-	encoded
-	to      topicSpec
-	index   *int32 // of its partition; nil to go by its key
-	outcome *error
-	step    *window.Step
-	done    bool
-	alone   bool  // it was in a batch that was refused for one of its records
-	apart   bool  // it was refused together with the records of other calls
-	unknown bool  // some attempt may have been stored
-	stored  bool  // one was
-	last    error // of the attempt before
-}
-
-// sending is the state of one call. It goes in rounds, each with one partition for a key. A partition's
-// batches are stored whole and in order, so no record can overtake an earlier one of its key.
-type sending struct {
-	s       *session
-	stopped halt.Keys
-	known   map[string]layout // by Kafka topic; one that is denied stays so, or an ACL in mid-call would let later records ahead
-	moves   int               // rounds in a row that met a moving leader
-	moved   bool              // this round did
-}
-
-// store sends one record.
-func (s *session) store(ctx context.Context, to topicSpec, r record) (err error) {
-	s.send(ctx, []*outgoing{{encoded: r.encode(), to: to, outcome: &err}})
-	return err
-}
-
-// send gives each of pending its outcome.
-func (s *session) send(ctx context.Context, pending []*outgoing) { s.sendFor(ctx, nil, pending) }
-
-// sendFor is send for a call that may be part of a window.
-func (s *session) sendFor(ctx context.Context, call *window.Call, pending []*outgoing) {
-	c := sending{s: s, known: map[string]layout{}}
-	pauses := pace.Backoff()
-	for len(pending) > 0 {
-		c.moved = false
-		batches := c.plan(ctx, pending)
-		s.produce(ctx, call, batches)
-		for _, b := range batches {
-			c.conclude(ctx, b)
-		}
-		pending = slices.DeleteFunc(pending, func(o *outgoing) bool { return o.done })
-		if len(pending) > 0 {
-			call.Written()
-			call.Report()
-		}
-		if !c.moved {
-			c.moves = 0
-			pauses.Reset()
-			continue
-		}
-		c.moves++
-		waiting, release := s.bound(ctx)
-		pace.Sleep(waiting, pauses.NextBackOff())
-		release()
-	}
-}
-
-// plan picks the next round's batches.
-func (c *sending) plan(ctx context.Context, pending []*outgoing) (batches []*batch) {
-	layouts := c.layouts(ctx, pending)
-	filling := map[partition]*batch{}
-	byKey := make(map[string]*batch, min(len(pending), 1024)) // nil once a record of the key has been left for a later round
-	total := 0
-	for _, o := range pending {
-		key := o.key()
-		if err := c.stopped.Err(string(key)); err != nil {
-			c.finish(o, err)
-			continue
-		}
-		earlier, seen := byKey[string(key)]
-		if seen && earlier == nil {
-			continue
-		}
-		l := layouts[o.to.name]
-		p := partition{topic: o.to.name}
-		if o.index != nil {
-			p.index = *o.index
-		} else if l.err == nil {
-			p.index = l.partitionOf(key)
-		}
-		if seen && earlier.partition != p {
-			byKey[string(key)] = nil
-			continue
-		}
-		b, size := filling[p], o.size()
-		if b == nil || o.alone || b.records[0].alone || b.size+size > maxBatchBytes {
-			b = newBatch(p, l)
-			filling[p], batches = b, append(batches, b)
-		}
-		b.records, b.size, byKey[string(key)] = append(b.records, o), b.size+size, b
-		if total += size; total >= maxRoundBytes {
-			break
-		}
-	}
-	return batches
-}
-
-// layouts has one for the topic of each record that may yet be sent, with any error in it.
-func (c *sending) layouts(ctx context.Context, pending []*outgoing) map[string]layout {
-	var specs []topicSpec
-	for _, o := range pending {
-		if _, known := c.known[o.to.name]; !known && c.stopped.Err(string(o.key())) == nil {
-			c.known[o.to.name], specs = layout{}, append(specs, o.to)
-		}
-	}
-	if specs != nil {
-		maps.Copy(c.known, c.s.ensureAll(ctx, specs...))
-	}
-	return c.known
-}
-
-func newBatch(p partition, l layout) *batch {
-	at, err := l.leader(p.index)
-	return &batch{partition: p, leader: at.addr, err: cmp.Or(l.err, err)}
-}
-
-// conclude gives a batch's records their outcome, or leaves them for the next round.
-func (c *sending) conclude(ctx context.Context, b *batch) {
-	if errors.Is(b.err, window.ErrAgain) {
-		for _, o := range b.records {
-			c.finish(o, b.err)
-		}
-		return
-	}
-	again := errors.Is(b.err, errAgain)
-	split := len(b.records) > 1 && hasCode(b.err, kafkago.MessageSizeTooLarge, kafkago.RecordListTooLarge, kafkago.InvalidRecord)
-	moved := (moving(b.err) || outOfSequence(b.err)) && c.moves < maxMoves
-	if c.moved = c.moved || moved; b.err != nil && !again && ctx.Err() == nil {
-		if c.s.doubtLayout(b.topic); !errors.Is(c.known[b.topic].err, event.ErrDenied) {
-			delete(c.known, b.topic)
-		}
-		if !split && !moved {
-			c.complain(b)
-		}
-	}
-	for _, o := range b.records {
-		switch {
-		case o.stored || b.err == nil:
-			c.finish(o, nil)
-		case split:
-			o.alone = true
-		case moved:
-			o.last = b.err
-		case again:
-		case o.last != nil && ctx.Err() != nil:
-			c.finish(o, aboutTopic(b.topic, fmt.Errorf("%w [last error: %s]", b.err, o.last.Error())))
-		default:
-			c.finish(o, aboutTopic(b.topic, b.err))
-		}
-	}
-}
-
-// complain tells the observer of a failure that is a topic's and not one event's. The buffer hides it from
-// callers by holding their events.
-func (c *sending) complain(b *batch) {
-	denied := errors.Is(b.err, event.ErrDenied)
-	if denied {
-		c.known[b.topic] = layout{err: b.err}
-	}
-	if denied || errors.Is(b.err, transport.ErrUnavailable) && !is[outageError](b.err) && !is[loginError](b.err) {
-		c.s.t.complaints.make(fmt.Errorf("publish to %w", aboutTopic(b.topic, b.err)))
-	}
-}
-
-func (c *sending) finish(o *outgoing, err error) {
-	if err != nil && !errors.Is(err, transport.ErrPermanent) {
-		c.stopped.Stop(string(o.key()), err)
-	}
-	switch {
-	case err == nil:
-		o.step.Confirm()
-	case !o.unknown:
-		err = event.NotSent(err)
-	case !transport.MayHaveArrived(err):
-		err = event.AfterUnknown(err)
-	}
-	*o.outcome, o.done = err, true
+	return t.names.home(m.Topic)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -17,13 +18,29 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
+// TombstoneHeader has the value "true" on an event whose record has a null value. An event that has it and no body is
+// published with a null value, which deletes its key from a compacted topic.
+const TombstoneHeader = cloudevent.OwnPrefix + "tombstone"
+
 const (
-	dueHeader  = cloudevent.OwnPrefix + "due"       // when a retry may be delivered
-	laneHeader = cloudevent.OwnPrefix + "partition" // an ordered group's dead letter came from this one of so many
-	laneFormat = "%d/%d"
+	dueHeader   = cloudevent.OwnPrefix + "due"        // when a retry may be delivered
+	movedHeader = cloudevent.OwnPrefix + "moved-from" // where a copy was before its group was renamed
+	laneHeader  = cloudevent.OwnPrefix + "partition"  // an ordered group's dead letter came from this one of so many
+	laneFormat  = "%d/%d"
+
+	// These keep what a message's field cannot hold.
+	originalKeyHeader  = "original-key"
+	originalTimeHeader = "original-time"
+
+	maxKeyBytes = 1024 // see [transport.Message.Validate]
 )
 
-var cloudEvents = cloudevent.Binding{Prefix: "ce_"}
+var cloudEvents = cloudevent.Binding{Prefix: "ce_", Own: isCopyHeader}
+
+// isCopyHeader reports whether a retry, dead letter or replay has its state in a header of that name.
+func isCopyHeader(name string) bool {
+	return cloudevent.IsCopyHeader(name) || name == dueHeader || name == laneHeader || name == movedHeader
+}
 
 // record is a Kafka record. A nil key or value is Kafka's null.
 type record struct {
@@ -46,17 +63,50 @@ func (r *record) decode(topic string, from partition) *transport.Message {
 	if m.ID == "" {
 		m.ID = fmt.Sprintf("%.200s/%d/%d", from.topic, from.index, r.offset)
 	}
+	var more event.Headers
+	if r.value == nil {
+		more.Add(m, TombstoneHeader, "true")
+	}
+	if len(m.Key) > maxKeyBytes {
+		more.Add(m, originalKeyHeader, m.Key)
+		m.Key = fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(m.Key)))
+	}
 	return event.Stamp(m)
 }
 
-// copyFor begins a retry, dead letter or replay of r, which was read with the given ID and time. It has
-// nothing of what r itself had as a copy.
+// disarm escapes those of a publisher's headers that would pass for the state of a copy.
+func (r *record) disarm() {
+	for i, h := range r.headers {
+		if isCopyHeader(h.Key) {
+			name, value := cloudevent.EscapeHeader(h.Key, string(h.Value))
+			r.headers[i] = protocol.Header{Key: name, Value: []byte(value)}
+		}
+	}
+}
+
+// setTime takes a record's timestamp. One that no message can have becomes a header.
+func (r *record) setTime(milliseconds int64) {
+	if milliseconds == noTimestamp {
+		return
+	}
+	if t := time.UnixMilli(milliseconds); cloudevent.Holds(t) {
+		r.time = t
+	} else {
+		r.add(originalTimeHeader, strconv.FormatInt(milliseconds, 10))
+	}
+}
+
+// copyFor begins a retry, dead letter or replay of r, which was read with the given ID and time. It has all of the
+// publisher's headers as they came, and nothing of what r itself had as a copy.
 func (r *record) copyFor(id string, at time.Time) record {
-	c := record{key: r.key, value: r.value, headers: slices.DeleteFunc(slices.Clone(r.headers), func(h protocol.Header) bool {
-		return cloudevent.IsCopyHeader(h.Key) || h.Key == dueHeader || h.Key == laneHeader
-	})}
-	c.set("ce_id", id)
-	c.set("ce_time", cloudevent.FormatTime(at))
+	c := record{key: r.key, value: r.value, headers: slices.DeleteFunc(slices.Clone(r.headers), func(h protocol.Header) bool { return isCopyHeader(h.Key) })}
+	var stated transport.Message
+	if cloudEvents.Decode(&stated, c.allHeaders); stated.ID == "" {
+		c.add("ce_id", id)
+	}
+	if stated.Time.IsZero() {
+		c.add("ce_time", cloudevent.FormatTime(at))
+	}
 	return c
 }
 

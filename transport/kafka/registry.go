@@ -39,8 +39,8 @@ type registryCopy struct {
 	newest         []record // by partition; they tell this topic from a later one of its name
 }
 
-// groupRecords returns all the records that the topic of groups has for one at this moment, in order. It
-// creates the topic if it is missing.
+// groupRecords returns all the records that the topic of groups has for one at this moment, in order. Those whose
+// keys begin with a space are of the group "". It creates the topic if it is missing.
 func (s *session) groupRecords(ctx context.Context, group string) ([]record, error) {
 	return s.groupRecordsSince(ctx, group, time.Now())
 }

@@ -38,6 +38,7 @@ type session struct {
 	creator     creator
 	registry    registry
 	pauses      pauseRecords
+	holds       holds
 	identifying *semaphore.Weighted
 	identity    atomic.Pointer[identity]
 	topicCount  atomic.Int64 // at the last survey that listed them all

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -33,34 +34,44 @@ func (c *consumer) setUp(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	b := bindings{}
-	if c.sub.Ephemeral {
-		for _, pattern := range c.sub.Topics {
-			b[pattern] = now
-		}
-	} else if b, err = c.bind(ctx, s, now); err != nil {
+	switch {
+	case c.sub.Ephemeral:
+		starts, err := s.startsAt(ctx, c.sub.Start, now)
+		c.beginPrivately(starts)
+		return err
+	case c.sub.ReadOnly:
+		return c.beginReadOnly(ctx, s, now)
+	}
+	if err := c.bind(ctx, s, now); err != nil {
 		return err
 	}
-	c.bindings.Store(&b)
-	return nil
+	return c.findFences(ctx, s)
 }
 
-// setUpTopics creates the topics of events that c names, if it may. Otherwise c waits for those that are missing.
+// setUpTopics creates the topics of events that c names, if it may. It refuses a missing one that it takes for another
+// program's, and waits for any other.
 func (c *consumer) setUpTopics(ctx context.Context, s *session) error {
-	if c.sub.Ordered && !c.sub.Ephemeral {
-		return c.countPartitions(ctx, s)
-	}
-	names := c.literalTopics()
-	if !c.sub.Ephemeral && !c.t.cfg.NoCreateTopics {
-		specs := make([]topicSpec, len(names))
-		for i, name := range names {
-			specs[i] = c.t.eventTopic(name)
+	specs := c.literalTopics()
+	for _, pattern := range c.sub.Topics {
+		if h := c.t.names.soleHome(pattern); h.existing && !slices.Contains(specs, topicSpec{name: h.name}) {
+			specs = append(specs, topicSpec{name: h.name})
 		}
+	}
+	for i := 0; c.sub.ReadOnly && i < len(specs); i++ {
+		specs[i].partitions = 0
+	}
+	switch {
+	case c.sub.Ordered && !c.sub.Ephemeral:
+		return c.countPartitions(ctx, s, specs[0])
+	case c.sub.ReadOnly || !c.sub.Ephemeral && !c.t.cfg.NoCreateTopics:
 		return s.provide(ctx, specs...)
 	}
-	for name, l := range s.layoutsOf(ctx, names) {
+	for name, l := range s.find(ctx, specs) {
 		if l.err != nil && !l.missing() {
-			return aboutTopic(name, l.err)
+			return aboutTopic(cmp.Or(l.alias, name), l.err)
+		}
+		if c.sub.Ordered {
+			c.prefer(l.alias)
 		}
 	}
 	return nil
@@ -70,6 +81,9 @@ func (c *consumer) setUpGroup(ctx context.Context, s *session) error {
 	// This finds a refusal while there is still a caller to tell.
 	if err := newMember(c).admissible(ctx, s); err != nil {
 		return fmt.Errorf("group %q: %w", c.sub.Group, err)
+	}
+	if c.sub.ReadOnly {
+		return nil
 	}
 	if err := c.agree(ctx, s); err != nil { // first, or a refused member would choose the replays' partitions
 		return err

@@ -69,11 +69,13 @@ func (g *gain) find(ctx context.Context, s *session, c *consumer) {
 func (g *gain) ask(ctx context.Context, s *session, c *consumer) (map[partition]position, error) {
 	// A member that joined may have brought new patterns. If the cluster has lost this one's, it may also
 	// have lost the events before them.
-	b, err := c.bind(ctx, s, nil)
-	if err != nil {
+	if err := c.reread(ctx, s); err != nil {
 		return nil, err
 	}
-	if c.bindings.Store(&b); len(g.partitions) == 0 {
+	if err := c.group.Load().admits(c); err != nil { // it was changed between Subscribe and this join
+		return nil, err
+	}
+	if len(g.partitions) == 0 {
 		return map[partition]position{}, nil
 	}
 	id := c.t.names.groupID(c.sub.Group)
@@ -87,7 +89,7 @@ func (g *gain) ask(ctx context.Context, s *session, c *consumer) (map[partition]
 func (m *member) forgoGain() {
 	if m.gain != nil {
 		m.gain.cancel()
-		<-m.gain.done // or its bindings might replace newer ones
+		<-m.gain.done
 		m.gain = nil
 	}
 }
@@ -101,7 +103,7 @@ func (m *member) takeUp(ctx context.Context, s *session, sent time.Time) error {
 	}
 	starts := map[partition]position{}
 	for _, p := range g.partitions {
-		starts[p] = m.c.bindings.Load().start(m.c.t.names, p)
+		starts[p] = m.c.group.Load().bindings.start(m.c.t.names, p)
 	}
 	maps.Copy(starts, g.offsets)
 	if m.lease == nil && len(starts) > 0 {
@@ -123,7 +125,7 @@ func (m *member) takeUp(ctx context.Context, s *session, sent time.Time) error {
 
 // laneFor returns the lane for a new claim on p. A new lane ends with the lease.
 func (m *member) laneFor(p partition) *lane {
-	if events := m.claims[partition{m.c.order.Topic, p.index}]; events != nil {
+	if events := m.claims[partition{m.c.order.Topic, m.c.order.lane(p.index)}]; events != nil {
 		return events.lane
 	}
 	l := m.c.newLane()

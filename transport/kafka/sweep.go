@@ -34,8 +34,8 @@ func (a admin) Sweep(ctx context.Context, asked transport.Sweep) error {
 	if err != nil {
 		return err
 	}
-	g, err := s.findGroup(ctx, asked.Group)
-	if err != nil {
+	g, err := s.findAnyGroup(ctx, asked.Group)
+	if err != nil || g.readOnly { // it has no dead letters
 		return err
 	}
 	w := &sweep{Sweep: asked, t: a.t, order: g.order}

@@ -1,7 +1,9 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"strconv"
@@ -9,6 +11,7 @@ import (
 
 	"github.com/segmentio/kafka-go/protocol/createtopics"
 
+	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -21,6 +24,7 @@ const (
 // topicSpec is a topic, with the settings to create it with.
 type topicSpec struct {
 	name       string
+	real       string        // see [home]
 	partitions int           // 0 if it is another's to create
 	maxBytes   int           // 0 for the broker's default
 	retention  time.Duration // 0 for the broker's default; negative for ever
@@ -28,8 +32,19 @@ type topicSpec struct {
 	compact    bool
 }
 
-func (t *Transport) eventTopic(name string) topicSpec {
-	spec := topicSpec{name: name, partitions: t.cfg.Partitions}
+// blame names the topic in the error of its layout. One who cannot create or see it may well mean its real name.
+func (spec topicSpec) blame(l layout) error {
+	if l.err != nil && l.alias == "" && spec.real != "" && (spec.partitions == 0 || errors.Is(l.err, event.ErrDenied)) {
+		return aboutTopic(spec.real, fmt.Errorf("the account sees none of that name; %w", aboutTopic(spec.name, l.err)))
+	}
+	return aboutTopic(cmp.Or(l.alias, spec.name), l.err)
+}
+
+func (t *Transport) eventTopic(h home) topicSpec {
+	if h.existing {
+		return topicSpec{name: h.name}
+	}
+	spec := topicSpec{name: h.name, real: h.real, partitions: t.cfg.Partitions}
 	if t.cfg.MaxBodyBytes > defaultMaxBody {
 		spec.maxBytes = t.cfg.MaxBodyBytes + headerRoom
 	}
@@ -71,8 +86,8 @@ func (s *session) ensure(ctx context.Context, spec topicSpec) (layout, error) {
 func (s *session) provide(ctx context.Context, specs ...topicSpec) error {
 	layouts := s.ensureAll(ctx, specs...)
 	for _, spec := range specs {
-		if err := layouts[spec.name].err; err != nil {
-			return aboutTopic(spec.name, err)
+		if l := layouts[spec.name]; l.err != nil {
+			return spec.blame(l)
 		}
 	}
 	return nil
@@ -80,7 +95,7 @@ func (s *session) provide(ctx context.Context, specs ...topicSpec) error {
 
 // ensureAll is ensure for any number of topics, in the same few round trips. Each error is in its topic's layout.
 func (s *session) ensureAll(ctx context.Context, specs ...topicSpec) map[string]layout {
-	layouts := s.layoutsOf(ctx, namesOf(specs))
+	layouts := s.find(ctx, specs)
 	var toCreate, forbidden []topicSpec
 	for _, spec := range specs {
 		switch {

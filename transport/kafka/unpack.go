@@ -8,31 +8,27 @@ import (
 	"hash/crc32"
 	"io"
 	"math"
-	"time"
 
 	"github.com/segmentio/kafka-go/protocol"
 
 	"github.com/holdfast/holdfast/transport"
 )
 
-// minRecordBytes is the size of a record with no key, value or headers.
-const minRecordBytes = 7
+const (
+	minRecordBytes = 7 // the size of a record with no key, value or headers
+	noTimestamp    = -1
+)
 
-// readBatch decodes a batch. kafka-go does that only for the old formats: it decompresses with no limit, stops
-// silently at a bad record, and took half of a consumer's time.
+// readBatch decodes a batch. kafka-go's decoder decompresses with no limit, stops silently at a bad record, and took
+// half of a consumer's time.
 func readBatch(b []byte, h batchHeader, maxInflated int64) (records []record, err error) {
-	if h.count < 0 {
-		records, err = readOldBatch(b)
+	if maxInflated = min(maxInflated, math.MaxInt32); h.count < 0 {
+		records, err = readOldBatch(b, maxInflated)
 	} else {
 		records, err = readRecords(b, h, maxInflated)
 	}
 	for i := range records {
-		r := &records[i]
-		if r.epoch, r.weight = h.leaderEpoch, weigh(r.size()); !h.appended.IsZero() {
-			r.time = h.appended
-		} else if r.time.UnixMilli() <= 0 {
-			r.time = time.Time{}
-		}
+		records[i].epoch, records[i].weight = h.leaderEpoch, weigh(records[i].size())
 	}
 	return records, err
 }
@@ -43,7 +39,7 @@ func readRecords(b []byte, h batchHeader, maxInflated int64) (_ []record, err er
 	}
 	all := fields{rest: b[headerBytes:]}
 	if h.attributes.Compression() != 0 {
-		if all.rest, err = inflate(all.rest, h, min(maxInflated, math.MaxInt32)); err != nil {
+		if all.rest, err = inflate(all.rest, h.attributes, maxInflated); err != nil {
 			return nil, err
 		}
 	}
@@ -51,18 +47,23 @@ func readRecords(b []byte, h batchHeader, maxInflated int64) (_ []record, err er
 	var last record
 	for range h.count {
 		one := fields{rest: bytes.Clone(all.bytes())} // or a record that is held for long would keep the whole fetch alive
-		if last = one.record(last.headers, int64At(b, 0), int64At(b, firstTimeAt)); one.bad {
+		var at int64
+		if last, at = one.record(last.headers, int64At(b, 0), int64At(b, firstTimeAt)); one.bad {
 			return nil, fmt.Errorf("only %d of its %d records could be decoded", len(records), h.count)
 		}
+		if h.attributes&logAppendTime != 0 {
+			at = int64At(b, maxTimeAt)
+		}
+		last.setTime(at)
 		records = append(records, last)
 	}
 	return records, nil
 }
 
-func inflate(compressed []byte, h batchHeader, limit int64) ([]byte, error) {
-	codec := h.attributes.Compression().Codec()
+func inflate(compressed []byte, attributes protocol.Attributes, limit int64) ([]byte, error) {
+	codec := attributes.Compression().Codec()
 	if codec == nil {
-		return nil, fmt.Errorf("it has the unknown compression %d", h.attributes.Compression())
+		return nil, fmt.Errorf("it has the unknown compression %d", attributes.Compression())
 	}
 	in := codec.NewReader(bytes.NewReader(compressed))
 	defer in.Close()
@@ -81,12 +82,12 @@ type fields struct {
 	bad  bool
 }
 
-func (f *fields) record(like []protocol.Header, firstOffset, firstTime int64) record {
+func (f *fields) record(like []protocol.Header, firstOffset, firstTime int64) (r record, timestamp int64) {
 	f.take(1) // its attributes, of which Kafka has defined none
-	at, offset := firstTime+f.number(), firstOffset+f.number()
-	r := f.contents(like)
-	r.time, r.offset = time.UnixMilli(at), offset
-	return r
+	timestamp, offset := firstTime+f.number(), firstOffset+f.number()
+	r = f.contents(like)
+	r.offset = offset
+	return r, timestamp
 }
 
 // contents reads a key, a value and headers. It takes the headers' names from like, where they are the same.
@@ -135,40 +136,4 @@ func (f *fields) take(n int64) (b []byte) {
 	}
 	b, f.rest = f.rest[:n:n], f.rest[n:]
 	return b
-}
-
-// readOldBatch decodes what was stored in a format from before Kafka 0.11.
-func readOldBatch(b []byte) (records []record, err error) {
-	var set protocol.RecordSet
-	sized := io.MultiReader(bytes.NewReader(binary.BigEndian.AppendUint32(nil, uint32(len(b)))), bytes.NewReader(b))
-	if _, err := set.ReadFrom(sized); err != nil {
-		return nil, err
-	}
-	for set.Records != nil {
-		raw, err := set.Records.ReadRecord()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, err
-		}
-		key, keyErr := readBytes(raw.Key)
-		value, valueErr := readBytes(raw.Value)
-		if err := errors.Join(keyErr, valueErr); err != nil {
-			return nil, err
-		}
-		records = append(records, record{key: key, value: value, offset: raw.Offset, time: raw.Time})
-	}
-	return records, nil
-}
-
-func readBytes(b protocol.Bytes) ([]byte, error) {
-	if b == nil {
-		return nil, nil
-	}
-	defer b.Close()
-	all := make([]byte, b.Len())
-	if _, err := io.ReadFull(b, all); err != nil {
-		return nil, io.ErrUnexpectedEOF
-	}
-	return all, nil
 }

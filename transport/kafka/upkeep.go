@@ -28,20 +28,26 @@ func (c *consumer) ownTopics() map[string]*ownTopic {
 	return own
 }
 
-// ownSpec returns the settings for one of c.own. Retries and replays have a partition for each of an ordered
-// group's.
-func (c *consumer) ownSpec(name string) (spec topicSpec) {
-	switch name {
-	case c.t.names.bindings():
+// ownSpec returns the settings for one of c.own.
+func (c *consumer) ownSpec(name string) topicSpec {
+	if name == c.t.names.bindings() {
 		return c.t.bindingsTopic()
-	case c.t.names.dead(c.sub.Group):
-		return c.t.copyTopic(name, -time.Millisecond)
-	case c.t.names.replay(c.sub.Group):
-		spec = c.t.copyTopic(name, replayKeep)
-	default:
-		spec = c.t.copyTopic(name, c.tiers[name]+retryKeep)
 	}
-	spec.partitions = max(int(c.order.Partitions), 1)
+	return c.t.groupTopic(name, c.tiers[name], c.order)
+}
+
+// groupTopic returns the settings for a group's dead letters, whose tier is 0, or for its retries or replays. Those
+// have a partition for each of an ordered group's.
+func (t *Transport) groupTopic(name string, tier time.Duration, o order) (spec topicSpec) {
+	switch tier {
+	case 0:
+		return t.copyTopic(name, -time.Millisecond)
+	case replayTier:
+		spec = t.copyTopic(name, replayKeep)
+	default:
+		spec = t.copyTopic(name, tier+retryKeep)
+	}
+	spec.partitions = max(int(o.Partitions), 1)
 	return spec
 }
 
@@ -75,7 +81,7 @@ func (s *session) noteDeleted(topics []string) {
 func (s *session) keepUp(chores <-chan []*consumer) {
 	var checkedAt []int64 // where the topic of groups ended
 	for consumers := range chores {
-		consumers = slices.DeleteFunc(slices.Clone(consumers), func(c *consumer) bool { return c.sub.Ephemeral || c.ctx.Err() != nil })
+		consumers = slices.DeleteFunc(slices.Clone(consumers), func(c *consumer) bool { return !c.storesCopies() || c.ctx.Err() != nil })
 		if len(consumers) == 0 {
 			continue
 		}
@@ -118,19 +124,21 @@ func (s *session) putBackTopics(consumers []*consumer) bool {
 	return len(specs) > 0
 }
 
-// putBackGroups reports whether each group now has its records.
+// putBackGroups tells the consumers what has changed in their groups. It reports whether each now has its records.
 func (s *session) putBackGroups(consumers []*consumer) (ok bool) {
 	ok, since := true, time.Now()
 	for _, c := range consumers {
-		records, err := s.groupRecordsSince(s.ctx, c.sub.Group, since)
+		g, err := s.group(s.ctx, c.sub.Group, since)
 		if err != nil {
 			return false // the members that need the topic report this
 		}
-		// A tombstone is an operator's doing, and no loss.
-		if slices.ContainsFunc(records, func(r record) bool { return string(r.key) != c.sub.Group }) {
+		if g.exists() {
+			c.learn(g)
+		}
+		if g.mentioned { // a tombstone is an operator's doing, and no loss
 			continue
 		}
-		if _, err := c.bind(s.ctx, s, nil); err != nil {
+		if err := c.reread(s.ctx, s); err != nil {
 			c.complain(s, fmt.Errorf("put back its records: %w", err))
 			ok = false
 		}
