@@ -71,7 +71,7 @@ type handled[T any] struct {
 // collect returns a route that adds the topic's events to got.
 func collect[T any](topic eventbus.Topic[T], got *check.Record[handled[T]]) eventbus.Route {
 	return topic.Route(func(ctx context.Context, v T) error {
-		got.Add(handled[T]{v, eventbus.DeliveryFrom(ctx).Message.Clone()})
+		got.Add(handled[T]{v, eventbus.DeliveryFrom(ctx).Clone()})
 		return nil
 	})
 }

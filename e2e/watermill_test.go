@@ -167,7 +167,7 @@ func TestHoldfastHandlesWhatWatermillSends(t *testing.T) {
 			var got check.Record[handled[order]]
 			subscribe(t, bus, s.subscription(service), s.orders().Route(func(ctx context.Context, o order) error {
 				d := eventbus.DeliveryFrom(ctx)
-				if got.Add(handled[order]{o, d.Message.Clone()}); d.Attempt == 1 {
+				if got.Add(handled[order]{o, d.Clone()}); d.Attempt == 1 {
 					return errors.New("not yet")
 				}
 				return eventbus.Permanent(errors.New("out of stock"))
