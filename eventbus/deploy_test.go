@@ -58,7 +58,7 @@ func TestAnEventThatNoMemberHandlesIsReportedAndThenDeadLettered(t *testing.T) {
 		check.Contains(t, r.deadLetter().Cause, `no handler for topic "new"`, "10m0s", "unbind")
 		check.Equal(t, "health", r.Health().Condition, eventbus.Healthy)
 
-		pass(time.Hour) // the next rollback has the whole wait again
+		pass(time.Minute) // the next rollback has the whole wait again
 		r.publish("new")
 		pass(9 * time.Minute)
 		check.Equal(t, "dead letters", r.Stats().DeadLettered, 1)
@@ -90,6 +90,32 @@ func TestTheWaitingEventsOfAnUnboundTopicAreDiscardedAndCounted(t *testing.T) {
 		check.List(t, "handled", old.topics(), "old")
 		check.Equal(t, "skipped", r.Stats().Skipped, 1)
 		check.Equal(t, "dead letters", r.Stats().DeadLettered, 0)
+	})
+}
+
+func TestReplayingADeadLetterOfAnUnboundTopicDoesNotDestroyIt(t *testing.T) {
+	bothKinds(t, func(t *testing.T, r *rig, older, _ eventbus.Subscription) {
+		r.subscribe(older, succeed)
+		r.publish("new")
+		pass(time.Hour)
+		check.OK(t, r.Group("g").Unbind(t.Context(), "new"))
+		_, err := r.Group("g").Replay(t.Context(), eventbus.DeadFilter{All: true})
+		check.OK(t, err)
+		check.Contains(t, r.deadLetter().Cause, "has been unbound")
+	})
+}
+
+func TestAPoisonEventSpendsItsAttemptsThoughItsPartitionKeepsMoving(t *testing.T) {
+	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
+		poisoned := r.subscribe(eventbus.Subscription{Topics: []string{"x"}, Ordered: true}, fail)
+		r.subscribe(eventbus.Subscription{Topics: []string{"y"}, Ordered: true}, succeed)
+		check.OK(t, r.Publish(t.Context(), &eventbus.Message{Topic: "x", Key: "poison"}))
+		for range 100 {
+			check.OK(t, r.Publish(t.Context(), &eventbus.Message{Topic: "y", Key: "k"}))
+			pass(time.Second)
+		}
+		check.Equal(t, "the dead letter's attempts", r.deadLetter().Attempts, 4)
+		check.Equal(t, "attempts", len(poisoned.attempts()), 4)
 	})
 }
 
@@ -138,11 +164,12 @@ func TestAnUnmatchedEventThatCannotWaitInTheBrokerIsNoHotLoop(t *testing.T) {
 		bus, err := eventbus.New(noRetries{r.broker.peer()}, eventbus.Config{Logger: r.log.Logger()})
 		check.OK(t, err)
 		defer bus.Close(context.Background())
-		_, err = bus.Subscribe(t.Context(), eventbus.Subscription{Group: "g", Topics: []string{"old"}, UnmatchedWait: 5 * time.Second}, succeed)
+		_, err = bus.Subscribe(t.Context(), eventbus.Subscription{Group: "g", Topics: []string{"old"}, UnmatchedWait: 5 * time.Second, Retry: eventbus.RetryPolicy{Retries: new(0)}}, succeed)
 		check.OK(t, err)
 		r.publish("new")
 		pass(time.Minute)
 		check.Equal(t, "deliveries before the last", bus.Stats().Released, 5)
+		check.Equal(t, "dead letters", bus.Stats().DeadLettered, 1)
 		check.Contains(t, r.deadLetter().Cause, "no handler")
 	})
 }

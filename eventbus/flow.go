@@ -82,7 +82,7 @@ func (s Subscription) prefetchForRate() int {
 
 // Pause stops the group on every replica, those that start later included, until [Group.Resume]. Running handlers
 // finish, and events stay in the broker. It takes about two seconds, in which the members hear of it. Pausing twice
-// is fine.
+// is fine. A [ReadOnly] member does not hear of it.
 func (g Group) Pause(ctx context.Context) error { return g.setPaused(ctx, true) }
 
 // Resume lets a paused group go on, which its members do within about a second. It is fine if the group is not paused.

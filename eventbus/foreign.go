@@ -72,7 +72,8 @@ func (f *Foreign) identifier(routes []Route) func(*Message) *guard.Crash {
 		own = *f
 	}
 	return func(m *Message) *guard.Crash {
-		if m.ContentType != jsonType && (own.Unwrap || own.Type != nil || matchRoute(routes, m.Topic).unwraps) {
+		// A bus writes plain JSON, and gives an ID of its own.
+		if (f != nil || m.ContentType != jsonType) && (own.Unwrap || own.Type != nil || matchRoute(routes, m.Topic).unwraps) {
 			foreign.Identify(m)
 		}
 		if own.ID == nil && own.Key == nil && own.Type == nil {

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"compress/zlib"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -65,6 +66,7 @@ func TestJSONIsReadAsOtherClientsWriteIt(t *testing.T) {
 		"inflated by a relay":     {encoding: "gzip", body: five},
 		"a CloudEvent":            {contentType: structured + "; charset=UTF-8", body: envelope(`,"data":` + five)},
 		"one with no type":        {body: envelope(`,"data":` + five)},
+		"one as plain JSON":       {contentType: "application/json", body: envelope(`,"data":` + five)},
 		"one in base64":           {contentType: structured, body: envelope(`,"data_base64":"eyJ0b3RhbCI6NX0="`)},
 		"one that is compressed":  {structured, "gzip", gzipped(envelope(`,"data":` + five))},
 		"a look-alike":            {body: `{"specversion":"2","total":5}`},
@@ -111,6 +113,15 @@ func TestATypeThatIsAnEnvelopeGetsTheWholeCloudEvent(t *testing.T) {
 	check.OK(t, err)
 	check.Equal(t, "raw JSON", string(raw), s.body)
 
+	head, err := read[struct{ ID, Type, Source string }](s)
+	check.OK(t, err)
+	check.Equal(t, "a type with only attributes", head.Type, "orders")
+	mixed, err := read[struct {
+		ID, Type, Data string
+		Total          int
+	}](s)
+	check.OK(t, err)
+	check.Equal(t, "data with fields that are named like attributes", mixed.Total, 5)
 	inner, err := read[struct{ Data int }](sent{contentType: structured, body: envelope(`,"data":{"data":5}`)})
 	check.OK(t, err)
 	check.Equal(t, "data that has a member of that name", inner.Data, 5)
@@ -131,7 +142,7 @@ func TestACloudEventIsKnownByItsOwnIDAndDeadLetteredWhole(t *testing.T) {
 			}
 			return nil
 		})
-		m := sent{contentType: structured, body: envelope(`,"time":"2020-01-02T03:04:05Z","partitionkey":"k","n":7,"data":{"total":5}`)}.message()
+		m := sent{contentType: structured, body: envelope(`,"time":"2020-01-02T03:04:05Z","partitionkey":"k","n":7,"big":"` + strings.Repeat("x", 2000) + `","data":{"total":5}`)}.message()
 		m.ID = "own"
 		check.OK(t, r.Publish(t.Context(), m))
 		check.Equal(t, "the dead letter", string(r.deadLetter().Message.Body), string(m.Body))
@@ -185,9 +196,11 @@ func TestACauseCannotPassForAnotherEventsID(t *testing.T) {
 	})
 }
 
-func TestAPanicInFindingTheIDFailsOnlyThatEvent(t *testing.T) {
+func TestAPanicInFindingTheTypeFailsOnlyThatEvent(t *testing.T) {
 	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
-		m := r.subscribe(eventbus.Subscription{Foreign: &eventbus.Foreign{ID: func(m *eventbus.Message) string { return m.Topic[:4] }}}, succeed)
+		m := r.subscribe(eventbus.Subscription{Topics: []string{"good"}, DiscardUnmatched: true, Foreign: &eventbus.Foreign{
+			Topics: []string{"#"}, Type: func(m *eventbus.Message) string { return m.Topic[:4] },
+		}}, succeed)
 		r.publish("bad", "good")
 		pass(time.Hour)
 		check.List(t, "handled", m.topics(), "good")
@@ -195,16 +208,23 @@ func TestAPanicInFindingTheIDFailsOnlyThatEvent(t *testing.T) {
 	})
 }
 
-func TestTheSecretsOfACompressedBodyAreHiddenInItsCause(t *testing.T) {
-	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
-		type login struct{ Password string }
-		_, err := r.SubscribeRoutes(t.Context(), eventbus.Subscription{Group: "g"}, eventbus.NewTopic[login]("orders").Route(func(_ context.Context, l login) error {
-			return eventbus.Permanent(fmt.Errorf("%s is too short", l.Password))
-		}))
-		check.OK(t, err)
-		check.OK(t, r.Publish(t.Context(), sent{encoding: "gzip", body: gzipped(`{"password":"hunter2"}`)}.message()))
-		check.Equal(t, "the cause", r.deadLetter().Cause, "[redacted] is too short")
-	})
+func TestTheSecretsOfAnEncodedBodyAreHiddenInItsCause(t *testing.T) {
+	const body = `{"password":"hunter2"}`
+	for _, s := range []sent{
+		{encoding: "gzip", body: gzipped(body)},
+		{body: "\xff\xfe" + strings.Join(strings.Split(body, ""), "\x00") + "\x00"},
+		{body: envelope(`,"data_base64":"` + base64.StdEncoding.EncodeToString([]byte(body)) + `"`)},
+	} {
+		run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
+			type login struct{ Password string }
+			_, err := r.SubscribeRoutes(t.Context(), eventbus.Subscription{Group: "g"}, eventbus.NewTopic[login]("orders").Route(func(_ context.Context, l login) error {
+				return eventbus.Permanent(fmt.Errorf("%s is too short", l.Password))
+			}))
+			check.OK(t, err)
+			check.OK(t, r.Publish(t.Context(), s.message()))
+			check.Contains(t, r.deadLetter().Cause, "[redacted] is too short")
+		})
+	}
 }
 
 func TestFieldsThatCannotBePublishedAreForwardedAsText(t *testing.T) {

@@ -132,7 +132,11 @@ func (g Group) Delete(ctx context.Context) error {
 	}
 	if !g.forced {
 		switch s, err := g.Status(ctx); {
-		case errors.Is(err, ErrNoGroup): // a Delete that was cut short may have left the rest
+		case errors.Is(err, ErrNoGroup):
+			if _, err := g.registry.Describe(ctx, g.name); err != nil {
+				return err
+			}
+			return fmt.Errorf("%w: %w: only a part of %q is left, which may hold events; finish the change that was cut short, or force this", ErrPermanent, ErrInUse, g.name)
 		case err != nil:
 			return err
 		case s.Members > 0 || s.Backlog > 0 || s.Dead > 0:

@@ -68,12 +68,7 @@ func isBlank[T any](v T, body []byte) bool {
 	if value.Kind() != reflect.Struct || value.NumField() == 0 || !value.IsZero() || json.Unmarshal(body, &members) != nil {
 		return false
 	}
-	for name := range members {
-		if hasField(value.Type(), name) {
-			return false
-		}
-	}
-	return len(members) > 0
+	return len(members) > 0 && countFields(value.Type(), members) == 0
 }
 
 // isEnvelope reports whether a program that asks for a t wants the CloudEvent e itself, and not its data.
@@ -88,16 +83,38 @@ func isEnvelope(t reflect.Type, e foreign.Envelope) bool {
 	case reflect.Map:
 		return t.Elem() == raw || t.Elem().Kind() == reflect.Interface
 	case reflect.Struct:
-		var data struct{ Data json.RawMessage }
-		_ = json.Unmarshal(e["data"], &data) // data that is no object has no such member
-		return hasField(t, "specversion") || hasField(t, "data") && data.Data == nil && len(e["data"]) > 0
+		return hasField(t, "specversion") || fitsEnvelope(t, e)
 	}
 	return false
 }
 
-func hasField(t reflect.Type, name string) bool {
-	return slices.ContainsFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool {
-		tag, _, _ := strings.Cut(f.Tag.Get("json"), ",")
-		return f.IsExported() && strings.EqualFold(cmp.Or(tag, f.Name), name)
-	})
+// fitsEnvelope reports whether the struct t has fields for more of e than of e's data, and for little else.
+func fitsEnvelope(t reflect.Type, e foreign.Envelope) bool {
+	var data map[string]json.RawMessage
+	text, _ := e.JSON()
+	_ = json.Unmarshal(text, &data) // data that is no object has no members
+	outer, inner := countFields(t, e), countFields(t, data)
+	return outer > inner && (outer == len(fieldNames(t)) || inner == 0 && hasField(t, "data") && e["data"] != nil)
+}
+
+// countFields returns how many of the members the struct t has a field for.
+func countFields(t reflect.Type, members map[string]json.RawMessage) (n int) {
+	names := fieldNames(t)
+	for member := range members {
+		if slices.Contains(names, strings.ToLower(member)) {
+			n++
+		}
+	}
+	return n
+}
+
+func hasField(t reflect.Type, name string) bool { return slices.Contains(fieldNames(t), name) }
+
+func fieldNames(t reflect.Type) (names []string) {
+	for _, f := range reflect.VisibleFields(t) {
+		if tag, _, _ := strings.Cut(f.Tag.Get("json"), ","); f.IsExported() && tag != "-" && (tag != "" || !f.Anonymous) {
+			names = append(names, strings.ToLower(cmp.Or(tag, f.Name)))
+		}
+	}
+	return names
 }

@@ -40,13 +40,14 @@ func (b *Bus) handleChains(s Subscription, routes []Route) (whole, verdicts Hand
 	outer := slices.Concat(b.watchers.handle, []middleware.Handle{
 		middleware.LogHandled(b.logging()), limitDeliveries(s.DeliveryLimit), b.limitDelays(s), retry,
 	})
+	verdicts = middleware.ChainHandle(consume.Crashed, append(slices.Clip(outer), b.answerFailures(routes))...)
 	if s.DiscardUnmatched {
 		outer = append(outer, b.discardUnmatched(routes))
 	}
 	outer = append(outer, b.answerFailures(routes))
 	inner := []middleware.Handle{middleware.SkipExpired(), middleware.Recover(), s.Foreign.unwrap(), timeout(s.Timeout, routes)}
 	whole = middleware.ChainHandle(router(routes), slices.Concat(outer, inner, b.cfg.HandleMiddleware, s.Middleware)...)
-	return whole, middleware.ChainHandle(consume.Crashed, outer...), nil
+	return whole, verdicts, nil
 }
 
 func (b *Bus) join(ctx context.Context, s Subscription, routes []Route) (*Consumer, error) {

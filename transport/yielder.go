@@ -7,7 +7,8 @@ import "context"
 // handles itself in [Subscription.Handles].
 type Yielder interface {
 	// Taker says who would take an event of topic. It is called for each such delivery, so it answers from what it
-	// learned in the last second or two. Within about a minute it stops counting a member that has died.
+	// learned in the last second or two. Within about a minute it stops counting a member that has died. If the
+	// broker does not let it find out, it fails with [ErrUnsupported] or [ErrPermanent].
 	Taker(ctx context.Context, topic string) (Taker, error)
 
 	// Yield is for a delivery whose Taker is [AnotherMember]. If the transport ties d to this member, as it ties a

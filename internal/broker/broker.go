@@ -92,7 +92,7 @@ func newAMQP(cfg Config) (transport.Transport, error) {
 	}
 	settings := amqp.Config{
 		URLs: cfg.URLs, Namespace: cfg.Namespace, Queues: queues,
-		QueueType: amqp.QueueType(strings.ToLower(cfg.QueueType)), AckTimeout: cfg.AckTimeout,
+		QueueType: amqp.QueueType(strings.ToLower(cfg.QueueType)), AckTimeout: cfg.AckTimeout, ManagementURL: cfg.ManagementURL,
 	}
 	if cfg.AdminOnly {
 		settings.Topology = amqp.LeaveAlone // or connecting would declare the exchange

@@ -8,6 +8,8 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
+const maxSpent = 10_000
+
 // gate holds deliveries back: for a pause, an open breaker or the rate.
 //
 // Those that are held back must reach no ack timeout. So while the gate is shut the broker is told to send no more,
@@ -117,13 +119,21 @@ func (e *Engine) nextStep() func() {
 	return nil
 }
 
-func (e *Engine) suspend() {
-	e.spent = map[string]int{}
+// noteSpent remembers the retries in place of the events that the member is about to give up, in case they come back.
+func (e *Engine) noteSpent() {
+	if e.spent == nil || len(e.spent) > maxSpent {
+		e.spent = map[string]int{}
+	}
 	for _, l := range e.lines {
 		if first := l.jobs[0]; first.retries > 0 && first.id != "" {
 			e.spent[first.id] = first.retries
 		}
 	}
+}
+
+func (e *Engine) suspend() {
+	clear(e.spent)
+	e.noteSpent()
 	e.unlocked(func() {
 		ctx, cancel := progress.WithTimeout(e.work, copyPatience)
 		defer cancel()

@@ -64,7 +64,7 @@ type queues struct {
 	lines   map[string]*line
 	due     fifo // for settling
 	resting map[*job]struct{}
-	spent   map[string]int // by ID, the retries in place of the events that the last suspend gave back
+	spent   map[string]int // by ID, the retries in place of the events that were given back
 }
 
 func (e *Engine) enqueue(d *transport.Delivery, o origin) {

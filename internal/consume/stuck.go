@@ -33,10 +33,11 @@ type stall struct {
 
 // watch finds work that does not move.
 type watch struct {
-	running []*attempt
-	stalls  map[string]*stall  // see stallID
-	orphans map[string]*orphan // by topic
-	lostAt  time.Time          // when the transport was closed under the engine
+	running    []*attempt
+	stalls     map[string]*stall  // see stallID
+	orphans    map[string]*orphan // by topic
+	discarding []string           // the unbound topics that have been logged
+	lostAt     time.Time          // when the transport was closed under the engine
 
 	timer  *time.Timer // it keeps real time: a simulator must not skip to it
 	logged middleware.ConsumerState
@@ -89,6 +90,9 @@ func (e *Engine) moved(j *job) {
 	if len(e.stalls) > 0 {
 		delete(e.stalls, j.stallID())
 		delete(e.stalls, anyEvent)
+	}
+	if len(e.spent) > 0 {
+		delete(e.spent, j.id)
 	}
 }
 

@@ -41,26 +41,24 @@ func Unmatched(ctx context.Context, topic string) error {
 	if a == nil || a.engine.cfg.Ephemeral {
 		return err
 	}
-	e, taker := a.engine, transport.NoMember
-	if e.yielder != nil {
-		var unknown error
-		if taker, unknown = e.yielder.Taker(ctx, topic); errors.Is(unknown, transport.ErrUnavailable) || errors.Is(unknown, transport.ErrClosed) {
-			return &verdict.Error{Err: fmt.Errorf("%w: %w", err, unknown), Kind: verdict.Unavailable, Delay: verdict.ReleasePause}
-		}
+	e := a.engine
+	taker, unknown := e.takerOf(ctx, topic, a.job)
+	if errors.Is(unknown, transport.ErrUnavailable) || errors.Is(unknown, transport.ErrClosed) {
+		return &verdict.Error{Err: fmt.Errorf("%w: %w", err, unknown), Kind: verdict.Unavailable, Delay: verdict.ReleasePause}
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch taker {
 	case transport.Unwanted:
-		delete(e.orphans, topic)
-		e.cfg.Discarded()
-		return nil
+		return e.unwanted(topic, a.job, err)
 	case transport.AnotherMember:
 		delete(e.orphans, topic)
 		a.yields = topic
 		return &verdict.Error{Err: err, Kind: verdict.Unmatched, Delay: verdict.ReleasePause}
 	}
 	switch waited := e.orphaned(topic, a.job.id); {
+	case waited >= e.cfg.UnmatchedWait && unknown != nil: // its retries may yet find a member
+		return err
 	case waited >= e.cfg.UnmatchedWait:
 		err = fmt.Errorf("%w, and no member with one has come in %v; deploy one and replay, or unbind the topic", err, e.cfg.UnmatchedWait)
 		return &verdict.Error{Err: err, Kind: verdict.Refused}
@@ -70,10 +68,42 @@ func Unmatched(ctx context.Context, topic string) error {
 	return &verdict.Error{Err: err, Kind: verdict.Unmatched, Delay: verdict.ReleasePause}
 }
 
+// takerOf runs without the lock.
+func (e *Engine) takerOf(ctx context.Context, topic string, j *job) (transport.Taker, error) {
+	if e.yielder == nil {
+		return transport.NoMember, transport.ErrUnsupported
+	}
+	taker, err := e.yielder.Taker(ctx, topic)
+	if taker == transport.NoMember && j.alias != nil { // a group is unbound by the broker's name for a topic
+		if bound, _ := e.yielder.Taker(ctx, j.alias.came.Topic); bound == transport.Unwanted {
+			return bound, nil
+		}
+	}
+	return taker, err
+}
+
+// unwanted discards an event of a topic that was unbound, unless an operator has asked for it by replaying it.
+func (e *Engine) unwanted(topic string, j *job, err error) error {
+	if !j.DeadAt.IsZero() {
+		return &verdict.Error{Err: fmt.Errorf("%w, which has been unbound", err), Kind: verdict.Refused}
+	}
+	delete(e.orphans, topic)
+	if !slices.Contains(e.discarding, topic) && len(e.discarding) < maxOrphans {
+		e.discarding = append(e.discarding, topic)
+		e.cfg.Log(slog.LevelInfo, "holdfast: discarding the waiting events of a topic that was unbound", "group", e.cfg.Group, "topic", topic)
+	}
+	e.cfg.Discarded()
+	return nil
+}
+
 // orphaned notes an event of topic, and returns how long the topic has been without a member.
 func (e *Engine) orphaned(topic, id string) time.Duration {
 	now := e.clock.Now()
-	over := func(_ string, o *orphan) bool { return now.Sub(o.seen) > max(e.cfg.UnmatchedWait, 2*maxOrphanGap) }
+	over := func(_ string, o *orphan) bool {
+		// An event that waits in the broker may be long in coming back. Otherwise silence means that a member has come.
+		gap, away := now.Sub(o.seen), !e.inPlace() && o.waited < e.cfg.UnmatchedWait
+		return gap > 2*maxOrphanGap && (!away || gap > e.cfg.UnmatchedWait)
+	}
 	if e.orphans[topic] == nil && len(e.orphans) >= maxOrphans {
 		if maps.DeleteFunc(e.orphans, over); len(e.orphans) >= maxOrphans {
 			topic = "#"
@@ -102,6 +132,9 @@ func (e *Engine) yield(j *job, o verdict.Outcome) {
 	topic, passed := j.attempt.yields, false
 	if j.line != nil && e.busyBefore(j) {
 		topic = ""
+	}
+	if topic != "" {
+		e.noteSpent()
 	}
 	e.unlocked(func() {
 		ctx, cancel := progress.WithTimeout(e.work, copyPatience)

@@ -63,10 +63,7 @@ func (p Policy) View(m *transport.Message) View {
 	for name, value := range headers {
 		headers[name] = s.header(name, value)
 	}
-	plain, _, err := foreign.Inflate(m, maxBody) // as a typed handler sees it, whose errors may quote it
-	if err != nil {
-		plain = m.Body
-	}
+	plain := foreign.Legible(m) // as a typed handler sees it, whose errors may quote it
 	body := s.body(m.ContentType, plain)
 	delete(s.found, m.Topic) // it is shown anyway, and errors need it
 	found := slices.Collect(maps.Keys(s.found))

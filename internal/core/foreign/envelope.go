@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +18,9 @@ import (
 )
 
 const envelopeType = "application/cloudevents"
+
+// Attributes past these bounds stay in the body alone.
+const maxAttributeBytes, maxExtensions = 1024, 32
 
 // Text returns a JSON body as UTF-8 with no byte order mark.
 func Text(body []byte) ([]byte, error) {
@@ -30,11 +34,11 @@ func Text(body []byte) ([]byte, error) {
 // Envelope is the members of a CloudEvent in structured mode.
 type Envelope map[string]json.RawMessage
 
-// ParseEnvelope returns the envelope in an inflated body, or nil if it has none. One with no content type counts too,
-// since that is how the CloudEvents SDKs write to NATS.
+// ParseEnvelope returns the envelope in an inflated body, or nil if it has none. One that is labelled as plain JSON
+// or text, or not at all, counts too. The CloudEvents SDKs write to NATS with no content type.
 func ParseEnvelope(contentType string, body []byte) (e Envelope, err error) {
 	declared := isEnvelopeType(contentType)
-	if !declared && (contentType != "" || !bytes.Contains(body, []byte(`"specversion"`))) {
+	if !declared && (!mayBeJSON(contentType) || !bytes.Contains(body, []byte(`"specversion"`))) {
 		return nil, nil
 	}
 	if body, err = Text(body); err == nil {
@@ -52,6 +56,27 @@ func ParseEnvelope(contentType string, body []byte) (e Envelope, err error) {
 		return nil, fmt.Errorf("the content type is %.80q, but the body is not one CloudEvent in JSON: %w", contentType, err)
 	}
 	return nil, nil
+}
+
+func mayBeJSON(contentType string) bool {
+	return contentType == "" || strings.HasPrefix(contentType, "application/json") || strings.HasPrefix(contentType, "text/plain")
+}
+
+// Legible returns m's body as far as it can be decoded: inflated, as UTF-8, and in place of a CloudEvent in base64 its data.
+func Legible(m *transport.Message) []byte {
+	body, _, err := Inflate(m, MaxInflated)
+	if err != nil {
+		return m.Body
+	}
+	if e, _ := ParseEnvelope(m.ContentType, body); e.attribute("data_base64") != "" {
+		if data, err := e.JSON(); err == nil {
+			body = data
+		}
+	}
+	if text, err := Text(body); err == nil {
+		return text
+	}
+	return body
 }
 
 func isEnvelopeType(contentType string) bool {
@@ -92,12 +117,14 @@ func (e Envelope) data() ([]byte, error) {
 // Identify gives m the attributes of the envelope in its body, if there is one. Those that have no field become headers
 // that begin with "ce-". The body stays as it is. m must be the caller's own.
 func Identify(m *transport.Message) {
-	if m.ContentType != "" && !isEnvelopeType(m.ContentType) {
+	if !mayBeJSON(m.ContentType) && !isEnvelopeType(m.ContentType) {
 		return
 	}
 	body, _, _ := Inflate(m, MaxInflated) // whoever reads the data reports a bad body
 	e, _ := ParseEnvelope(m.ContentType, body)
-	for name := range e {
+	maps.DeleteFunc(e, func(name string, value json.RawMessage) bool { return len(name)+len(value) > maxAttributeBytes })
+	extensions := 0
+	for _, name := range slices.Sorted(maps.Keys(e)) {
 		switch value := e.attribute(name); name {
 		case "specversion", "data", "data_base64":
 		case "id":
@@ -114,8 +141,12 @@ func Identify(m *transport.Message) {
 			if t, err := time.Parse(time.RFC3339Nano, value); err == nil && (&transport.Message{Topic: "t", Time: t}).Validate() == nil {
 				m.Time = t
 			}
+		case "type":
+			addHeader(m, "ce-type", value)
 		default:
-			addHeader(m, "ce-"+name, value)
+			if extensions++; extensions <= maxExtensions {
+				addHeader(m, "ce-"+name, value)
+			}
 		}
 	}
 }
