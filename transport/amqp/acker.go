@@ -21,6 +21,7 @@ type acker struct {
 	mu        sync.Mutex
 	unsettled []arrival // by ascending tag
 	unsent    []uint64
+	acked     bool
 	timer     *time.Timer
 }
 
@@ -52,11 +53,18 @@ func (a *acker) longestHeld() time.Duration {
 	return max(time.Since(a.unsettled[0].time), 1)
 }
 
+// progressed reports whether any delivery has been acknowledged.
+func (a *acker) progressed() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.acked
+}
+
 func (a *acker) ack(tag uint64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.settled(tag)
-	a.unsent = append(a.unsent, tag)
+	a.unsent, a.acked = append(a.unsent, tag), true
 	switch {
 	case len(a.unsent) >= a.batch:
 		a.send()

@@ -109,13 +109,25 @@ func (a admin) Inspect(ctx context.Context, name string) (transport.GroupStatus,
 }
 
 func (v *visit) countQueues(ctx context.Context, status *transport.GroupStatus) error {
+	if err := v.leaveStream(ctx); err != nil {
+		return err
+	}
+	before, err := v.look(ctx, v.before())
+	reshaped := err == nil
+	if err != nil && !errors.Is(err, transport.ErrPermanent) {
+		return err
+	}
+	status.Backlog, status.Members = int64(max(before.Messages-1, 0)), before.Consumers // the last is its end mark
 	for partition := range slots {
 		q, err := v.look(ctx, v.queue(v.session, partition))
+		if name := v.session.t.described.of(v.Group); partition == 0 && errors.Is(err, errNoQueue) && name != "" {
+			q, err = v.look(ctx, name)
+		}
 		switch missing := errors.Is(err, errNoQueue); {
-		case missing && partition > 0:
+		case missing && (partition > 0 || reshaped):
 			return nil
 		case missing:
-			return fmt.Errorf("group %q has dead letters, but its queue was deleted or has a name of its own: %w", v.Group, err)
+			return v.homeless(err)
 		case err != nil:
 			return err
 		}
@@ -123,4 +135,8 @@ func (v *visit) countQueues(ctx context.Context, status *transport.GroupStatus) 
 		status.Members = max(status.Members, q.Consumers)
 	}
 	return nil
+}
+
+func (v *visit) homeless(cause error) error {
+	return fmt.Errorf("group %q has dead letters, but its queue was deleted or has a name of its own: %w", v.Group, cause)
 }

@@ -39,6 +39,7 @@ type Transport struct {
 	routes    routes
 	consumers roster.Roster[*consumer]
 	pauses    pause.Watch
+	described queueNames
 }
 
 var _ transport.Transport = (*Transport)(nil)
@@ -58,6 +59,7 @@ func New(cfg Config) (*Transport, error) {
 	t.can = transport.Capabilities{
 		System: "rabbitmq", MaxDelay: delay.Max, MaxHold: cfg.AckTimeout / 2, MaxDeliverAfter: delay.Max,
 		CountsReturns: cfg.allQuorum(), Priorities: true, Replies: replies{t}, Admin: admin{t}, Coordinator: coordinator{t}, Check: t.check,
+		Registry: registry{t}, History: true, ReadOnly: true,
 	}
 	t.exchanges = cfg.steps(func(b *builder) {
 		for _, e := range cfg.fixedExchanges() {

@@ -69,6 +69,7 @@ func (b Binding) args() amqp091.Table {
 type source struct {
 	exchange Exchange
 	binding  Binding
+	pattern  string // that it is for; empty for a binding of the user's own
 }
 
 // sources returns the bindings that bring a group every event that is published under pattern.
@@ -106,15 +107,15 @@ func (e Exchange) source(pattern string) source {
 	case Topic, Direct, Default:
 		b.Key = cmp.Or(e.RoutingKey, pattern)
 	}
-	return source{e, b}
+	return source{exchange: e, binding: b}
 }
 
 // explicitSource finds the exchange of a user's binding. One that Exchanges does not list is not ours.
 func (c *Config) explicitSource(b Binding) source {
 	if i := slices.IndexFunc(c.Exchanges, func(e Exchange) bool { return e.Name == b.Exchange && !e.PerTopic }); i >= 0 {
-		return source{c.Exchanges[i], b}
+		return source{exchange: c.Exchanges[i], binding: b}
 	}
-	return source{Exchange{Name: b.Exchange, Kind: Topic, Existing: true}, b}
+	return source{exchange: Exchange{Name: b.Exchange, Kind: Topic, Existing: true}, binding: b}
 }
 
 func isWild(pattern string) bool { return strings.ContainsAny(pattern, "*#") }

@@ -134,6 +134,25 @@ func (b *builder) bindExchange(exchange string, to Binding) {
 	})
 }
 
+func (b *builder) bindTo(destination object, to Binding) {
+	if destination.kind == exchangeObject {
+		b.bindExchange(destination.name, to)
+	} else {
+		b.bindQueue(destination.name, to)
+	}
+}
+
+// unbind is fine if there is no such binding, or no such object.
+func (b *builder) unbind(destination object, from Binding) {
+	id := fmt.Sprintf("unbind %s %q %q %q", destination, from.Exchange, from.Key, from.args())
+	b.add(step{object: object{bindingObject, from.Exchange}, id: id, send: func(ch *amqp091.Channel, _ bool) error {
+		if destination.kind == exchangeObject {
+			return ch.ExchangeUnbind(destination.name, from.Key, from.Exchange, false, from.args())
+		}
+		return ch.QueueUnbind(destination.name, from.Key, from.Exchange, from.args())
+	}})
+}
+
 // AMQP has no way to check a binding, so bind does nothing unless it declares.
 func (b *builder) bind(destination object, to Binding, send func(*amqp091.Channel, bool) error) {
 	if b.mode == Declare {

@@ -87,6 +87,7 @@ type QueueType string
 const (
 	Quorum  QueueType = "quorum"  // replicated, and safe through the loss of a node
 	Classic QueueType = "classic" // on one node; cannot count deliveries
+	Stream  QueueType = "stream"  // only for an Existing [Queue]
 )
 
 // TopologyMode is what a transport does about the exchanges, queues and bindings that it needs.

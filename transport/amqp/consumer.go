@@ -35,6 +35,14 @@ type consumer struct {
 	declaring  sync.Mutex // held even by a set-up whose caller has given up
 	declaredOn *session
 	watched    atomic.Pointer[[]step] // what the patrol looks after; nil until it has been declared
+
+	recorded atomic.Bool // the registry is to know of it
+	founder  atomic.Bool // it has made its group, and the registry does not know that yet
+	position atomic.Pointer[position]
+
+	peers       peers
+	began       time.Time
+	lastArrival atomic.Int64 // of the deliveries that were received, as a time since began
 }
 
 // Subscribe implements [transport.Subscriber].
@@ -43,7 +51,7 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 	if err != nil {
 		return nil, err
 	}
-	c := &consumer{t: t, group: g, box: mailbox.New[*delivery](), done: make(chan struct{})}
+	c := &consumer{t: t, group: g, box: mailbox.New[*delivery](), done: make(chan struct{}), began: time.Now()}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	release := t.loop.Hold()
 	var running sync.WaitGroup
@@ -56,6 +64,7 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 		defer close(c.done)
 		defer release()
 		running.Wait()
+		c.unrecord()
 		c.deleteIfEphemeral()
 	}()
 	if err != nil {
@@ -69,29 +78,80 @@ func (c *consumer) start(ctx context.Context, running *sync.WaitGroup) error {
 	if err != nil {
 		return err
 	}
-	if err := c.t.consumers.Add(c); err != nil {
+	if err := c.group.recognise(ctx, s); err != nil {
 		return err
 	}
-	if err := c.redeclare(ctx, s); err != nil {
+	backlog, err := c.enrol(ctx, s)
+	if err != nil {
 		return err
 	}
 	c.watched.Store(new(c.group.watched(s)))
+	if backlog {
+		err = c.drain(ctx, s, running)
+	} else {
+		err = c.openAll(ctx, s, running)
+	}
+	if err == nil {
+		running.Go(c.attend)
+	}
+	return err
+}
+
+// enrol declares all that c needs, and reports whether a Reshape has left a backlog. If ctx ends first, that goes on in
+// the background.
+func (c *consumer) enrol(ctx context.Context, s *session) (bool, error) {
+	l, err := s.consumingLink(ctx)
+	if err != nil {
+		return false, err
+	}
+	g, backlog := c.group, false
+	if err := await(ctx, func() (err error) {
+		p := s.newPipeline(l)
+		defer p.close()
+		if !g.Ephemeral {
+			if backlog, err = c.lookBack(ctx, p); err != nil {
+				return err
+			}
+		}
+		if err := c.t.consumers.Add(c); err != nil {
+			return err
+		}
+		defer func() {
+			if c.ctx.Err() != nil { // Subscribe has given up
+				c.t.consumers.Remove(c)
+			}
+		}()
+		if err := c.declareOn(p, g.plan(func(b *builder) { g.declare(b, s) })); err != nil {
+			return err
+		}
+		c.record(ctx, s)
+		return c.declareOn(p, g.steps(s))
+	}); err != nil {
+		return false, err
+	}
+	return backlog, nil
+}
+
+func (c *consumer) openAll(ctx context.Context, s *session, running *sync.WaitGroup) error {
 	var opening errgroup.Group
-	for partition := range c.group.Partitions {
+	for _, partition := range c.group.feeds() {
 		opening.Go(func() error {
-			f, err := openFeed(ctx, c, s, partition)
+			f, err := c.firstFeed(ctx, s, partition)
 			if err == nil {
-				f.open, f.leave, _ = c.Enter(context.Background()) // nobody can have suspended it yet
-				running.Go(func() { c.run(f, partition, running) })
+				running.Go(func() { c.run(f, running) })
 			}
 			return err
 		})
 	}
-	if err := opening.Wait(); err != nil {
-		return err
+	return opening.Wait()
+}
+
+func (c *consumer) firstFeed(ctx context.Context, s *session, partition int) (*feed, error) {
+	f, err := openFeed(ctx, c, s, partition, new(standing))
+	if err == nil {
+		f.open, f.leave, _ = c.Enter(context.Background()) // nobody can have suspended it yet
 	}
-	running.Go(c.attend)
-	return nil
+	return f, err
 }
 
 // redeclare makes c's queues and bindings. If ctx ends first, that goes on in the background.
@@ -99,13 +159,18 @@ func (c *consumer) redeclare(ctx context.Context, s *session) error {
 	return await(ctx, func() error {
 		p := s.newPipeline(nil)
 		defer p.close()
-		return c.declareOn(p)
+		return c.restoreOn(p)
 	})
+}
+
+func (c *consumer) restoreOn(p *pipeline) error {
+	defer p.session.herald.recheck()
+	return c.declareOn(p, c.group.steps(p.session))
 }
 
 // declareOn does nothing if c is closed: nobody would delete what it made. It uses the consuming connection,
 // which the broker never blocks, and which a private queue belongs to.
-func (c *consumer) declareOn(p *pipeline) (err error) {
+func (c *consumer) declareOn(p *pipeline, steps []step) (err error) {
 	s := p.session
 	c.declaring.Lock()
 	defer c.declaring.Unlock()
@@ -116,24 +181,31 @@ func (c *consumer) declareOn(p *pipeline) (err error) {
 		return err
 	}
 	c.declaredOn = s
-	return c.group.explain(p.apply(s.ctx, c.group.steps(s)))
+	return c.group.explain(p.apply(s.ctx, steps))
 }
 
-func (c *consumer) run(f *feed, partition int, running *sync.WaitGroup) {
+// run keeps a feed open on f's queue, until Close or the end of a backlog.
+func (c *consumer) run(f *feed, running *sync.WaitGroup) {
 	for pauses := pace.Backoff(); f != nil; {
 		began, last := time.Now(), f
 		running.Go(func() { c.report(last.session, last.pump()) })
 		<-last.dry
-		if time.Since(began) > pauses.MaxInterval || last.suspended {
+		cause := context.Cause(last.claim)
+		if errors.Is(cause, errBacklogDone) {
+			return
+		}
+		intact := last.suspended || errors.Is(cause, errYielded)
+		if time.Since(began) > pauses.MaxInterval || intact {
 			pauses.Reset()
 		}
-		f = c.nextFeed(last, partition, pauses)
+		f = c.nextFeed(last.session, intact, last.partition, last.standing, pauses)
 	}
 }
 
-// nextFeed tries until it has opened one, and returns nil at Close.
-func (c *consumer) nextFeed(last *feed, partition int, pauses *backoff.ExponentialBackOff) *feed {
-	for previous, intact := last.session, last.suspended; pace.Sleep(c.ctx, pauses.NextBackOff()); {
+// nextFeed tries until it has opened one. It returns nil at Close, and for a backlog that is gone. With intact, all is
+// known to be declared on previous.
+func (c *consumer) nextFeed(previous *session, intact bool, partition int, place *standing, pauses *backoff.ExponentialBackOff) *feed {
+	for pace.Sleep(c.ctx, pauses.NextBackOff()) {
 		open, leave, ok := c.Enter(c.ctx)
 		if !ok {
 			break
@@ -141,9 +213,13 @@ func (c *consumer) nextFeed(last *feed, partition int, pauses *backoff.Exponenti
 		s, err := c.t.loop.Await(open)
 		if err == nil {
 			var f *feed
-			if f, err = c.reopen(s, partition, s == previous && intact || s != previous && s.opening.declared(c.ctx, c)); err == nil {
+			if f, err = c.reopen(s, partition, place, s == previous && intact || s != previous && s.opening.declared(c.ctx, c)); err == nil {
 				f.open, f.leave = open, leave
 				return f
+			}
+			if partition == beforeQueue && (object{queueObject, c.group.before()}).isMissingIn(err) {
+				leave()
+				break
 			}
 			c.report(s, err)
 			previous, intact = s, false
@@ -155,7 +231,7 @@ func (c *consumer) nextFeed(last *feed, partition int, pauses *backoff.Exponenti
 	return nil
 }
 
-func (c *consumer) reopen(s *session, partition int, declared bool) (*feed, error) {
+func (c *consumer) reopen(s *session, partition int, place *standing, declared bool) (*feed, error) {
 	if !declared {
 		if err := c.redeclare(c.ctx, s); errors.Is(err, errPartly) {
 			c.report(s, err) // the session tries again, and the other exchanges' events go on
@@ -165,7 +241,7 @@ func (c *consumer) reopen(s *session, partition int, declared bool) (*feed, erro
 	}
 	ctx, cancel := s.declaringLink().patiently(c.ctx)
 	defer cancel()
-	return openFeed(ctx, c, s, partition)
+	return openFeed(ctx, c, s, partition, place)
 }
 
 // deleteIfEphemeral may fail, and the queue then goes with its connection.
@@ -183,7 +259,8 @@ func (c *consumer) deleteIfEphemeral() {
 
 // report tells the observer why c is not consuming, unless the transport's status says so already.
 func (c *consumer) report(s *session, err error) {
-	if err != nil && !errors.Is(err, valve.ErrSuspended) && c.ctx.Err() == nil && s.alive() {
+	meant := errors.Is(err, valve.ErrSuspended) || errors.Is(err, errYielded) || errors.Is(err, errBacklogDone) || errors.Is(err, errStartsAgain)
+	if err != nil && !meant && c.ctx.Err() == nil && s.alive() {
 		c.t.hub.Problem(fmt.Errorf("queue %q may be missing events: %w", c.group.queue(s, 0), err))
 	}
 }
@@ -195,6 +272,9 @@ func (c *consumer) Receive(ctx context.Context) (*transport.Delivery, error) {
 			return nil, err
 		}
 		if d.feed.claim.Err() == nil {
+			for at, last := int64(d.arrived.Sub(c.began)), c.lastArrival.Load(); at > last && !c.lastArrival.CompareAndSwap(last, at); {
+				last = c.lastArrival.Load()
+			}
 			return d.open(), nil
 		}
 	}

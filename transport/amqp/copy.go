@@ -20,15 +20,16 @@ func (s *session) canCopy(p amqp091.Publishing) bool {
 }
 
 // storeCopy puts a retry or a dead letter in its queue, and returns once the broker has it.
-func (f *feed) storeCopy(ctx context.Context, p amqp091.Publishing, o transport.Settlement) error {
-	s, g := f.session, f.consumer.group
+func (d *delivery) storeCopy(ctx context.Context, o transport.Settlement) error {
+	f, home := d.feed, d.feed.home(&d.raw)
+	s, g, p := f.session, f.consumer.group, encodeCopy(&d.raw, d.topic, home, o)
 	if !s.canCopy(p) {
 		return errUncopyable
 	}
 	if err := s.accepting(); err != nil {
 		return err
 	}
-	out := outgoing{key: f.queue, mustRoute: true, Publishing: p}
+	out := outgoing{key: home, mustRoute: true, Publishing: p}
 	switch {
 	case o.Action == transport.DeadLetter:
 		out.key = g.deadQueue()

@@ -15,6 +15,7 @@ type delivery struct {
 	parcel
 	feed    *feed
 	topic   string
+	offset  int64 // in a stream
 	arrived time.Time
 	once    custody.Once
 }
@@ -42,38 +43,49 @@ func (d *delivery) settle(ctx context.Context, o transport.Settlement) error {
 }
 
 func (d *delivery) apply(ctx context.Context, o transport.Settlement) error {
-	f := d.feed
+	f, g := d.feed, d.feed.consumer.group
 	switch {
-	case o.Action == transport.Ack, o.Action == transport.DeadLetter && f.consumer.group.Ephemeral:
+	case o.Action == transport.Ack, o.Action == transport.DeadLetter && (g.Ephemeral || g.ReadOnly):
 	case o.Action == transport.Release:
-		if !d.requeueAsCopy(ctx) {
+		switch {
+		case d.requeueAsCopy(ctx):
+		case f.aside():
+			f.revoke(errStartsAgain)
+			return nil
+		default:
 			return d.reject(true)
 		}
+	case o.Action == transport.Retry && g.ReadOnly:
+		return fmt.Errorf("%w: a ReadOnly subscription stores no retries", transport.ErrUnsupported)
 	case o.Action == transport.Retry, o.Action == transport.DeadLetter:
-		err := f.storeCopy(ctx, encodeCopy(&d.raw, d.topic, f.queue, o), o)
-		if errors.Is(err, errUncopyable) {
+		switch err := d.storeCopy(ctx, o); {
+		case errors.Is(err, errUncopyable) && f.cursor != nil:
+			f.consumer.t.hub.Problem(fmt.Errorf("message %q is passed over, and stays at offset %d of stream %q: %w", d.raw.MessageId, d.offset, f.queue, err))
+		case errors.Is(err, errUncopyable):
 			f.consumer.t.hub.Problem(fmt.Errorf("the broker dead-letters message %q from queue %q as it is: %w", d.raw.MessageId, f.queue, err))
 			return d.reject(false)
-		}
-		if err != nil {
+		case err != nil:
 			return err
 		}
 	default:
 		return fmt.Errorf("%w: action %d", transport.ErrUnsupported, o.Action)
 	}
+	if f.cursor != nil {
+		f.cursor.settled(d.offset)
+	}
 	f.acks.ack(d.raw.DeliveryTag)
 	return nil
 }
 
-// requeueAsCopy is for an Existing queue, which may have a delivery limit. A member that is suspended again and again,
-// as by a breaker, would use that up on events that it never tried.
+// requeueAsCopy is for a queue that takes nothing back, and for an Existing one, which may have a delivery limit. A member
+// that is suspended again and again, as by a breaker, would use that up on events that it never tried.
 func (d *delivery) requeueAsCopy(ctx context.Context) bool {
-	f := d.feed
-	if suspended, _ := f.consumer.Shut(); !suspended || !f.consumer.group.settings.Existing {
+	f, g := d.feed, d.feed.consumer.group
+	if suspended, _ := f.consumer.Shut(); g.holds() || !f.aside() && (!suspended || !g.settings.Existing) {
 		return false
 	}
 	o := transport.Settlement{Action: transport.Retry, Retries: count(d.raw.Headers[retriesHeader]), PostponedAt: moment(d.raw.Headers[postponedHeader])}
-	return f.storeCopy(ctx, encodeCopy(&d.raw, d.topic, f.queue, o), o) == nil
+	return d.storeCopy(ctx, o) == nil
 }
 
 func (d *delivery) reject(requeue bool) error {

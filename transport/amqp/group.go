@@ -22,6 +22,7 @@ type group struct {
 	settings Queue
 	sources  []source
 	member   string // tells this consumer from the group's others
+	stream   string // the Existing queue, once that is known to be a stream; settings are then those of its retries' queue
 }
 
 func newGroup(cfg *Config, sub transport.Subscription) (*group, error) {
@@ -29,9 +30,12 @@ func newGroup(cfg *Config, sub transport.Subscription) (*group, error) {
 		return nil, err
 	}
 	g := &group{Subscription: sub, cfg: cfg, settings: Queue{Type: cfg.QueueType}, member: rand.Text()}
-	g.Topics, g.Delays = slices.Clone(sub.Topics), slices.Clone(sub.Delays)
+	g.Topics, g.Handles, g.Delays = slices.Clone(sub.Topics), slices.Clone(sub.Handles), slices.Clone(sub.Delays)
 	if q, ok := cfg.Queues[sub.Group]; ok && !sub.Ephemeral {
 		g.settings = q
+	}
+	if g.settings.Type == Stream && sub.Partitions > 1 {
+		return nil, fmt.Errorf("%w: Partitions is %d, but a stream has 1", transport.ErrUnsupported, sub.Partitions)
 	}
 	if g.Partitions = 1; g.partitioned() {
 		g.Partitions = cmp.Or(sub.Partitions, defaultPartitions)
@@ -39,7 +43,7 @@ func newGroup(cfg *Config, sub transport.Subscription) (*group, error) {
 	for _, b := range g.settings.Bindings {
 		g.sources = append(g.sources, cfg.explicitSource(b))
 	}
-	if len(g.settings.Bindings) == 0 {
+	if len(g.settings.Bindings) == 0 && !g.ReadOnly {
 		for _, pattern := range sub.Topics {
 			sources, err := cfg.sources(pattern)
 			if err != nil {
@@ -48,7 +52,10 @@ func newGroup(cfg *Config, sub transport.Subscription) (*group, error) {
 			if err := g.checkReach(sources); err != nil {
 				return nil, err
 			}
-			g.sources = append(g.sources, sources...)
+			for _, from := range sources {
+				from.pattern = pattern
+				g.sources = append(g.sources, from)
+			}
 		}
 	}
 	return g, g.validate()
@@ -60,8 +67,10 @@ func (g *group) validate() error {
 		return fmt.Errorf("%w: group %q is %d bytes; RabbitMQ has room for %d", transport.ErrPermanent, g.Group, len(g.Group), room)
 	case g.Ephemeral && g.cfg.Topology != Declare:
 		return fmt.Errorf("%w: an ephemeral subscription declares a queue, but Topology is %q", transport.ErrUnsupported, g.cfg.Topology)
-	case g.Ordered && (g.settings.Existing || g.settings.MaxPriority > 0):
-		return fmt.Errorf("%w: an Ordered group cannot have an Existing queue or a MaxPriority", transport.ErrUnsupported)
+	case g.Ordered && (g.settings.Existing && g.settings.Type != Stream || g.settings.MaxPriority > 0):
+		return fmt.Errorf("%w: an Ordered group cannot have a MaxPriority, or an Existing queue unless its Type is Stream", transport.ErrUnsupported)
+	case !g.Start.IsZero() && !g.settings.Existing:
+		return fmt.Errorf("%w: Start is set, but on RabbitMQ only an Existing queue that is a stream keeps history", transport.ErrUnsupported)
 	}
 	for _, s := range g.sources {
 		if len(s.binding.Exchange) > maxShortString {
@@ -91,10 +100,36 @@ func (g *group) queue(s *session, partition int) string {
 	switch {
 	case g.Ephemeral:
 		return g.name("ephemeral") + g.member + "-" + s.id
+	case partition == beforeQueue:
+		return g.before()
+	case partition == streamQueue:
+		return g.stream
 	case partition > 0:
 		return g.name(fmt.Sprint("partition.", partition))
 	}
 	return cmp.Or(g.settings.Name, g.name("group"))
+}
+
+// feeds returns the partitions that a member consumes.
+func (g *group) feeds() (all []int) {
+	for partition := range g.Partitions {
+		all = append(all, partition)
+	}
+	if g.stream != "" {
+		all = append(all, streamQueue)
+	}
+	return all
+}
+
+// holds reports whether the receiver retries in place.
+func (g *group) holds() bool { return g.Ordered || g.ReadOnly }
+
+// plan is [Config.steps], except that a read-only member declares nothing.
+func (g *group) plan(plan func(*builder)) []step {
+	if g.ReadOnly {
+		return nil
+	}
+	return g.cfg.steps(plan)
 }
 
 // wants reports whether an event of this topic may be for the group. Bindings of the user's own may bring any.
@@ -104,7 +139,7 @@ func (g *group) wants(topic string) bool {
 
 // steps returns all that the group needs. If the broker refuses one source, the others are still bound.
 func (g *group) steps(s *session) []step {
-	return g.cfg.steps(func(b *builder) {
+	return g.plan(func(b *builder) {
 		g.declare(b, s)
 		for _, from := range g.sources {
 			b.independently(func() { g.bind(b, s, from) })
@@ -129,7 +164,7 @@ func (g *group) watched(s *session) []step {
 
 // queueSteps declare the queues that the group's members consume.
 func (g *group) queueSteps(s *session) []step {
-	return g.cfg.steps(func(b *builder) {
+	return g.plan(func(b *builder) {
 		for partition := range g.Partitions {
 			g.declareQueue(b, g.queue(s, partition))
 		}
@@ -148,25 +183,32 @@ func (g *group) declare(b *builder, s *session) {
 		if g.partitioned() {
 			g.declarePartitions(b, s)
 		}
+		if g.stream != "" {
+			g.declarePosition(b)
+		}
 		g.declarePlannedDelays(b)
 	}
 }
 
 // bind comes after declare, so that no event arrives before it has its place.
 func (g *group) bind(b *builder, s *session, from source) {
-	switch from.exchange.declare(b); {
-	case from.exchange.Kind == Default:
-	case g.partitioned():
-		b.bindExchange(g.dealer(), from.binding)
-	default:
-		b.bindQueue(g.queue(s, 0), from.binding)
+	if from.exchange.declare(b); from.exchange.Kind != Default {
+		b.bindTo(g.entry(s), from.binding)
 	}
+}
+
+// entry is what the group's sources are bound to.
+func (g *group) entry(s *session) object {
+	if g.partitioned() {
+		return object{exchangeObject, g.dealer()}
+	}
+	return object{queueObject, cmp.Or(g.stream, g.queue(s, 0))}
 }
 
 func (g *group) declareQueue(b *builder, name string) {
 	args := g.settings.args()
 	args["x-dead-letter-exchange"], args["x-dead-letter-routing-key"] = "", g.deadQueue()
-	if g.Ordered {
+	if g.partitioned() {
 		args[singleConsumerArg] = true
 	}
 	if g.settings.Existing {

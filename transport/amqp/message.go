@@ -129,6 +129,10 @@ func encodeCopy(d *amqp091.Delivery, topic, queue string, o transport.Settlement
 		headers[causeHeader], headers[queueHeader] = event.ShortCause(o.Cause), queue
 		headers[attemptsHeader], headers[deadAtHeader] = int64(o.Retries)+1, formatTime(time.Now())
 	}
+	return copyOf(d, headers)
+}
+
+func copyOf(d *amqp091.Delivery, headers amqp091.Table) amqp091.Publishing {
 	return amqp091.Publishing{
 		MessageId: d.MessageId, Type: d.Type, AppId: d.AppId, Timestamp: d.Timestamp,
 		ContentType: d.ContentType, ContentEncoding: d.ContentEncoding,

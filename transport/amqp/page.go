@@ -30,10 +30,11 @@ const (
 	pageConsumer = "sweep"
 )
 
-// page is some dead letters that one channel holds unacknowledged. Closing the channel gives them back. Its consumer
+// page is some dead letters, or events being moved, that one channel holds unacknowledged. Closing the channel gives them back. Its consumer
 // has a prefetch of their number, so it gets no more, and stays to show that the queue is being read.
 type page struct {
 	visit   *visit
+	queue   string
 	ch      *amqp091.Channel
 	size    int
 	letters chan *parcel // has room for them all
@@ -51,22 +52,22 @@ type page struct {
 	removed int
 }
 
-// openPage asks for size dead letters, and reads them in the background.
-func openPage(ctx context.Context, v *visit, size int) (*page, error) {
-	p := &page{visit: v, size: size, letters: make(chan *parcel, size), arrived: make(chan struct{})}
+// openPage asks for size messages, and reads them in the background.
+func openPage(ctx context.Context, v *visit, queue string, size int) (*page, error) {
+	p := &page{visit: v, queue: queue, size: size, letters: make(chan *parcel, size), arrived: make(chan struct{})}
 	_, err := v.link.channel(ctx, func(ch *amqp091.Channel) error {
 		// In a transaction a page's acks reach the queue as one command, which closing the channel cannot cut short.
 		if err := cmp.Or(ch.Tx(), ch.Qos(size, 0, false)); err != nil {
 			return err
 		}
-		deliveries, err := ch.Consume(v.deadQueue(), pageConsumer, false, false, false, false, nil)
+		deliveries, err := ch.Consume(queue, pageConsumer, false, false, false, false, nil)
 		if p.ch = ch; err == nil {
 			go p.read(deliveries)
 		}
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("read %q: %w", v.deadQueue(), err)
+		return nil, fmt.Errorf("read %q: %w", queue, err)
 	}
 	return p, nil
 }
@@ -104,7 +105,7 @@ func (p *page) watch(full <-chan struct{}) error {
 			quiet, drained = 0, 0
 			continue
 		}
-		q, err := p.ch.QueueDeclarePassive(p.visit.deadQueue(), true, false, false, false, nil)
+		q, err := p.ch.QueueDeclarePassive(p.queue, true, false, false, false, nil)
 		if q.Messages == 0 && q.Consumers > 0 { // a queue that is too busy to answer says that it has neither
 			drained++
 		}
@@ -148,7 +149,7 @@ func (p *page) next(ctx context.Context) (*parcel, error) {
 	select {
 	case letter, open := <-p.letters:
 		if !open && p.err != nil {
-			return nil, fmt.Errorf("read %q: %w", p.visit.deadQueue(), classify(p.err))
+			return nil, fmt.Errorf("read %q: %w", p.queue, classify(p.err))
 		} else if !open {
 			return nil, nil
 		}

@@ -21,11 +21,22 @@ const (
 
 func slotOf(key string) string { return strconv.Itoa(int(crc32.ChecksumIEEE([]byte(key)) % slots)) }
 
-func (g *group) partitioned() bool { return g.Ordered && !g.Ephemeral }
+func (g *group) partitioned() bool {
+	return g.Ordered && !g.Ephemeral && g.settings.Type != Stream && g.stream == ""
+}
 
 func (g *group) dealer() string { return g.name("ordered") }
 
 func (g *group) unkeyed() string { return g.name(fmt.Sprint("unkeyed.", g.Partitions)) }
+
+// partitionOf returns the partition, of so many, that the dealer gives a message to.
+func partitionOf(headers amqp091.Table, partitions int) int {
+	slot, _ := headers[slotHeader].(string)
+	if n, err := strconv.Atoi(slot); err == nil && n > 0 && n < slots {
+		return n % partitions
+	}
+	return 0
+}
 
 // declarePartitions makes the queues after the first, and the exchange that deals to them all.
 func (g *group) declarePartitions(b *builder, s *session) {
@@ -61,9 +72,9 @@ func (g *group) explain(err error) error {
 	case err == nil:
 		return nil
 	case strings.Contains(err.Error(), "'"+singleConsumerArg+"'"):
-		return fmt.Errorf("group %q exists with another Ordered; use a new group: %w", g.Group, err)
+		return fmt.Errorf("group %q exists with another Ordered than %t; Group.Order turns that on: %w", g.Group, g.Ordered, err)
 	case g.partitioned() && strings.Contains(err.Error(), ".unkeyed."):
-		return fmt.Errorf("group %q does not have %d Partitions, and a change would break its order: %w", g.Group, g.Partitions, err)
+		return fmt.Errorf("group %q does not have %d Partitions, and a change would break its order unless Group.Order makes it: %w", g.Group, g.Partitions, err)
 	}
 	return err
 }

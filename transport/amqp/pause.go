@@ -24,6 +24,8 @@ const (
 	runningMark mark = "running"
 	pausedMark  mark = "paused"
 	hidden      mark = "hidden" // the account may not look
+
+	reshapingMark mark = "reshaping" // beside the others, while a Reshape is unfinished
 )
 
 // unmarkedPause is how often a member looks again at a group with no mark. The broker logs each miss.

@@ -25,14 +25,14 @@ func (g *group) presence() string { return g.name("members") }
 
 // attend shows that c is there whenever the broker would not count it, until Close.
 func (c *consumer) attend() {
-	if c.group.Ephemeral || c.t.cfg.Topology != Declare {
+	if c.group.Ephemeral || c.group.ReadOnly || c.t.cfg.Topology != Declare {
 		return
 	}
 	pauses := pace.Backoff()
 	pauses.MaxInterval = presencePause
 	for c.ctx.Err() == nil {
 		suspended, changed := c.Shut()
-		if c.group.Ordered {
+		if c.group.partitioned() {
 			changed = nil
 		} else if !suspended {
 			pace.Wait(c.ctx, changed)

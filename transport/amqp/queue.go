@@ -17,7 +17,8 @@ type Queue struct {
 	// Name is "NS.group.GROUP" when unset.
 	Name string
 
-	// Type is [Config.QueueType] when unset.
+	// Type is [Config.QueueType] when unset. An Existing queue that is a stream is recognised as one, but an ordered
+	// group on it needs [Stream] here.
 	Type QueueType
 
 	// Existing says that somebody else declares it, so it is only checked and bound.
@@ -90,8 +91,8 @@ func (q Queue) validate() error {
 		}
 	}
 	switch {
-	case q.Type != Quorum && q.Type != Classic:
-		return fmt.Errorf(`the Type %q must be "quorum" or "classic"`, q.Type)
+	case q.Type != Quorum && q.Type != Classic && (q.Type != Stream || !q.Existing):
+		return fmt.Errorf(`the Type %q must be "quorum" or "classic", or for an Existing queue "stream"`, q.Type)
 	case len(q.Name) > maxShortString:
 		return fmt.Errorf("the Name is %d bytes; the limit is %d", len(q.Name), maxShortString)
 	case q.MaxLength < 0 || q.MaxBytes < 0:

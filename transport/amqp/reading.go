@@ -110,7 +110,7 @@ func (r *reading) turnPage() error {
 	}
 	ctx, cancel := r.link.patiently(r.session.ctx)
 	defer cancel()
-	p, err := openPage(ctx, r.visit, size)
+	p, err := openPage(ctx, r.visit, r.deadQueue(), size)
 	if err != nil {
 		return err
 	}

@@ -70,7 +70,7 @@ func (r *restoration) run() {
 			p.applied = applied
 			defer p.close()
 			for c := range waiting {
-				r.finish(c, c.declareOn(p))
+				r.finish(c, c.restoreOn(p))
 			}
 		})
 	}

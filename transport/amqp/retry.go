@@ -55,7 +55,7 @@ func (g *group) home() string { return g.queue(nil, 0) }
 // queues of its own, where its retries wait for room and hold up nobody else's.
 func (g *group) delayQueue(tier time.Duration) string {
 	if g.settings.bounded() {
-		return delayName(g.cfg.Namespace, Quorum, tier) + "." + g.Group
+		return g.ownDelay(tier)
 	}
 	return delayName(g.cfg.Namespace, g.cfg.QueueType, tier)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -70,10 +71,16 @@ func (r *rig) broker() transporttest.Broker {
 	return transporttest.Broker{
 		Open:        func() transport.Transport { return r.open() },
 		DeadLetters: r.deadLetters,
+		Objects:     r.objects,
 		Cut:         func() func() { r.proxy.Cut(); return r.proxy.Restore },
 		Silence:     func() func() { r.proxy.Silence(); return r.proxy.Restore },
 		Restart:     func() func() { r.node.Kill(r); return func() { r.node.Restart(r) } },
 	}
+}
+
+// objects names the namespace's queues and exchanges, as the broker itself has them. Bindings go with those.
+func (r *rig) objects() []string {
+	return slices.DeleteFunc(r.node.Names(r), func(name string) bool { return !strings.HasPrefix(name, r.cfg.Namespace) })
 }
 
 func (r *rig) must(err error) {

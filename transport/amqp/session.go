@@ -51,6 +51,9 @@ type session struct {
 	declared  declarations
 	survey    *survey
 	marks     marks
+
+	herald     *herald
+	consulting *semaphore.Weighted // held while the registry is read
 }
 
 // open connects to the first node that works.
@@ -78,7 +81,9 @@ func (t *Transport) openAt(ctx context.Context, place int) (*session, error) {
 	s := &session{
 		t: t, node: t.nodes[place], place: place, id: rand.Text(), gone: make(chan string, 1), survey: newSurvey(),
 		dialling: semaphore.NewWeighted(1), declaring: semaphore.NewWeighted(1), inquiring: semaphore.NewWeighted(1),
+		consulting: semaphore.NewWeighted(1),
 	}
+	s.herald = newHerald(s)
 	s.ctx, s.fail = context.WithCancelCause(context.Background())
 	s.opening = s.newRestoration(true)
 	consuming := make(chan error, 1)
@@ -97,6 +102,7 @@ func (t *Transport) openAt(ctx context.Context, place int) (*session, error) {
 		s.end(s.ctx, err)
 		return nil, err
 	}
+	s.upkeep.Go(s.herald.run)
 	s.upkeep.Go(func() {
 		s.opening.run()
 		if t.cfg.Topology != LeaveAlone {

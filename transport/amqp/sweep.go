@@ -73,7 +73,7 @@ func (s *sweep) note(ctx context.Context, d *deadLetter, fate transport.Fate) er
 }
 
 func (s *sweep) sendCopies(ctx context.Context) (unsent error) {
-	for i, err := range s.send(ctx, s.copies) {
+	for i, err := range s.session.sendCopies(ctx, s.copies) {
 		if err == nil {
 			s.done = append(s.done, s.origins[i])
 		} else if unsent == nil {
@@ -84,11 +84,23 @@ func (s *sweep) sendCopies(ctx context.Context) (unsent error) {
 	return unsent
 }
 
-// address sends a dead letter back to the queue that it died in, which is its partition in an ordered group.
+// address sends a dead letter back to its key's partition, or else to the queue that it died in.
 func (s *sweep) address(ctx context.Context, d *deadLetter) (outgoing, error) {
 	out := outgoing{key: s.queues[d.queue], mustRoute: true, Publishing: d.replay()}
 	if !s.session.canCopy(out.Publishing) {
 		return out, errUncopyable
+	}
+	if s.Partitions == 0 {
+		var err error
+		if s.Partitions, err = s.countPartitions(ctx); err != nil {
+			return out, err
+		}
+		if err := s.leaveStream(ctx); err != nil {
+			return out, err
+		}
+	}
+	if partition := partitionOf(d.raw.Headers, s.Partitions); partition > 0 {
+		out.key = s.queue(s.session, partition)
 	}
 	if out.key != "" {
 		return out, nil
@@ -114,23 +126,20 @@ func (s *sweep) mayRead(queue string) bool {
 		return false
 	}
 	if rest, ours := strings.CutPrefix(queue, s.cfg.Namespace+"."); ours {
-		switch kind, owner, _ := strings.Cut(rest, "."); kind {
-		case "partition":
-			_, owner, _ = strings.Cut(owner, ".")
-			return owner == s.Group
-		case "group", "dead":
+		switch kind, _, _ := strings.Cut(rest, "."); kind {
+		case "group", "partition", "dead", "before", "holding", "earlier":
 			return queue == s.queue(s.session, 0)
 		}
 	}
 	return s.settings.Name == "" || queue == s.settings.Name
 }
 
-func (s *sweep) send(ctx context.Context, copies []outgoing) []error {
+func (s *session) sendCopies(ctx context.Context, copies []outgoing) []error {
 	if len(copies) == 0 {
 		return nil
 	}
-	l, err := s.session.copies.get(ctx)
-	if err = cmp.Or(s.session.accepting(), err); err != nil {
+	l, err := s.copies.get(ctx)
+	if err = cmp.Or(s.accepting(), err); err != nil {
 		return transport.Outcomes(err, len(copies))
 	}
 	errs := make([]error, len(copies))

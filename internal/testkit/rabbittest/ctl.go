@@ -2,6 +2,7 @@ package rabbittest
 
 import (
 	"context"
+	"encoding/hex"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -51,6 +52,23 @@ func (n *Node) AddUser(tb testing.TB, user, password string, may Rights) {
 	n.Ctl(tb, "eval", fmt.Sprintf(`ok = rabbit_auth_backend_internal:add_user(<<%[1]q>>, <<%[2]q>>, <<"test">>),
 		ok = rabbit_auth_backend_internal:set_permissions(<<%[1]q>>, <<"/">>, <<%[3]q>>, <<%[4]q>>, <<%[5]q>>, <<"test">>).`,
 		user, password, may.Configure, may.Write, may.Read))
+}
+
+// Names returns those of all queues and exchanges, in one run of rabbitmqctl.
+func (n *Node) Names(tb testing.TB) []string {
+	tb.Helper()
+	listed := n.Ctl(tb, "eval", `[io:format("~s~n", [binary:encode_hex(Name)]) ||
+		{resource, _, _, Name} <- rabbit_amqqueue:list_names() ++ rabbit_exchange:list_names()], ok.`)
+	var names []string
+	for line := range strings.FieldsSeq(strings.TrimSuffix(listed, "ok")) {
+		name, err := hex.DecodeString(line)
+		check(tb, err)
+		names = append(names, string(name))
+	}
+	if len(names) == 0 { // a broker always has amq.topic
+		tb.Fatalf("rabbittest: no names in %q", listed)
+	}
+	return names
 }
 
 // SetMemoryAlarm raises or clears the memory alarm, and returns once the broker

@@ -1,0 +1,159 @@
+package amqp
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/transport"
+)
+
+// routingTime is more than the broker takes from looking up a message's queues to handing it to them.
+const routingTime = 250 * time.Millisecond
+
+// change is a Reshape that has begun. Partitions are 0 for a group that is not ordered.
+type change struct {
+	Name       string    `json:"name"`
+	Partitions int       `json:"partitions,omitempty"`
+	Was        int       `json:"was,omitempty"`
+	Began      time.Time `json:"began"`
+	Stage      int       `json:"stage,omitempty"` // how many are done
+}
+
+func (c *change) String() string {
+	if c.Partitions == 0 {
+		return fmt.Sprintf("the name %q", c.Name)
+	}
+	return fmt.Sprintf("the name %q with %d partitions", c.Name, c.Partitions)
+}
+
+func (c *change) unfinished(group string) error {
+	return fmt.Errorf("%w: the change of group %q to %s is unfinished; repeat that first", transport.ErrPermanent, group, c)
+}
+
+// Reshape has a connection of its own, which is cut when ctx ends. It takes the lock of the group's sweeps.
+func (r registry) Reshape(ctx context.Context, want transport.Reshape) error {
+	if err := want.Validate(); err != nil {
+		return err
+	}
+	defer r.t.loop.Hold()()
+	v, err := admin(r).visit(ctx, want.Group)
+	if err != nil {
+		return err
+	}
+	if v.link, err = v.dial(ctx); err != nil {
+		return err
+	}
+	defer v.link.close(ctx)
+	defer context.AfterFunc(ctx, v.link.cut)()
+	defer context.AfterFunc(v.session.ctx, v.link.cut)()
+	if err = (&anatomy{visit: v}).reshape(ctx, want); err != nil && ctx.Err() != nil {
+		return event.Interrupted(ctx)
+	}
+	return err
+}
+
+func (a *anatomy) reshape(ctx context.Context, want transport.Reshape) error {
+	waiting, cancel := context.WithTimeout(ctx, turnHeartbeats*a.session.node.heartbeat)
+	defer cancel()
+	unlock, err := a.link.lock(waiting, a.name("sweep"))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := a.find(ctx); err != nil {
+		return err
+	}
+	if !a.exists {
+		if heir := a.catalog.Groups[want.Name]; heir != nil && slices.ContainsFunc(heir.Forwards, func(f forward) bool { return f.Group == a.Group }) {
+			return nil // an earlier call has finished, though it may not have heard so
+		}
+		return event.NoGroup(a.Group)
+	}
+	c, err := a.plan(want)
+	if c == nil {
+		return err
+	}
+	r, err := a.newRebuilding(ctx, c)
+	if err != nil {
+		return err
+	}
+	return r.run(ctx)
+}
+
+// plan returns the change that want asks for, or nil if there is nothing to do.
+func (a *anatomy) plan(want transport.Reshape) (*change, error) {
+	c := &change{Name: cmp.Or(want.Name, a.Group), Began: time.Now()}
+	if a.Ordered {
+		c.Was = a.Partitions
+	}
+	if c.Partitions = c.Was; a.Ordered || want.Ordered {
+		c.Partitions = cmp.Or(want.Partitions, c.Was, defaultPartitions)
+	}
+	switch begun := a.record.Change; {
+	case want.Partitions > 0 && c.Partitions == 0:
+		return nil, fmt.Errorf("%w: Partitions is %d, but group %q is not ordered", transport.ErrPermanent, want.Partitions, a.Group)
+	case begun != nil && (begun.Name != c.Name || begun.Partitions != c.Partitions):
+		return nil, begun.unfinished(a.Group)
+	case begun != nil:
+		return begun, nil
+	case c.Name == a.Group && c.Partitions == c.Was:
+		return nil, nil //nolint:nilnil // there is nothing to do
+	}
+	return c, cmp.Or(a.unread, a.unseen)
+}
+
+// newRebuilding refuses what cannot be done. It changes nothing.
+func (a *anatomy) newRebuilding(ctx context.Context, c *change) (*rebuilding, error) {
+	q := a.record.Queue
+	switch {
+	case q == nil:
+		return nil, fmt.Errorf("%w: the bindings of group %q are not recorded; run a member of this release once with the Topology Declare, or give a management URL",
+			transport.ErrUnsupported, a.Group)
+	case c.Partitions > 0 && a.stream != "":
+		return nil, fmt.Errorf("%w: group %q reads a stream, which has no partitions; give its members Ordered and the queue Type Stream", transport.ErrUnsupported, a.Group)
+	case c.Partitions > 0 && (q.Existing || q.Args["x-max-priority"] != nil):
+		return nil, fmt.Errorf("%w: group %q has an Existing queue or a MaxPriority, so it cannot be ordered", transport.ErrUnsupported, a.Group)
+	case !q.Existing && a.stream == "" && slices.ContainsFunc(a.record.routes(), func(r route) bool { return r.Exchange == "" }):
+		return nil, fmt.Errorf("%w: group %q gets events by the default exchange, which would lose them while queue %q is declared anew", transport.ErrUnsupported, a.Group, a.home())
+	}
+	cfg := *a.cfg
+	cfg.Topology, cfg.QueueType = Declare, q.Shared
+	a.cfg = &cfg
+	fresh := *a.group
+	fresh.Group, fresh.Ordered, fresh.Partitions = c.Name, c.Partitions > 0, max(c.Partitions, 1)
+	if err := fresh.validate(); err != nil {
+		return nil, err
+	}
+	if a.record.Change == nil && c.Name != a.Group {
+		if taken, err := a.link.has(ctx, object{queueObject, fresh.deadQueue()}); taken || err != nil {
+			return nil, cmp.Or(err, fmt.Errorf("%w: there is a group %q already", transport.ErrPermanent, c.Name))
+		}
+	}
+	r := &rebuilding{anatomy: a, change: *c, fresh: &fresh}
+	if c.Stage < len(stages)-1 { // the last lets members in
+		return r, a.awaitNoMembers(ctx)
+	}
+	return r, nil
+}
+
+func (a *anatomy) awaitNoMembers(ctx context.Context) error {
+	for began := time.Now(); ; {
+		var status transport.GroupStatus
+		if err := a.countQueues(ctx, &status); err != nil {
+			return err
+		}
+		switch members := a.countMembers(ctx, status.Members); {
+		case members == 0:
+			return nil
+		case time.Since(began) > leaveTime:
+			return fmt.Errorf("%w: %w: %q has members (%d); stop them first", transport.ErrPermanent, transport.ErrInUse, a.Group, members)
+		case !pace.Sleep(ctx, leaveTime/6):
+			return event.Interrupted(ctx)
+		}
+	}
+}

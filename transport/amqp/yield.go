@@ -1,0 +1,144 @@
+package amqp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/transport"
+)
+
+const (
+	// censusAge is how long a member goes by what it has learned. After a slow census it is longer, since they take turns.
+	censusAge    = time.Second
+	maxCensusAge = 30 * time.Second
+
+	// A feed that yields first lets its running handlers go on for a while. That doubles for as long as it gets nothing done,
+	// or two members that each need the other would cancel each other's handlers for ever.
+	firstGrace, maxGrace = 100 * time.Millisecond, time.Minute
+
+	// yieldEpoch keeps the seconds of a yield within a priority's 32 bits.
+	yieldEpoch = 1_700_000_000
+)
+
+var errYielded = fmt.Errorf("%w: the partition was left to a member that has a handler for its next event", transport.ErrUnavailable)
+
+var _ transport.Yielder = (*consumer)(nil)
+
+// peers is what a consumer last learned of its group.
+type peers struct {
+	mu      sync.Mutex
+	known   *catalog
+	began   time.Time // when the census that gave it did
+	expires time.Time
+	asking  chan struct{} // closed when the census under way ends; nil if there is none
+	err     error         // of the last one
+}
+
+// Taker implements [transport.Yielder].
+func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, error) {
+	if c.group.Ephemeral || c.group.ReadOnly {
+		return transport.NoMember, nil
+	}
+	arrived := c.began.Add(time.Duration(c.lastArrival.Load()))
+	taker, began, err := c.taker(ctx, topic, time.Time{})
+	if err == nil && taker == transport.Unwanted && began.Before(arrived) {
+		// The event will be discarded. A member may have bound its topic again since, but would have recorded that first.
+		taker, _, err = c.taker(ctx, topic, arrived)
+	}
+	return taker, err
+}
+
+// taker answers from a census that began no earlier than since, and says when that was.
+func (c *consumer) taker(ctx context.Context, topic string, since time.Time) (transport.Taker, time.Time, error) {
+	known, began, err := c.learn(ctx, since)
+	if err != nil {
+		return transport.NoMember, began, err
+	}
+	for id, m := range known.Members {
+		if id != c.group.member && m.handles(topic) {
+			return transport.AnotherMember, began, nil
+		}
+	}
+	if r := known.Groups[c.group.Group]; r != nil && r.unwanted(topic) {
+		return transport.Unwanted, began, nil
+	}
+	return transport.NoMember, began, nil
+}
+
+func (c *consumer) learn(ctx context.Context, since time.Time) (*catalog, time.Time, error) {
+	p := &c.peers
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for waited := false; ; waited = true {
+		switch {
+		case waited && p.err != nil:
+			return nil, p.began, p.err
+		case p.known != nil && !p.began.Before(since) && (waited || time.Now().Before(p.expires)):
+			return p.known, p.began, nil
+		case p.asking == nil:
+			p.asking = make(chan struct{})
+			go c.takeCensus()
+		}
+		asking := p.asking
+		p.mu.Unlock()
+		answered := pace.Wait(ctx, asking)
+		if p.mu.Lock(); !answered {
+			return nil, p.began, event.Interrupted(ctx)
+		}
+	}
+}
+
+func (c *consumer) takeCensus() {
+	ctx, cancel := context.WithTimeout(c.ctx, declareTimeout)
+	defer cancel()
+	began := time.Now()
+	var known *catalog
+	s, err := c.t.loop.Current(ctx)
+	if err == nil {
+		known, err = s.census(ctx, c.group.Group)
+	}
+	age := min(max(censusAge, 4*time.Since(began)), maxCensusAge)
+	if errors.Is(err, transport.ErrPermanent) { // the account may not know
+		known, age, err = newCatalog(), maxCensusAge, nil
+	}
+	p := &c.peers
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.err = err; err == nil {
+		p.known, p.began, p.expires = known, began, time.Now().Add(age)
+	}
+	close(p.asking)
+	p.asking = nil
+}
+
+// feedKey finds the feed of a claim.
+type feedKey struct{}
+
+// Yield implements [transport.Yielder]. Ending a feed returns its deliveries in order, and the broker then turns to the
+// next consumer in line.
+func (c *consumer) Yield(_ context.Context, _ string, d *transport.Delivery) error {
+	if f, ok := d.Claim.Value(feedKey{}).(*feed); ok && c.group.Ordered {
+		pace.Signal(f.yields)
+	}
+	return nil
+}
+
+// standing is a member's place in the line for one queue. Its feeds use it one after the other.
+type standing struct {
+	yielded int32 // if it ever has, its priority since
+	grace   time.Duration
+}
+
+// stepBack puts the member behind all that have not yielded, and all that did earlier. Where the broker has no
+// priorities for a single active consumer, the last to join is the last in line anyway.
+func (st *standing) stepBack(progressed bool) {
+	st.yielded = -int32(max(time.Now().Unix()-yieldEpoch, 1))
+	if st.grace = min(2*max(st.grace, firstGrace), maxGrace); progressed {
+		st.grace = 0
+	}
+}
