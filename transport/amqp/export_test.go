@@ -1,8 +1,11 @@
 package amqp
 
 import (
+	"testing"
+
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -19,3 +22,33 @@ var (
 	Covers  = covers
 	Overlap = overlap
 )
+
+// The registry's bounds.
+const (
+	ReshapeStages = len(stages)
+	TidyAt        = tidyAt
+)
+
+func catalogOf(t *testing.T, tr *Transport) *catalog {
+	t.Helper()
+	s, err := tr.loop.Connect(t.Context())
+	check.OK(t, err)
+	c, err := s.readCatalog(t.Context())
+	check.OK(t, err)
+	return c
+}
+
+// StageOf is how many stages of a group's Reshape are done, or -1 if none is under way.
+func StageOf(t *testing.T, tr *Transport, group string) int {
+	t.Helper()
+	if c := catalogOf(t, tr).group(group).Change; c != nil {
+		return c.Stage
+	}
+	return -1
+}
+
+// RecordedMembers counts those that the registry has, dead or alive.
+func RecordedMembers(t *testing.T, tr *Transport) int {
+	t.Helper()
+	return len(catalogOf(t, tr).Members)
+}

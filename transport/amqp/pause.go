@@ -54,7 +54,7 @@ func (c coordinator) SetPaused(ctx context.Context, name string, paused bool) er
 		return err
 	case found == unmarked && !paused:
 		return nil
-	case found == unmarked:
+	case found == unmarked && !v.awaitsMembers(ctx):
 		return fmt.Errorf("%w: no member of group %q would hear of a pause, since the %s is missing; run this release once with the Topology Declare, and restart the members",
 			transport.ErrUnsupported, name, v.cfg.marker(name, runningMark))
 	}
@@ -66,6 +66,16 @@ func (c coordinator) SetPaused(ctx context.Context, name string, paused bool) er
 	}
 	pause.Spread(ctx)
 	return nil
+}
+
+// awaitsMembers reports whether this release has joined the group, and it has no members now. The next looks for a mark.
+func (v *visit) awaitsMembers(ctx context.Context) bool {
+	found, err := v.session.readCatalog(ctx)
+	if err != nil || found.Groups[v.Group] == nil || found.Groups[v.Group].Queue == nil {
+		return false
+	}
+	var status transport.GroupStatus
+	return v.countQueues(ctx, &status) == nil && v.countMembers(ctx, status.Members) == 0
 }
 
 func (s *session) replaceMark(ctx context.Context, l *link, group string, old, fresh mark) error {
