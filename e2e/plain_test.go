@@ -78,7 +78,7 @@ func plainKafka(t *testing.T) system {
 		}),
 	}
 	t.Cleanup(func() { check.OK(t, writer.Close()) })
-	return inKafka(t, system{
+	return system{
 		topic:    topic,
 		idHeader: plainID,
 		send: func(l letter) {
@@ -110,7 +110,8 @@ func plainKafka(t *testing.T) system {
 				check.OK(t, reader.Close())
 			})
 		},
-	})
+		transport: func(string) eventbus.Transport { return onKafka(t) },
+	}
 }
 
 // plainNATS has the stream ORDERS, and a pull consumer for each service.

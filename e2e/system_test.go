@@ -70,11 +70,3 @@ func stopping(t *testing.T, stop func()) func() {
 	t.Cleanup(stop)
 	return stop
 }
-
-// inKafka completes a system whose services are consumer groups. A group's commits win over its Start, which is for
-// the partitions where it has none.
-func inKafka(t *testing.T, s system) system {
-	s.transport = func(string) eventbus.Transport { return onKafka(t) }
-	s.adapt = func(sub *eventbus.Subscription) { sub.Start.Oldest = true }
-	return s
-}

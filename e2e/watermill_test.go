@@ -123,13 +123,15 @@ func watermillKafka(t *testing.T) system {
 	topic, log := newKafkaTopic(t), watermillLog(t)
 	p, err := wmkafka.NewPublisher(wmkafka.PublisherConfig{Brokers: kafkaBrokers(t), Marshaler: wmkafka.DefaultMarshaler{}}, log)
 	check.OK(t, err)
-	return inKafka(t, onWatermill(t, topic, p, func(service string) (message.Subscriber, error) {
+	s := onWatermill(t, topic, p, func(service string) (message.Subscriber, error) {
 		config := wmkafka.DefaultSaramaSubscriberConfig()
 		config.Consumer.Offsets.Initial = sarama.OffsetOldest // Subscribe returns before the group has found the end
 		return wmkafka.NewSubscriber(wmkafka.SubscriberConfig{
 			Brokers: kafkaBrokers(t), ConsumerGroup: service, Unmarshaler: wmkafka.DefaultMarshaler{}, OverwriteSaramaConfig: config,
 		}, log)
-	}))
+	})
+	s.transport = func(string) eventbus.Transport { return onKafka(t) }
+	return s
 }
 
 // watermillNATS has a stream and a subject with the topic's name, and a push consumer for each service.
