@@ -25,12 +25,14 @@ func reencode(subject string, m *transport.Message, header natsgo.Header) *natsg
 			delete(out.Header, name)
 		}
 	}
+	// An attribute that had to be escaped would be read as a user's header, so it is written anew beside that.
+	lost := func(name string) bool { return has(header, name) && !has(out.Header, name) }
+	lostType, lostSource := lost(typeHeader), lost("ce-source")
 	bare := *m
 	bare.Headers = nil
 	for name, values := range encode("", &bare).Header {
-		// An attribute that had to be escaped would otherwise be read as a user's header.
-		escaped := has(header, name) || name == typeAttribute && has(header, typeHeader) && !has(out.Header, typeHeader)
-		if (escaped || name == "ce-id" || name == "ce-time") && !has(out.Header, name) {
+		needed := name == "ce-id" || name == "ce-time" || name == typeAttribute && lostType || name == cloudevent.OwnPrefix+"source" && lostSource
+		if lost(name) || needed && !has(out.Header, name) {
 			out.Header[name] = values
 		}
 	}

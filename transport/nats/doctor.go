@@ -45,6 +45,7 @@ func (t *Transport) Examine(managementURL string) (*transport.Exam, error) {
 	if err != nil {
 		return nil, err
 	}
+	scratch.cfg.Streams = nil // no test event may reach a stream that others own
 	scratch.maxStateBytes = minStateBytes
 	scratch.login = t.login // Credentials is never called twice at once
 	e := &examination{real: t, scratch: scratch}
@@ -78,6 +79,7 @@ func (e *examination) review(ctx context.Context) []transport.Finding {
 			return err
 		}
 		e.reviewStreams(ctx, s)
+		e.reviewJoined(ctx, s)
 		return e.tryScratch(ctx, s, e.reviewAccount(ctx, s))
 	}); err != nil {
 		f := transport.Finding{Check: exam.Scratch, Verdict: transport.Failed, Detail: err.Error()}

@@ -62,6 +62,25 @@ func (e *examination) reviewStreams(ctx context.Context, s *session) {
 	}
 }
 
+// reviewJoined tells the rules by which the owners of the joined streams delete events that a group may still want.
+func (e *examination) reviewJoined(ctx context.Context, s *session) {
+	for _, name := range e.real.cfg.Streams {
+		stream, err := s.findStream(ctx, name)
+		switch object := fmt.Sprintf("stream %q", name); {
+		case errors.Is(err, jetstream.ErrStreamNotFound):
+			e.found.Add(object, transport.Finding{Verdict: transport.Failed, Detail: "it does not exist", Setting: "Streams", Cure: "Correct the name."})
+		case err != nil:
+			e.found.Unseen(object, err)
+		default:
+			got := stream.CachedInfo().Config
+			losses := e.real.names.losses(got)
+			losses.add(got.Discard == jetstream.DiscardOld && max(got.MaxMsgs, got.MaxBytes) > 0, "discard is old, so its limits delete events, handled or not")
+			losses.add(got.MaxMsgsPerSubject > 0 && !got.DiscardNewPerSubject, "max_msgs_per_subject keeps only the last %d of a topic", got.MaxMsgsPerSubject)
+			e.report(object, transport.Noted, losses, "%s", "")
+		}
+	}
+}
+
 func (e *examination) judgeStream(object string, info *jetstream.StreamInfo, want jetstream.StreamConfig) {
 	got, n := info.Config, e.real.names
 	const cure = "Change it with: nats stream edit. What cannot be edited needs a new stream."

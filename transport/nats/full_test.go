@@ -3,7 +3,6 @@ package nats_test
 import (
 	"context"
 	"errors"
-	"os/exec"
 	"strconv"
 	"strings"
 	"testing"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/natstest"
-	"github.com/holdfast/holdfast/internal/testkit/release"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/nats"
 )
@@ -140,19 +138,11 @@ func TestAMemberThatFindsRoomWaitsForTheOneThatHadNone(t *testing.T) {
 
 func TestTheFirstReleaseGetsNothingOfAPartitionThatIsHeldWithoutALease(t *testing.T) {
 	t.Parallel()
-	released := release.Program{Add: "transport/nats/testdata/released", Main: "transport/nats/testdata/released"}
-	defer func() { check.OK(t, released.Remove()) }()
 	program := released.Executable(t)
 	r := newRig(t, smallAccount)
 	r.cutOffWhileFull()
 
-	var output check.Log
-	old := exec.Command(program, r.server.URL(), leaseTerm.String())
-	old.Stdout, old.Stderr = &output, &output
-	input, err := old.StdinPipe()
-	check.OK(t, err)
-	check.OK(t, old.Start())
-	defer func() { check.OK(t, errors.Join(input.Close(), old.Wait())) }()
+	output, _ := r.startReleased(program)
 	r.eventually("it has taken the lease, and pulled", func() bool { return output.String() != "" })
 	check.Contains(t, output.String(), "the server refuses its pulls")
 

@@ -3,7 +3,9 @@ package nats_test
 import (
 	"context"
 	"errors"
+	"log"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -24,7 +26,14 @@ import (
 	"github.com/holdfast/holdfast/transport/transporttest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
+		if err := released.Remove(); err != nil {
+			log.Fatal(err)
+		}
+		os.Exit(code)
+	}))
+}
 
 // rig is one test's own server, behind a proxy.
 type rig struct {

@@ -93,6 +93,9 @@ func (s *session) declareStreams(ctx context.Context) error {
 		if errors.Is(err, natsgo.ErrNoResponders) {
 			return fmt.Errorf("JetStream is not enabled, or not ready, or needs a Domain: %w", err)
 		}
+		if errors.Is(err, natsgo.ErrPermissionViolation) && len(s.t.cfg.Streams) == 0 {
+			err = fmt.Errorf("%w; an account that may only read connects by its ReadOnly subscription", err)
+		}
 		if err != nil {
 			return fmt.Errorf("stream %q: %w", want.Name, err)
 		}

@@ -1,5 +1,5 @@
 // Command released is a member of the ordered group "g", to be built against the first release. It prints how
-// each event that it gets begins, and each problem, and settles nothing. It ends with its standard input.
+// each event that it gets begins, its content type, and each problem, and settles nothing. It ends with its standard input.
 package main
 
 import (
@@ -33,7 +33,7 @@ func main() {
 	for err == nil {
 		var d *transport.Delivery
 		if d, err = c.Receive(ctx); err == nil {
-			fmt.Printf("got: %.8s\n", d.Message.Body)
+			fmt.Printf("got: %.8s, of type %q with %d headers\n", d.Message.Body, d.Message.ContentType, len(d.Message.Headers))
 		}
 	}
 	log.Fatal(err)

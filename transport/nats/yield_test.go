@@ -1,0 +1,60 @@
+package nats_test
+
+import (
+	"testing"
+
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/transport"
+)
+
+func (r *rig) awaitTaker(c transport.Consumer, topic string, want transport.Taker) {
+	r.Helper()
+	check.Eventually(r, "the taker of "+topic+" to be known", func() bool {
+		got, err := c.(transport.Yielder).Taker(r.ctx, topic)
+		return err == nil && got == want
+	})
+}
+
+func TestAMemberKnowsWhatTheOthersHandleUntilTheyLeaveOrDie(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	c := r.join(r.openDirect(), "g", "n")
+	r.awaitTaker(c, "order.placed", transport.NoMember)
+	typed := transport.Subscription{Group: "g", Topics: []string{"n"}, Handles: []string{"order.*"}, Prefetch: 1}
+	other := r.subscribe(r.open(), typed)
+	r.awaitTaker(c, "order.placed", transport.AnotherMember)
+	r.awaitTaker(c, "n", transport.NoMember)
+	check.OK(t, other.Close(r.ctx))
+	r.awaitTaker(c, "order.placed", transport.NoMember)
+
+	r.subscribe(r.open(), typed)
+	r.awaitTaker(c, "order.placed", transport.AnotherMember)
+	r.proxy.Cut()
+	r.awaitTaker(c, "order.placed", transport.NoMember)
+}
+
+func TestAYieldedPartitionComesBackWhenItsTakerLeaves(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	tr, sub := r.open(), ordered(2, 10)
+	old := r.subscribe(tr, sub)
+	sub.Topics = []string{"n", "added"}
+	newer := r.subscribe(r.open(), sub)
+	r.awaitShares(2, 1, 1)
+	r.awaitTaker(old, "added", transport.AnotherMember)
+	for _, key := range []string{"", "1"} { // one for each partition
+		check.OK(t, tr.Publish(r.ctx, &transport.Message{Topic: "added", Key: key}))
+	}
+	d := r.receive(old)
+	r.eventually("the partition moves", func() bool {
+		check.OK(t, old.(transport.Yielder).Yield(r.ctx, "added", d))
+		return d.Claim.Err() != nil
+	})
+	r.ack(r.receive(newer))
+	r.ack(r.receive(newer))
+	r.awaitShares(2, 2)
+
+	check.OK(t, newer.Close(r.ctx))
+	check.OK(t, tr.Publish(r.ctx, keyed(d.Message.Key, "back")))
+	r.expect(old, "back")
+}
