@@ -25,16 +25,11 @@ func reencode(subject string, m *transport.Message, header natsgo.Header) *natsg
 			delete(out.Header, name)
 		}
 	}
-	// An attribute that had to be escaped would be read as a user's header, so it is written anew beside that.
-	lost := func(name string) bool { return has(header, name) && !has(out.Header, name) }
-	lostType, lostSource := lost(typeHeader), lost("ce-source")
-	bare := *m
-	bare.Headers = nil
-	for name, values := range encode("", &bare).Header {
-		needed := name == "ce-id" || name == "ce-time" || name == typeAttribute && lostType || name == cloudevent.OwnPrefix+"source" && lostSource
-		if lost(name) || needed && !has(out.Header, name) {
-			out.Header[name] = values
-		}
+	if !has(out.Header, "ce-id") {
+		out.Header.Set("ce-id", cloudevent.Escape(m.ID))
+	}
+	if !has(out.Header, "ce-time") {
+		out.Header.Set("ce-time", cloudevent.FormatTime(m.Time))
 	}
 	read := decode(&transport.Message{Topic: m.Topic}, out.Header)
 	if read.ID != m.ID {
@@ -48,10 +43,9 @@ func reencode(subject string, m *transport.Message, header natsgo.Header) *natsg
 
 // inert copies header, and escapes what the server would act on or the client would change.
 func inert(header natsgo.Header) natsgo.Header {
-	changed := func(value string) bool { return value != strings.Trim(value, " \t") || strings.Contains(value, "\r") }
 	out := make(natsgo.Header, len(header))
 	for name, values := range header {
-		if isPlainName(name) && !slices.ContainsFunc(values, changed) {
+		if isPlainName(name) && !slices.ContainsFunc(values, isRewritten) {
 			out[name] = append(out[name], values...)
 			continue
 		}

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"time"
 
 	natsgo "github.com/nats-io/nats.go"
 
@@ -76,10 +77,20 @@ func decode(m *transport.Message, header natsgo.Header) *transport.Message {
 		m.Time = cmp.Or(cloudevent.ParseTime(spare), m.Time)
 	}
 	binding.Decode(m, fields(header))
+	m.Time, m.ExpiresAt = writable(m.Time), writable(m.ExpiresAt)
 	if m.ID == "" {
 		m.ID = cmp.Or(header.Get(natsgo.MsgIdHdr), cloudevent.Unescape(header.Get(spareIDHeader)))
 	}
 	return m
+}
+
+// writable puts in UTC a time with a zone such as +24:00, which Go reads but will not write as JSON.
+func writable(t time.Time) time.Time {
+	const day = 24 * 60 * 60
+	if _, offset := t.Zone(); offset <= -day || offset >= day {
+		return t.UTC()
+	}
+	return t
 }
 
 // fields yields the headers, with repeated ones joined as in HTTP.
@@ -87,7 +98,7 @@ func fields(header natsgo.Header) iter.Seq2[string, string] {
 	return func(yield func(string, string) bool) {
 		for name, values := range header {
 			value := strings.Join(values, ", ")
-			if isOutranked(header, name) {
+			if givesNoField(header, name, values) {
 				name, value = cloudevent.EscapeHeader(name, value)
 			}
 			if !yield(name, value) {
@@ -97,21 +108,35 @@ func fields(header natsgo.Header) iter.Seq2[string, string] {
 	}
 }
 
-// isOutranked reports whether an attribute is given in another letter case too. Headers come in no order, so a rule
-// must say which is the event's field and which stays a header: lower case wins.
-func isOutranked(header natsgo.Header, name string) bool {
+// givesNoField reports whether an attribute is to stay a header, by rules that give the same result for its copies. One
+// that a copy must escape does. And since headers come in no order, of several letter cases the lowest is the field.
+func givesNoField(header natsgo.Header, name string, values []string) bool {
 	if name == "" || name[0] != 'c' && name[0] != 'C' {
 		return false
 	}
-	if lower := strings.ToLower(name); name == lower || lower != typeHeader && !strings.HasPrefix(lower, binding.Prefix) {
+	lower := strings.ToLower(name)
+	isUsable := func(values []string) bool {
+		return !slices.ContainsFunc(values, isRewritten) && (lower != typeHeader || !slices.Equal(values, []string{""}))
+	}
+	switch {
+	case lower != typeHeader && !strings.HasPrefix(lower, binding.Prefix):
+		return false
+	case !isUsable(values):
+		return true
+	case name == lower:
 		return false
 	}
-	for other := range header {
-		if other > name && strings.EqualFold(other, name) {
+	for other, values := range header {
+		if other > name && strings.EqualFold(other, name) && isUsable(values) {
 			return true
 		}
 	}
 	return false
+}
+
+// isRewritten reports whether the client would change a value that it has read, if it were to send it.
+func isRewritten(value string) bool {
+	return strings.HasSuffix(value, " ") || strings.HasSuffix(value, "\t") || strings.IndexByte(value, '\r') >= 0
 }
 
 func headerBytes(header natsgo.Header) int {

@@ -35,7 +35,7 @@ var (
 		"text/plain; charset=utf-8", "2999-01-01T00:00:00.5+05:30", "9999-12-31T23:59:59-10:00", "2999-01-01T00:00:00+24:00", "0001-01-01T00:00:00Z",
 		"1700000000000", strings.Repeat("v", 300),
 	}
-	oddSubjects = []string{"order.placed", "order.*", "order.#", "order.a%3Eb", "order.größe", "order.\xff", "order.$x._y", "order." + strings.Repeat("s", 600)}
+	oddSubjects = []string{"order.placed", "order.*", "order.#", "order.a%3Eb", "order.größe", "order.\xff", "order.$_~", "order." + strings.Repeat("s", 600)}
 )
 
 // foreign is a message of another client. Its body is its number.
@@ -150,7 +150,10 @@ func TestWhatCameInCanGoOut(t *testing.T) {
 				}
 				r.sendRaw(prefix+sent[n].subject, block+"\r\n", strconv.Itoa(n))
 			}
-			r.awaitStored(deadStream, uint64(len(sent)))
+			check.Eventually(t, "each message to be dead-lettered", func() bool {
+				status, err := bus.Group("g").Status(r.ctx)
+				return err == nil && status.Dead == int64(len(sent))
+			})
 			r.wantNativeCopies(sent)
 			for dead, err := range bus.Group("g").Dead(r.ctx, eventbus.DeadFilter{All: true}) {
 				check.OK(t, err)
@@ -185,10 +188,10 @@ func (f foreign) wantWhole(t *testing.T, seen []*transport.Message, forwarded *t
 		}
 	}
 	fields := func(m *transport.Message) string {
-		return fmt.Sprintf("%q", []any{m.ID, m.Topic, m.Key, m.Source, m.ContentType, m.CorrelationID, m.CausationID, m.ReplyTo, m.Time.UTC(), m.ExpiresAt.UTC()})
+		return fmt.Sprintf("%.50q", []any{m.ID, m.Topic, m.Key, m.Source, m.ContentType, m.CorrelationID, m.CausationID, m.ReplyTo, m.Time.UTC(), m.ExpiresAt.UTC()})
 	}
 	for _, m := range seen[1:] {
-		check.Equal(t, "the fields", fields(m), fields(first))
+		check.Equal(t, fmt.Sprintf("the fields of %.20q", f.headers), fields(m), fields(first))
 	}
 }
 
@@ -197,9 +200,11 @@ func (r *rig) wantNativeCopies(sent []foreign) {
 	r.Helper()
 	stream, err := r.plain().Stream(r.ctx, deadStream)
 	check.OK(r, err)
-	for sequence := range uint64(len(sent)) {
-		stored, err := stream.GetMsg(r.ctx, sequence+1)
+	next := uint64(1)
+	for range sent {
+		stored, err := stream.GetMsg(r.ctx, next, jetstream.WithGetMsgSubject(deadStream+".g"))
 		check.OK(r, err)
+		next = stored.Sequence + 1
 		n, err := strconv.Atoi(string(stored.Data))
 		check.OK(r, err)
 		want := natsgo.Header{}

@@ -35,7 +35,13 @@ func (r replies) Listen(ctx context.Context, receive func(*transport.Message)) (
 }
 
 func (r replies) Reply(ctx context.Context, address string, m *transport.Message) error {
-	if err := errors.Join(r.t.inbox.checkAddress(address), r.t.Capabilities().Admit(m)); err != nil {
+	// A caller matches by its own correlation ID, so that goes back whole, even if no event could have it.
+	checked := m
+	if m != nil {
+		checked = new(*m)
+		checked.CorrelationID = ""
+	}
+	if err := errors.Join(r.t.inbox.checkAddress(address), r.t.Capabilities().Admit(checked)); err != nil {
 		return err
 	}
 	s, err := r.t.loop.Current(ctx)

@@ -63,6 +63,8 @@ func (c *consumer) answerRoll(s *session) error {
 	if err != nil {
 		return err
 	}
+	c.peers.denied.Store(nil)
+	defer s.waiting.take(s.waiting.add(waiter{subject: sub.Subject, finish: func(_ uint64, err error) { c.peers.denied.Store(&err) }}))
 	c.say(s, c.card(true, false))
 	<-ctx.Done()
 	_ = sub.Unsubscribe() // it fails only if it has ended already

@@ -1,10 +1,13 @@
 package nats
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -26,6 +29,8 @@ var _ transport.Yielder = (*consumer)(nil)
 
 // peers is what a member knows of the rest of its group. The zero value knows nothing.
 type peers struct {
+	denied atomic.Pointer[error] // why this member may not ask
+
 	mu    sync.Mutex
 	byID  map[string]peer // at most maxMembers
 	asked time.Time
@@ -119,7 +124,12 @@ func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, er
 	if err != nil {
 		return transport.NoMember, err
 	}
-	if !sub.ReadOnly { // such members tell one another nothing
+	var unknown error
+	if denial := c.peers.denied.Load(); denial != nil {
+		unknown = *denial
+	} else if sub.ReadOnly {
+		unknown = fmt.Errorf("%w: ReadOnly members cannot tell one another what they handle", transport.ErrUnsupported)
+	} else {
 		due, asked := c.peers.ask()
 		if due {
 			c.say(s, c.card(true, false))
@@ -137,7 +147,7 @@ func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, er
 	if err == nil && isUnwanted(record, topic) {
 		return transport.Unwanted, nil
 	}
-	return transport.NoMember, classify(err)
+	return transport.NoMember, classify(cmp.Or(err, unknown))
 }
 
 func isUnwanted(record *jetstream.ConsumerInfo, topic string) bool {

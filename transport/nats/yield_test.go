@@ -1,7 +1,10 @@
 package nats_test
 
 import (
+	"errors"
 	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
@@ -57,4 +60,19 @@ func TestAYieldedPartitionComesBackWhenItsTakerLeaves(t *testing.T) {
 	check.OK(t, newer.Close(r.ctx))
 	check.OK(t, tr.Publish(r.ctx, keyed(d.Message.Key, "back")))
 	r.expect(old, "back")
+}
+
+func TestAMemberThatMayNotAskTheOthersSaysSoAndStaysHealthy(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withUser(server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"_INBOX.>"}}}))
+	r.cfg.URLs = []string{r.userURL()}
+	tr := r.open()
+	c := r.join(tr, "g", "n")
+	check.Eventually(t, "the denial to be known", func() bool {
+		_, err := c.(transport.Yielder).Taker(r.ctx, "other")
+		return errors.Is(err, transport.ErrPermanent)
+	})
+	_, err := r.subscribe(tr, readOnly("n")).(transport.Yielder).Taker(r.ctx, "other")
+	check.Is(t, err, transport.ErrUnsupported)
+	r.wasUndisturbed()
 }
