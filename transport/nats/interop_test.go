@@ -69,7 +69,8 @@ func TestAPlainClientsMessageIsHandledLikeAnyOther(t *testing.T) {
 	check.Equal(t, "dead letters", len(r.deadLetters("g")), 2)
 }
 
-// The SDK's HTTP binding stands in for its NATS one: in binary mode they have the same headers.
+// The SDK's HTTP binding stands in for its NATS one: in binary mode they have the same headers, but for
+// ce-datacontenttype, which HTTP forbids.
 func TestTheCloudEventsSDKReadsEvents(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -82,6 +83,8 @@ func TestTheCloudEventsSDKReadsEvents(t *testing.T) {
 		for name := range got.Header {
 			header.Set(name, got.Header.Get(name))
 		}
+		check.Equal(t, "ce-datacontenttype", got.Header.Get("ce-datacontenttype"), "application/json")
+		header.Del("ce-datacontenttype")
 		e, err := cebinding.ToEvent(r.ctx, cehttp.NewMessage(header, io.NopCloser(bytes.NewReader(got.Data))))
 		check.OK(t, err)
 		check.OK(t, e.Validate())

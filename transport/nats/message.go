@@ -97,6 +97,9 @@ func writable(t time.Time) time.Time {
 func fields(header natsgo.Header) iter.Seq2[string, string] {
 	return func(yield func(string, string) bool) {
 		for name, values := range header {
+			if name == typeAttribute && slices.Equal(values, header[typeHeader]) { // it would cost each event a second pass
+				continue
+			}
 			value := strings.Join(values, ", ")
 			if givesNoField(header, name, values) {
 				name, value = cloudevent.EscapeHeader(name, value)
