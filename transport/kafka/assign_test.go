@@ -49,3 +49,36 @@ func TestTwoRebalancesShareEverythingAndNeverHandOverAnOwnedPartition(t *testing
 		}
 	})
 }
+
+func TestANeedMovesAPartitionForAsLongAsMembersDiffer(t *testing.T) {
+	p, topics := partition{"t", 0}, map[string]int32{"t": 2}
+	offers := map[string]offer{
+		"first release": {Topics: topics},
+		"old":           {Topics: topics, Patterns: []string{"a"}, owned: []partition{p}, Needs: []need{{"t", 0, "b", 5}}},
+		"new":           {Topics: topics, Patterns: []string{"t"}, Handles: []string{"b"}},
+	}
+	owners := func() (ids []string) {
+		shares, inForce := assign(offers), needsInForce(offers)
+		for id, o := range offers {
+			if slices.Contains(shares[id], p) {
+				ids = append(ids, id)
+			}
+			o.owned, o.Needs = shares[id], inForce
+			offers[id] = o
+		}
+		return ids
+	}
+	check.List(t, "while it drains", owners())
+	check.List(t, "afterwards", owners(), "new")
+	offers["old"] = offer{Topics: topics, Patterns: []string{"a"}}
+	check.List(t, "once the member that yielded is replaced", owners(), "new")
+
+	yielding := offers["new"]
+	yielding.Needs = []need{{"t", 0, "a", 7}}
+	offers["new"] = yielding
+	check.List(t, "while it drains again", owners())
+	check.List(t, "after the later need", owners(), "old")
+	delete(offers, "new")
+	delete(offers, "first release")
+	check.List(t, "the needs of members that are alike", needsInForce(offers))
+}

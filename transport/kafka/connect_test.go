@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -22,34 +23,42 @@ func TestABadSettingIsRefusedByNameAndWithoutThePassword(t *testing.T) {
 	urls := func(all ...string) []string { return all }
 	none := func(context.Context) (transport.Credentials, error) { return transport.Credentials{}, nil }
 	for want, cfg := range map[string]kafka.Config{
-		"URLs has 0":                 {URLs: []string{}},
-		"must start with kafka://":   {URLs: urls("amqp://u:hunter2@127.0.0.1")},
-		"no path or parameters":      {URLs: urls("kafka://u:hunter2@127.0.0.1/x")},
-		"URLs[1]: the scheme, user":  {URLs: urls("kafka://u:hunter2@127.0.0.1:1", "kafka://127.0.0.1:2")},
-		"both a user and a password": {URLs: urls("kafka://127.0.0.1"), SASL: kafka.ScramSHA256},
-		"SCRAM forbids":              {URLs: urls("kafka://u:hunter2%07@127.0.0.1"), SASL: kafka.ScramSHA256},
-		"PLAIN forbids":              {URLs: urls("kafka://u:hunter2%00@127.0.0.1")},
-		"OAuthExtensions are for":    {OAuthExtensions: map[string]string{"cluster": "a"}},
-		`OAuthExtensions["auth"]`:    {SASL: kafka.OAuthBearer, OAuthExtensions: map[string]string{"auth": "a"}},
-		`OAuthExtensions["a"]`:       {SASL: kafka.OAuthBearer, OAuthExtensions: map[string]string{"a": "b\x01auth=c"}},
-		"both Credentials and a":     {Credentials: none},
-		"needs Credentials":          {URLs: urls("kafka://127.0.0.1"), SASL: kafka.OAuthBearer},
-		"OAUTHBEARER forbids":        {URLs: urls("kafka://:hunter2%01@127.0.0.1"), SASL: kafka.OAuthBearer},
-		"use kafkas://":              {TLS: &tls.Config{}},
-		`SASL is "GSSAPI"`:           {SASL: "GSSAPI"},
-		`Namespace "a.b"`:            {Namespace: "a.b"},
-		`Compression "zip"`:          {Compression: "zip"},
-		"Partitions is -1":           {Partitions: -1},
-		"Replicas is 40000":          {Replicas: 40000},
-		"NoCreateTopics leaves":      {NoCreateTopics: true, Partitions: 3},
-		"MaxBodyBytes is -1":         {MaxBodyBytes: -1},
-		"ConnectTimeout is -1ns":     {ConnectTimeout: -1},
-		"SessionTimeout is 1s":       {SessionTimeout: time.Second},
-		"RebalanceTimeout is -1ns":   {RebalanceTimeout: -1},
-		"DiscoveryInterval is 1ns":   {DiscoveryInterval: 1},
-		"has an empty word":          {Families: []kafka.Family{{Pattern: "a..b", Topic: "a"}}},
-		`the Topic "x__dead.g"`:      {Families: []kafka.Family{{Pattern: "a.*", Topic: "x__dead.g"}}},
-		`Families[1]: the Topic`:     {Families: []kafka.Family{{Pattern: "a.*", Topic: "a.b"}, {Pattern: "b.*", Topic: "a_b"}}},
+		"URLs has 0":                   {URLs: []string{}},
+		"must start with kafka://":     {URLs: urls("amqp://u:hunter2@127.0.0.1")},
+		"no path or parameters":        {URLs: urls("kafka://u:hunter2@127.0.0.1/x")},
+		"URLs[1]: the scheme, user":    {URLs: urls("kafka://u:hunter2@127.0.0.1:1", "kafka://127.0.0.1:2")},
+		"both a user and a password":   {URLs: urls("kafka://127.0.0.1"), SASL: kafka.ScramSHA256},
+		"SCRAM forbids":                {URLs: urls("kafka://u:hunter2%07@127.0.0.1"), SASL: kafka.ScramSHA256},
+		"PLAIN forbids":                {URLs: urls("kafka://u:hunter2%00@127.0.0.1")},
+		"OAuthExtensions are for":      {OAuthExtensions: map[string]string{"cluster": "a"}},
+		`OAuthExtensions["auth"]`:      {SASL: kafka.OAuthBearer, OAuthExtensions: map[string]string{"auth": "a"}},
+		`OAuthExtensions["a"]`:         {SASL: kafka.OAuthBearer, OAuthExtensions: map[string]string{"a": "b\x01auth=c"}},
+		"both Credentials and a":       {Credentials: none},
+		"needs Credentials":            {URLs: urls("kafka://127.0.0.1"), SASL: kafka.OAuthBearer},
+		"OAUTHBEARER forbids":          {URLs: urls("kafka://:hunter2%01@127.0.0.1"), SASL: kafka.OAuthBearer},
+		"use kafkas://":                {TLS: &tls.Config{}},
+		"SASL_SSL:// needs":            {URLs: urls("SASL_SSL://127.0.0.1:1")},
+		"use SASL_SSL://":              {URLs: urls("SSL://u:hunter2@127.0.0.1:1")},
+		"or sasl_ssl://":               {URLs: urls("INTERNAL://127.0.0.1:1")},
+		`Existing[0]: the Topic "a b"`: {Existing: []kafka.Family{{Pattern: "a", Topic: "a b"}}},
+		"holds no events":              {Existing: []kafka.Family{{Pattern: "a", Topic: "holdfast__groups"}}},
+		"is in Existing too":           {Existing: []kafka.Family{{Pattern: "a", Topic: "x"}}, Families: []kafka.Family{{Pattern: "b", Topic: "x"}}},
+		`GroupIDs["g"] has 0`:          {GroupIDs: map[string]string{"g": ""}},
+		`gives "x" to both`:            {GroupIDs: map[string]string{"g": "x", "h": "x"}},
+		`SASL is "GSSAPI"`:             {SASL: "GSSAPI"},
+		`Namespace "a.b"`:              {Namespace: "a.b"},
+		`Compression "zip"`:            {Compression: "zip"},
+		"Partitions is -1":             {Partitions: -1},
+		"Replicas is 40000":            {Replicas: 40000},
+		"NoCreateTopics leaves":        {NoCreateTopics: true, Partitions: 3},
+		"MaxBodyBytes is -1":           {MaxBodyBytes: -1},
+		"ConnectTimeout is -1ns":       {ConnectTimeout: -1},
+		"SessionTimeout is 1s":         {SessionTimeout: time.Second},
+		"RebalanceTimeout is -1ns":     {RebalanceTimeout: -1},
+		"DiscoveryInterval is 1ns":     {DiscoveryInterval: 1},
+		"has an empty word":            {Families: []kafka.Family{{Pattern: "a..b", Topic: "a"}}},
+		`the Topic "x__dead.g"`:        {Families: []kafka.Family{{Pattern: "a.*", Topic: "x__dead.g"}}},
+		`Families[1]: the Topic`:       {Families: []kafka.Family{{Pattern: "a.*", Topic: "a.b"}, {Pattern: "b.*", Topic: "a_b"}}},
 	} {
 		if cfg.URLs == nil {
 			cfg.URLs = urls("kafka://u:hunter2@127.0.0.1")
@@ -134,4 +143,24 @@ func TestManySubscriptionsShareAFewConnectionsAndNoWaitIsInTheWayOfAnother(t *te
 		}
 	}
 	check.Equal(t, "a fetch asked for many topics", widest >= 4, true)
+}
+
+func TestAddressesWorkAsKafkasToolsGiveThem(t *testing.T) {
+	r, s := hosted(t)
+	plain, login := r.Addrs()[0], url.UserPassword(kafkatest.User, kafkatest.Password).String()+"@"
+	for _, cfg := range []kafka.Config{
+		{URLs: []string{plain}},
+		{URLs: []string{faultnet.DeadAddr(t) + ", " + plain}},
+		{URLs: []string{"PLAINTEXT://" + faultnet.DeadAddr(t) + ",PLAINTEXT://" + plain}},
+		{URLs: []string{s.TLSAddr()}, TLS: r.cfg.TLS},
+		{URLs: []string{"SSL://" + s.TLSAddr()}, TLS: r.cfg.TLS},
+		{URLs: []string{"SASL_PLAINTEXT://" + login + s.SASLAddr()}, SASL: "plain"},
+		{URLs: []string{"sasl_ssl://" + login + faultnet.DeadAddr(t) + "," + s.SASLTLSAddr()}, TLS: r.cfg.TLS, SASL: "Scram-Sha-512"},
+	} {
+		cfg.Namespace, cfg.Partitions = r.cfg.Namespace, 1
+		r.cfg = cfg
+		if err := r.open().Publish(r.ctx, events("n", "k", "a")...); err != nil {
+			t.Errorf("with %v: %v", cfg, err)
+		}
+	}
 }

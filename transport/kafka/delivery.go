@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/driver/cloudevent"
 	"github.com/holdfast/holdfast/internal/driver/custody"
 	"github.com/holdfast/holdfast/internal/driver/delay"
@@ -29,6 +30,10 @@ type delivery struct {
 
 func (d *delivery) open() *transport.Delivery {
 	m := d.decode(d.topic, d.claim.partition)
+	if m.ReplyTo != "" { // Kafka refuses a request, so a handler could not forward it
+		new(event.Headers).Add(m, "ce_replyto", m.ReplyTo)
+		m.ReplyTo = ""
+	}
 	d.id, d.at = m.ID, m.Time
 	d.given.Store(m)
 	return &transport.Delivery{

@@ -239,7 +239,7 @@ func TestSubscribeAndPublishCostNoRequestForEachTopic(t *testing.T) {
 	check.OK(t, r.open().Publish(r.ctx, msgs...))
 	r.atMost("requests that name topics", len(slices.DeleteFunc(r.sent.All()[before:], func(sent kafkatest.Request) bool {
 		about, ok := sent.Request.(*kmsg.MetadataRequest)
-		return !ok || len(about.Topics) == 0
+		return !ok || len(about.Topics) == 0 || *about.Topics[0].Topic == r.own("hold")
 	})), 3)
 }
 

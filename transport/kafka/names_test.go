@@ -77,3 +77,20 @@ func TestPatternsOverlapIfSomeTopicMatchesBoth(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyANameThatIsNothingElsesIsARealOne(t *testing.T) {
+	n := newNames(Config{Namespace: defaultNamespace, Families: []Family{{"post.*", "all_posts"}}})
+	for topic, want := range map[string]bool{
+		"order_events": true, "a__b": true, "_schemas": true, "db.public.line_items_": true, "orders": false, "straße_1": false, "all_posts": false,
+		"order__5Fevents": false, "holdfast__dead.g": false, "shop__topic.a": false, "shop__groups": false, "__consumer_offsets": false,
+	} {
+		check.Equal(t, topic+" has a real name", n.realName(topic) == topic, want)
+	}
+	check.Equal(t, "# matches order_events", n.holds("order_events", "#"), true)
+	check.Equal(t, "# matches _schemas", n.holds("_schemas", "#"), false)
+
+	long := strings.Repeat("a_", 124)
+	h, err := n.home(long)
+	check.OK(t, err)
+	check.Equal(t, "the home of a name that is too long to escape", h, home{name: long, existing: true})
+}

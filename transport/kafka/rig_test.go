@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/internal/testkit/field"
@@ -87,6 +88,14 @@ func (r *rig) open() *kafka.Transport {
 	t.Observe(transport.Observer{Problem: func(err error) { r.problems.Add(err.Error()) }, Notice: r.problems.Add})
 	r.Cleanup(func() { _ = t.Close(r.ctx) })
 	return t
+}
+
+func (r *rig) bus() *eventbus.Bus {
+	r.Helper()
+	bus, closeBus, err := eventbus.Provide(r.open(), eventbus.Config{Logger: new(check.Log).Logger()})
+	check.OK(r, err)
+	r.Cleanup(closeBus)
+	return bus
 }
 
 // openApart returns a transport with links of its own to the shared cluster, and the way to cut them.
