@@ -45,7 +45,7 @@ func (c *consumer) bind(ctx context.Context, s *session, now ends) error {
 	var changed []record
 	for _, pattern := range c.sub.Topics {
 		was, told := g.terms[pattern], c.termsFor(pattern)
-		if told.Until = was.Until; !g.bound(pattern) {
+		if told.Began, told.Until = was.Began, was.Until; !g.bound(pattern) {
 			g.bindings[pattern] = starts.matching(s.t.names, pattern)
 		} else if told.Since = was.Since; was.Old {
 			if err := c.addRealNames(ctx, s, g, pattern, now); err != nil {
@@ -176,17 +176,6 @@ func (e ends) offset(p partition) int64 {
 		return max(offsets[p.index], 0)
 	}
 	return 0
-}
-
-// start is where a group begins in a partition for which it has committed nothing.
-func (b bindings) start(n names, p partition) position {
-	var starts []ends
-	for pattern, e := range b {
-		if n.holds(p.topic, pattern) {
-			starts = append(starts, e)
-		}
-	}
-	return position{earliest(starts, p), noEpoch}
 }
 
 // earliest is the lowest offset of p in any of starts, or 0 if there are none.

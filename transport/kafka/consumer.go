@@ -90,6 +90,7 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 		return nil, err
 	}
 	go c.run()
+	c.awaitJoin(ctx, s)
 	return c, nil
 }
 
@@ -152,7 +153,7 @@ func (c *consumer) claimAll() {
 		for name, count := range topics {
 			for i := range count {
 				if p := (partition{name, i}); claims[p] == nil {
-					claims[p] = c.newLane().claim(p, c.group.Load().bindings.start(c.t.names, p))
+					claims[p] = c.newLane().claim(p, c.group.Load().start(c.t.names, p))
 				}
 			}
 		}

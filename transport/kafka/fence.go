@@ -142,7 +142,7 @@ func (fs *fences) check(ctx context.Context, s *session) error {
 			p := partition{c.order.Topic, int32(i)}
 			at, committed := commits[p]
 			if !committed {
-				at = c.group.Load().bindings.start(n, p)
+				at = c.group.Load().start(n, p)
 			}
 			if i < len(first) && max(at.offset, first[i]) < offset && offset <= last[i] {
 				fs.behind = p

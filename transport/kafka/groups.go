@@ -149,7 +149,7 @@ func (s *session) unbind(ctx context.Context, g *storedGroup, pattern string) er
 	if told.Until, err = s.edgesOf(ctx, topics, newest); err != nil {
 		return err
 	}
-	told.Since = time.Now()
+	told.Since, told.Began = time.Now(), g.bindings[pattern]
 	g.terms[pattern] = told
 	delete(g.bindings, pattern)
 	records := []record{g.bindingRecord(pattern)}

@@ -90,7 +90,7 @@ func (r *rig) writeRaw(client *kgo.Client, topic string, f foreignRecord) {
 
 // lacks returns something of the sender's that m has in no field and no header.
 func (f foreignRecord) lacks(m *transport.Message) string {
-	texts := slices.AppendSeq([]string{"", "1.0", m.ID, m.Key, m.Source, m.ContentType, m.CorrelationID, m.CausationID}, maps.Values(m.Headers))
+	texts := slices.AppendSeq([]string{"", "1.0", m.ID, m.Key, m.Source, m.ContentType, m.CorrelationID, m.CausationID, m.ReplyTo}, maps.Values(m.Headers))
 	has := func(value string) bool {
 		at, err := time.Parse(time.RFC3339, value)
 		return slices.Contains(texts, value) || m.Version > 0 && value == fmt.Sprint(m.Version) || err == nil && (at.Equal(m.Time) || at.Equal(m.ExpiresAt))
@@ -137,10 +137,10 @@ func TestAnyRecordIsHandledRetriedForwardedDeadLetteredAndReplayedWhole(t *testi
 	}
 	var mu sync.Mutex
 	stages := map[string]map[int]bool{}
-	see := func(stage string, m *transport.Message, tombstone bool) {
+	see := func(stage string, m *transport.Message) {
 		i, _ := strconv.Atoi(m.Headers["case"])
-		if lost := sent[i].lacks(m); lost != "" || tombstone != (sent[i].Value == nil) {
-			t.Errorf("%s, case %d is a tombstone: %t, and lacks %q:\n got %+.60q\nsent %+.60q", stage, i, tombstone, lost, fmt.Sprint(m), fmt.Sprint(sent[i]))
+		if lost := sent[i].lacks(m); lost != "" {
+			t.Errorf("%s, case %d lacks %q:\n got %+.60q\nsent %+.60q", stage, i, lost, fmt.Sprint(m), fmt.Sprint(sent[i]))
 		}
 		mu.Lock()
 		defer mu.Unlock()
@@ -154,8 +154,8 @@ func TestAnyRecordIsHandledRetriedForwardedDeadLetteredAndReplayedWhole(t *testi
 	}
 
 	bus := r.bus()
-	_, err := bus.Subscribe(r.ctx, eventbus.Subscription{Group: "next", Topics: []string{"out"}}, func(ctx context.Context, m *transport.Message) error {
-		see("forwarded", m, eventbus.DeliveryFrom(ctx).Tombstone)
+	_, err := bus.Subscribe(r.ctx, eventbus.Subscription{Group: "next", Topics: []string{"out"}}, func(_ context.Context, m *transport.Message) error {
+		see("forwarded", m)
 		return nil
 	})
 	check.OK(t, err)
@@ -164,10 +164,10 @@ func TestAnyRecordIsHandledRetriedForwardedDeadLetteredAndReplayedWhole(t *testi
 	_, err = bus.Subscribe(r.ctx, eventbus.Subscription{Group: "g", Topics: []string{"n"}, Concurrency: 16, Retry: retry}, func(ctx context.Context, m *transport.Message) error {
 		d := eventbus.DeliveryFrom(ctx)
 		if _, listed := replaying.Load(m.Headers["case"]); listed {
-			see("replayed", m, d.Tombstone)
+			see("replayed", m)
 			return nil
 		}
-		if see(fmt.Sprint("at attempt ", d.Attempt), m, d.Tombstone); d.Attempt == 1 {
+		if see(fmt.Sprint("at attempt ", d.Attempt), m); d.Attempt == 1 {
 			forward := m.Clone()
 			forward.Topic = "out"
 			if err := bus.Publish(ctx, forward); err != nil {
@@ -192,7 +192,7 @@ func TestAnyRecordIsHandledRetriedForwardedDeadLetteredAndReplayedWhole(t *testi
 		_, err = json.Marshal(dead)
 		check.OK(t, err)
 		check.List(t, "its state", []any{dead.Message.Topic, dead.Attempts, dead.Cause}, "n", 2, "no")
-		see("listed", dead.Message, dead.Message.Body == nil)
+		see("listed", dead.Message)
 		replaying.Store(dead.Message.Headers["case"], true)
 	}
 	await("listed")
@@ -217,4 +217,16 @@ func TestANullValueIsNilAndAnEmptyOneIsNot(t *testing.T) {
 	check.OK(t, bus.Publish(r.ctx, &transport.Message{Topic: "out"}, &transport.Message{Topic: "out", Headers: map[string]string{kafka.TombstoneHeader: "true"}}))
 	out := r.read(r.topic("out"), 2)
 	check.List(t, "which values are null", []bool{out[0].Value == nil, out[1].Value == nil}, false, true)
+}
+
+func TestATombstoneStaysOneThroughARetryAndAReplay(t *testing.T) {
+	r := newRig(t)
+	c := r.join(r.open(), "g", "n")
+	check.OK(t, r.client().ProduceSync(r.ctx, &kgo.Record{Topic: r.topic("n"), Key: []byte("k")}).FirstErr())
+	first := r.receive(c)
+	r.postpone(first)
+	retry := r.receive(c)
+	r.kill(retry)
+	r.mustSweep(transport.Replay)
+	check.List(t, "tombstones", []bool{first.Tombstone, retry.Tombstone, r.receive(c).Tombstone}, true, true, true)
 }

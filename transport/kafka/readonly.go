@@ -45,6 +45,18 @@ func (c *consumer) beginReadOnly(ctx context.Context, s *session, now ends) erro
 	return aboutGroup(c.sub.Group, err)
 }
 
+// awaitJoin gives a read-only member some time to join a group that has others. Until then they know nothing of its
+// patterns, and would pass over their events.
+func (c *consumer) awaitJoin(ctx context.Context, s *session) {
+	if !c.sub.ReadOnly {
+		return
+	}
+	_, _ = s.awaitAttendance(ctx, c.t.names.groupID(c.sub.Group), requestTimeout, func(present attendance) bool { // its joins report any fault
+		self := c.memberID.Load()
+		return len(present.members) == 0 || self != nil && slices.Contains(present.members, *self)
+	})
+}
+
 // findAnyGroup is findGroup for a group that may be read-only.
 func (s *session) findAnyGroup(ctx context.Context, name string) (*storedGroup, error) {
 	g, err := s.findGroup(ctx, name)

@@ -26,7 +26,7 @@ func (c *consumer) setUp(ctx context.Context, s *session) error {
 	c.adopt(s, layouts)
 	topics := *c.topics.Load()
 	for name, count := range topics {
-		if err := c.order.checkRetryTopic(name, count); err != nil {
+		if err := c.order.checkRetryTopic(name, count); err != nil && c.tiers[name] != 0 {
 			return err
 		}
 	}

@@ -103,7 +103,7 @@ func (m *member) takeUp(ctx context.Context, s *session, sent time.Time) error {
 	}
 	starts := map[partition]position{}
 	for _, p := range g.partitions {
-		starts[p] = m.c.group.Load().bindings.start(m.c.t.names, p)
+		starts[p] = m.c.group.Load().start(m.c.t.names, p)
 	}
 	maps.Copy(starts, g.offsets)
 	if m.lease == nil && len(starts) > 0 {

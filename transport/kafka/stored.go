@@ -30,7 +30,9 @@ type terms struct {
 	Since    time.Time `json:"since"`              // when it was bound or unbound
 	Old      bool      `json:"old,omitempty"`      // the first release bound it, and told none of this
 
-	// Until is where its Kafka topics ended when it was last unbound. It is nil if it never was.
+	// Until is where its Kafka topics ended when it was last unbound, and Began is the start that it had then. They are
+	// nil if it never was.
+	Began ends `json:"began,omitzero"`
 	Until ends `json:"until,omitzero"`
 }
 
@@ -136,6 +138,23 @@ func (g *storedGroup) starts(n names, topic string) (all []ends) {
 		}
 	}
 	return all
+}
+
+// start is where a member begins in a partition for which the group has committed nothing.
+func (g *storedGroup) start(n names, p partition) position {
+	var starts []ends
+	for pattern, told := range g.terms {
+		if !n.holds(p.topic, pattern) {
+			continue
+		}
+		if g.bound(pattern) {
+			starts = append(starts, g.bindings[pattern])
+		}
+		if told.Until != nil {
+			starts = append(starts, told.Began)
+		}
+	}
+	return position{earliest(starts, p), noEpoch}
 }
 
 // bindingRecord stores a pattern as g has it.

@@ -56,9 +56,8 @@ func TestReadOnlyMembersPassOverNothingThatAnotherHandles(t *testing.T) {
 	r.create(r.topic("posts"), 4)
 	var handled sync.Map
 	r.deploy(eventbus.Subscription{ReadOnly: &eventbus.ReadOnly{}}, &handled, "post.a")
+	r.awaitMembers(1)
 	r.deploy(eventbus.Subscription{ReadOnly: &eventbus.ReadOnly{}}, &handled, "post.a", "post.b")
-	r.awaitMembers(2)
-	r.awaitBeats(6) // both have partitions by then
 	var msgs []*transport.Message
 	for i := range 20 {
 		msgs = append(msgs, events("post.b", fmt.Sprint(i), fmt.Sprint(i))...)
