@@ -91,7 +91,9 @@ func TestARunningMemberGetsWhatWasPublishedWhileItsTopicWasBoundAndNoMore(t *tes
 	r.send(tr, "n", "after")
 	r.eventually("the member has passed over it", func() bool {
 		answer := ask[*kmsg.OffsetFetchResponse](r, &kmsg.OffsetFetchRequest{Group: r.groupID()})
-		return len(answer.Topics) == 1 && answer.Topics[0].Partitions[0].Offset == 4
+		return slices.ContainsFunc(answer.Topics, func(t kmsg.OffsetFetchResponseTopic) bool {
+			return t.Topic == r.topic("n") && t.Partitions[0].Offset == 4
+		})
 	})
 	taker, err := c.(transport.Yielder).Taker(r.ctx, "n")
 	check.OK(t, err)

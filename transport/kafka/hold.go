@@ -50,6 +50,7 @@ type holdLook struct {
 	latest map[string]hold // by Kafka topic; it is never changed
 	era    int             // counts the times that partitions may have been added
 	next   chan struct{}   // is closed when there is a later one
+	denied bool            // the account may not describe the marker, and so never holds
 
 	overdue  sync.Once
 	patience time.Time // for the next, once a publisher has found this one too old
@@ -67,7 +68,7 @@ func (s *session) watchHolds() {
 			go func() {
 				defer s.workers.Done()
 				w := holdWatch{s: s}
-				for w.look(); pace.Sleep(s.ctx, holdInterval); {
+				for w.look(); pace.Sleep(s.ctx, w.pause()); {
 					w.look()
 				}
 			}()
@@ -79,7 +80,7 @@ func (s *session) watchHolds() {
 // longer: publishing must not depend on the broker that is asked.
 func (s *session) lastLook(ctx context.Context) *holdLook {
 	l := s.holds.last.Load()
-	if time.Since(l.at) < holdNotice {
+	if l.denied || time.Since(l.at) < holdNotice {
 		return l
 	}
 	l.overdue.Do(func() { l.patience = time.Now().Add(holdInterval) })
@@ -91,8 +92,17 @@ func (s *session) lastLook(ctx context.Context) *holdLook {
 
 // holdWatch belongs to the goroutine that looks.
 type holdWatch struct {
-	s    *session
-	seen map[hold]time.Time // when each of the marker's records was first read
+	s      *session
+	seen   map[hold]time.Time // when each of the marker's records was first read
+	denied bool
+}
+
+// pause is long for an account that was denied, since a broker logs each denial.
+func (w *holdWatch) pause() time.Duration {
+	if w.denied {
+		return denialMemory
+	}
+	return holdInterval
 }
 
 func (w *holdWatch) look() {
@@ -104,8 +114,9 @@ func (w *holdWatch) look() {
 	} else if err != nil {
 		now.latest = was.latest // they run out by themselves
 	}
+	now.denied = w.denied
 	// A look that comes late may have missed a whole hold.
-	if missed := !was.at.IsZero() && time.Since(was.at) > holdNotice; missed || len(was.latest) > 0 {
+	if missed := !was.at.IsZero() && !was.denied && time.Since(was.at) > holdNotice; missed || len(was.latest) > 0 {
 		s.doubtLayouts(func(topic string) bool {
 			return missed || was.latest[topic] != hold{} || was.latest[anyTopic] != hold{}
 		})
@@ -130,6 +141,7 @@ func (w *holdWatch) read(held bool) (map[string]hold, error) {
 	if err != nil {
 		return nil, err
 	}
+	w.denied = errors.Is(v.layouts[marker].err, event.ErrDenied)
 	if !v.layouts[marker].present() && (!held || !s.canvass(s.ctx, marker)[marker].present()) { // one broker may be behind
 		w.seen = nil
 		return nil, nil

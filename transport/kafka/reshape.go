@@ -86,6 +86,9 @@ func (s *session) reorder(ctx context.Context, c catalog, g *storedGroup, to tra
 		}
 	}
 	l := s.canvass(ctx, o.Topic)[o.Topic]
+	if l.missing() {
+		l.err = fmt.Errorf("%w: it does not exist yet; publish to it first", transport.ErrPermanent)
+	}
 	if l.err != nil {
 		return aboutTopic(o.Topic, l.err)
 	}
