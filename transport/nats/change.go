@@ -62,7 +62,11 @@ func (g *group) change(ctx context.Context, s *session, edit func(*jetstream.Con
 	lacking := g.lacking(before)
 	g.bind(s, &config, union(patternsOf(before), lacking), unboundOf(before))
 	edit(&config)
-	info, err := g.put(ctx, s, config)
+	put := g.put
+	if missing && config.OptStartTime != nil && len(config.FilterSubjects) > 1 {
+		put = g.putAtTime
+	}
+	info, err := put(ctx, s, config)
 	if hasCode(err, codeNeedsAll) && g.sub.Start.At.IsZero() { // a work queue, which keeps only what nobody has handled
 		config.DeliverPolicy, config.OptStartSeq = jetstream.DeliverAllPolicy, 0
 		info, err = g.put(ctx, s, config)
@@ -89,6 +93,17 @@ func (g *group) change(ctx context.Context, s *session, edit func(*jetstream.Con
 		s.t.hub.Notice(fmt.Sprintf("consumer %q had %s, which could stall or delete its group; that has been lifted", g.name, strings.Join(overridden, ", ")))
 	}
 	return info, nil
+}
+
+// putAtTime sets the filters only once the consumer has its place. Given both, the server would skip to the first event
+// of a filter that has none before the time, past those of the other filters.
+func (g *group) putAtTime(ctx context.Context, s *session, config jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
+	wide := config
+	wide.FilterSubjects = []string{">"}
+	if _, err := g.put(ctx, s, wide); err != nil {
+		return nil, err
+	}
+	return g.put(ctx, s, config)
 }
 
 // begin returns the settings for a consumer that is missing. lost is how a running member last saw it, or nil.

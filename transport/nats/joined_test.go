@@ -1,6 +1,7 @@
 package nats_test
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -292,4 +293,49 @@ func TestAMirrorAndATransformedStreamAreReadUnderTheSubjectsThatTheyStore(t *tes
 		r.cfg.Streams = []string{config.Name}
 		r.expect(r.subscribe(r.open(), transport.Subscription{Group: config.Name, Topics: []string{topic}, Prefetch: 1, Start: transport.Start{Oldest: true}}), "a")
 	}
+}
+
+// Asked for both at once, the server skips to the first event of a filter that has none before the time.
+func TestAStartAtATimeSkipsNoEventOfAnyPattern(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	stream := r.joinOrders(jetstream.LimitsPolicy)
+	stream.send("order.placed", "early", "first")
+	stream.send("order.paid", "second", "third")
+	first, err := stream.GetMsg(r.ctx, 2)
+	check.OK(t, err)
+	sub := transport.Subscription{Group: "g", Topics: []string{"order.paid", "order.placed"}, Prefetch: 1, Start: transport.Start{At: first.Time}}
+	r.expect(r.subscribe(r.open(), sub), "first")
+	made, err := stream.Consumer(r.ctx, "g")
+	check.OK(t, err)
+	check.List(t, "filters", made.CachedInfo().Config.FilterSubjects, sub.Topics...)
+}
+
+func TestTheServersMarkerOfAnEmptySubjectIsNoEvent(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	stream := r.joinOrders(jetstream.LimitsPolicy)
+	r.server.EditStream(t, "ORDERS", func(c *streamConfig) {
+		c.AllowMsgTTL, c.SubjectDeleteMarkerTTL, c.MaxAge, c.Duplicates = true, time.Hour, time.Second, 0
+	})
+	tr := r.open()
+	check.OK(t, r.subscribe(tr, placed("g")).Close(r.ctx))
+	stream.send("order.placed", "expires")
+	r.eventually("the marker is stored", func() bool { return stream.info().State.LastSeq == 2 })
+	r.server.EditStream(t, "ORDERS", func(c *streamConfig) { c.MaxAge = 0 })
+	stream.send("order.placed", "next")
+	r.expect(r.subscribe(tr, placed("g")), "next")
+}
+
+func TestTheDoctorNamesAJoinedStreamsLimitsAndWritesNothingToIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	stream := r.joinOrders(jetstream.LimitsPolicy)
+	r.server.EditStream(t, "ORDERS", func(c *streamConfig) { c.MaxAge = time.Hour })
+	exam, err := r.open().Examine("")
+	check.OK(t, err)
+	defer func() { check.OK(t, exam.Scratch.Close(r.ctx)) }()
+	check.Contains(t, fmt.Sprint(exam.Review(r.ctx)), "ORDERS", "max_age")
+	r.send(exam.Scratch, "order.placed", "a test")
+	check.Equal(t, "messages", stream.info().State.Msgs, 0)
 }

@@ -135,7 +135,7 @@ func TestWhatCameInCanGoOut(t *testing.T) {
 			})
 			check.OK(t, err)
 			echo := eventbus.NewFunction(eventbus.NewTopic[int]("order.*"), eventbus.NewTopic[int]("echo"))
-			_, err = bus.SubscribeRoutes(r.ctx, eventbus.Subscription{Group: "echo"}, echo.Route(bus, func(_ context.Context, n int) (int, error) { return n, nil }))
+			_, err = bus.SubscribeRoutes(r.ctx, eventbus.Subscription{Group: "echo", Concurrency: 8}, echo.Route(bus, func(_ context.Context, n int) (int, error) { return n, nil }))
 			check.OK(t, err)
 			conn := r.plain().Conn()
 			answers, err := conn.SubscribeSync(natsgo.NewInbox())
@@ -144,11 +144,11 @@ func TestWhatCameInCanGoOut(t *testing.T) {
 
 			for n := range sent {
 				sent[n].headers = append(sent[n].headers, [2]string{"Nats-Msg-Id", "once-" + strconv.Itoa(n)})
-				block := "NATS/1.0\r\nce-replyto: " + answers.Subject + "\r\n"
+				lines := []string{"NATS/1.0", "ce-replyto: " + answers.Subject}
 				for _, h := range sent[n].headers {
-					block += h[0] + ": " + h[1] + "\r\n"
+					lines = append(lines, h[0]+": "+h[1])
 				}
-				r.sendRaw(prefix+sent[n].subject, block+"\r\n", strconv.Itoa(n))
+				r.sendRaw(prefix+sent[n].subject, strings.Join(lines, "\r\n")+"\r\n\r\n", strconv.Itoa(n))
 			}
 			check.Eventually(t, "each message to be dead-lettered", func() bool {
 				status, err := bus.Group("g").Status(r.ctx)
@@ -165,11 +165,13 @@ func TestWhatCameInCanGoOut(t *testing.T) {
 			check.OK(t, err)
 			handled.await(r, "handled, retried, listed and replayed", len(sent), 4)
 			forwarded.await(r, "forwarded", len(sent), 1)
-			check.OK(t, bus.Close(r.ctx))
-			for n, f := range sent {
+			for range sent {
 				answer, err := answers.NextMsgWithContext(r.ctx)
 				check.OK(t, err)
 				check.Equal(t, "the answer's type", answer.Header.Get("ce-type"), "echo")
+			}
+			check.OK(t, bus.Close(r.ctx))
+			for n, f := range sent {
 				f.wantWhole(t, handled.seen[strconv.Itoa(n)], forwarded.seen[strconv.Itoa(n)][0])
 			}
 		})
