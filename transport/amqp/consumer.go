@@ -64,6 +64,7 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 		defer close(c.done)
 		defer release()
 		running.Wait()
+		c.dropOwnDelays()
 		c.unrecord()
 		c.deleteIfEphemeral()
 	}()

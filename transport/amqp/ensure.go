@@ -102,6 +102,19 @@ func (r *routes) keep(steps []step) {
 	}
 }
 
+// drop stops looking after the objects that match, and the bindings to them.
+func (r *routes) drop(match func(name string) bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.steps = slices.DeleteFunc(slices.Clone(r.steps), func(s step) bool {
+		if !match(s.name) {
+			return false
+		}
+		r.ids.ids.Delete(s.id)
+		return true
+	})
+}
+
 func (r *routes) all() []step {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -52,3 +52,6 @@ func RecordedMembers(t *testing.T, tr *Transport) int {
 	t.Helper()
 	return len(catalogOf(t, tr).Members)
 }
+
+// Text is how a handler sees a header's value.
+var Text = text

@@ -81,6 +81,35 @@ func TestSlotsAndRoutingHeadersAreThoseOfVersion1(t *testing.T) {
 	check.Sample(t, "policy-routing", []string{homeHeader, targetHeader, exitHeader, noExit, exitFor("later")})
 }
 
+func TestTheRegistryAndPositionsAreReadAndWrittenAsInVersion1(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg, _, err := Config{URLs: []string{"amqp://h"}, Queues: map[string]Queue{"mail": {MaxLength: 5}}}.resolve()
+		check.OK(t, err)
+		g, err := newGroup(&cfg, transport.Subscription{Group: "mail", Topics: []string{"order.*", "old"}, Prefetch: 1})
+		check.OK(t, err)
+		today, now := newCatalog(), time.Now().UTC()
+		r := today.group("mail")
+		r.merge(g.record())
+		r.unbind("old")
+		r.Whole, r.Queue.At, r.Unbound["old"] = true, now, now
+		r.Other = []route{{Exchange: "legacy", Headers: map[string]string{"kind": "mail"}, MatchAny: true}}
+		r.Forwards = []forward{{Group: "post", Queues: []string{"holdfast.group.post"}, Until: now}}
+		r.Change = &change{Name: "letters", Partitions: 4, Was: 2, Began: now, Stage: 1}
+		today.Members["A"], today.Left = member{Group: "mail", Alive: "holdfast.alive.X", Topics: []string{"#"}, Handles: []string{"a"}}, []string{"B"}
+
+		p, err := check.Sample(t, "registry", today).encode()
+		check.OK(t, err)
+		stored, err := decodeCatalog(p.Body)
+		check.OK(t, err)
+		check.Same(t, "the queue's arguments", stored.Groups["mail"].Queue.settings().args(), g.settings.args())
+		check.Sample(t, "group-state", map[string]any{
+			"positions": []position{{}, {Next: 7}, {At: 1770000000}}, "types": []string{p.Type, endType},
+			"headers": []string{exchangeHeader, priorityHeader, endHeader},
+			"names":   []string{cfg.registry(), g.position(), g.before(), g.holding(), g.earlier(), g.conduit(), g.name(string(reshapingMark))},
+		})
+	})
+}
+
 // RabbitMQ refuses to declare an object again with other arguments, so any difference would stop an upgrade.
 func TestExchangesAndQueuesHaveTheNamesAndArgumentsOfVersion1(t *testing.T) {
 	t.Parallel()

@@ -38,9 +38,9 @@ func (r *rebuilding) forwards() []forward {
 
 func (r *rebuilding) run(ctx context.Context) error {
 	for ; r.change.Stage < len(stages); r.change.Stage++ {
+		r.record.Change = new(r.change)
 		progress := newRecord()
 		progress.merge(r.record) // with what the management API has added
-		progress.Change = new(r.change)
 		if err := r.session.changeCatalog(ctx, func(c *catalog) { c.group(r.Group).merge(progress) }); err != nil {
 			return err
 		}

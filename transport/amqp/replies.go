@@ -66,7 +66,12 @@ func (r replies) Listen(ctx context.Context, receive func(*transport.Message)) (
 }
 
 func (r replies) Reply(ctx context.Context, address string, m *transport.Message) error {
-	if err := r.t.can.Admit(m); err != nil {
+	checked := m
+	if m != nil && len(m.CorrelationID) <= maxShortString { // a caller's own may be any bytes, and must go back as it came
+		checked = new(*m)
+		checked.CorrelationID = ""
+	}
+	if err := r.t.can.Admit(checked); err != nil {
 		return err
 	}
 	m = event.Stamp(new(*m))

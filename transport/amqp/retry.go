@@ -3,6 +3,7 @@ package amqp
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -58,6 +59,19 @@ func (g *group) delayQueue(tier time.Duration) string {
 		return g.ownDelay(tier)
 	}
 	return delayName(g.cfg.Namespace, g.cfg.QueueType, tier)
+}
+
+// dropOwnDelays is for a group's last member in this process. Otherwise the patrol would undo a Delete or a rename.
+func (c *consumer) dropOwnDelays() {
+	g := c.group
+	if !g.settings.bounded() || slices.ContainsFunc(c.t.consumers.All(), func(other *consumer) bool { return other != c && other.group.Group == g.Group }) {
+		return
+	}
+	c.t.routes.drop(func(name string) bool {
+		rest, delays := strings.CutPrefix(name, g.cfg.Namespace+".delay.quorum.")
+		_, owner, _ := strings.Cut(rest, ".")
+		return delays && owner == g.Group
+	})
 }
 
 func delayName(namespace string, queueType QueueType, wait time.Duration) string {
