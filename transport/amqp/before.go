@@ -10,6 +10,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -116,7 +117,35 @@ func (c *consumer) keepEnd(ctx context.Context) {
 // finishBacklog is for a feed that holds nothing but end marks. If it may not delete the queue, they go back for the next member.
 func (f *feed) finishBacklog() error {
 	if g := f.consumer.group; g.cfg.Topology == Declare && !g.ReadOnly {
-		_ = object{queueObject, f.queue}.delete(f.claim, f.link)
+		_ = f.session.atBacklog(f.claim, g, func() error { return object{queueObject, f.queue}.delete(f.session.ctx, f.link) })
 	}
 	return errBacklogDone
+}
+
+// atBacklog has members take turns at joining and deleting a backlog's queue. The broker closes the whole connection of a
+// consumer that joins a quorum queue as it goes. One that may not take the lock goes without.
+func (s *session) atBacklog(ctx context.Context, g *group, use func() error) error {
+	if g.cfg.Topology != Declare || g.ReadOnly {
+		return use()
+	}
+	if s.passing.Acquire(ctx, 1) != nil {
+		return event.Interrupted(ctx)
+	}
+	result := make(chan error, 1)
+	turn, over := make(chan struct{}), make(chan struct{})
+	defer close(over)
+	go func() { // the lock's own calls may outlast ctx
+		defer s.passing.Release(1)
+		result <- s.declaringLink().locked(ctx, g.name("turn"), func() error { close(turn); <-over; return nil })
+	}()
+	select {
+	case <-turn:
+	case err := <-result:
+		if !errors.Is(err, transport.ErrPermanent) {
+			return err
+		}
+	case <-ctx.Done():
+		return event.Interrupted(ctx)
+	}
+	return use()
 }

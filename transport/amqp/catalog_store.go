@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"time"
 
@@ -92,12 +91,9 @@ func (s *session) consult(ctx context.Context, edit func(*catalog)) (*catalog, e
 				return err
 			}
 		}
-		unlock, err := l.lock(ctx, s.t.cfg.registry()+".lock")
-		if err != nil {
-			return err
-		}
-		defer unlock()
-		return l.declare(s.ctx, func(ch *amqp091.Channel) error { return s.rewrite(ctx, ch, found, edit) })
+		return l.locked(ctx, s.t.cfg.registry()+".lock", func() error {
+			return l.declare(s.ctx, func(ch *amqp091.Channel) error { return s.rewrite(ctx, ch, found, edit) })
+		})
 	}); err != nil {
 		return nil, fmt.Errorf("the registry %q: %w", s.t.cfg.registry(), err)
 	}
@@ -160,29 +156,6 @@ func (s *session) returnRegistry(ch *amqp091.Channel, n int) {
 	for began := time.Now(); time.Since(began) < returnPatience; pace.Sleep(s.ctx, time.Millisecond) {
 		if q, err := ch.QueueDeclarePassive(s.t.cfg.registry(), true, false, false, false, nil); err != nil || q.Messages >= n {
 			return
-		}
-	}
-}
-
-// lock waits until l has the exclusive queue of that name. It goes with the connection too.
-func (l *link) lock(ctx context.Context, name string) (unlock func(), err error) {
-	sure := context.WithoutCancel(ctx) // a declaration that was given up on would keep the lock
-	pauses := pace.Backoff()
-	for pauses.InitialInterval, pauses.MaxInterval = 10*time.Millisecond, 500*time.Millisecond; ; {
-		ch, err := l.channel(sure, func(ch *amqp091.Channel) error {
-			_, err := ch.QueueDeclare(name, false, false, true, false, amqp091.Table{"x-queue-type": string(Classic)})
-			return err
-		})
-		switch {
-		case err == nil:
-			return func() {
-				_, _ = ch.QueueDelete(name, false, false, false) // if that fails, so has the connection
-				_ = ch.Close()
-			}, nil
-		case !refusedWith(err, amqp091.ResourceLocked) && !refusedWith(err, amqp091.NotFound): // the second, as its owner lets go
-			return nil, err
-		case !pace.Sleep(ctx, pauses.NextBackOff()):
-			return nil, errors.Join(event.Interrupted(ctx), fmt.Errorf("another connection has the lock %q", name))
 		}
 	}
 }

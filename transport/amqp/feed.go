@@ -58,7 +58,20 @@ const settledPoll = 100 * time.Millisecond
 // errStartsAgain ends a feed whose deliveries are to come again, where they cannot be given back one by one.
 var errStartsAgain = fmt.Errorf("%w: the queue is read again from its oldest unsettled event", transport.ErrUnavailable)
 
-func openFeed(ctx context.Context, c *consumer, s *session, partition int, place *standing) (*feed, error) {
+func openFeed(ctx context.Context, c *consumer, s *session, partition int, place *standing) (f *feed, err error) {
+	open := func() error {
+		f, err = newFeed(ctx, c, s, partition, place)
+		return err
+	}
+	if partition == beforeQueue {
+		err = s.atBacklog(ctx, c.group, open)
+	} else {
+		err = open()
+	}
+	return f, err
+}
+
+func newFeed(ctx context.Context, c *consumer, s *session, partition int, place *standing) (*feed, error) {
 	f := &feed{
 		consumer: c, session: s, queue: c.group.queue(s, partition), partition: partition, standing: place,
 		dry: make(chan struct{}), yields: make(chan struct{}, 1),

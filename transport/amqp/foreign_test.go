@@ -114,6 +114,9 @@ func TestWhateverAPlainClientSendsCanGoOut(t *testing.T) {
 
 	rapid.Check(t, func(t *rapid.T) {
 		ctx, key, p := r.ctx(), shortText.Draw(t, "key"), anyPublishing(t, r.node.User())
+		if p.Type == key { // then it is the topic, which a forward replaces
+			p.Type = ""
+		}
 		handle := func(stage string) *transport.Message {
 			select {
 			case m := <-handled:

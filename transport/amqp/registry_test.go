@@ -236,6 +236,16 @@ func TestMembersThatDeclareNothingPassABacklogInTurn(t *testing.T) {
 	}
 }
 
+func TestMembersThatJoinAsABacklogEndsKeepTheirConnections(t *testing.T) {
+	r := shared(t)
+	r.visited(r.open(), subscription("g", "n"))
+	r.must(r.command().Group("g").Rename(r.ctx(), "h"))
+	for joined := 0; joined < 2 || r.depth(r.name("before.h")) >= 0; joined++ {
+		r.subscribe(r.open(), "h", "n")
+	}
+	r.eventually("only the Reshape's own connection has ended", func() bool { return r.proxy.Accepted()-r.proxy.Open() == 1 })
+}
+
 func TestANewGroupOfAFormerNameKeepsItsRetriesToItself(t *testing.T) {
 	r := shared(t)
 	tr := r.open()

@@ -51,20 +51,14 @@ func (r registry) Reshape(ctx context.Context, want transport.Reshape) error {
 	defer v.link.close(ctx)
 	defer context.AfterFunc(ctx, v.link.cut)()
 	defer context.AfterFunc(v.session.ctx, v.link.cut)()
-	if err = (&anatomy{visit: v}).reshape(ctx, want); err != nil && ctx.Err() != nil {
+	err = v.link.locked(ctx, v.name("sweep"), func() error { return (&anatomy{visit: v}).reshape(ctx, want) })
+	if err != nil && ctx.Err() != nil {
 		return event.Interrupted(ctx)
 	}
 	return err
 }
 
 func (a *anatomy) reshape(ctx context.Context, want transport.Reshape) error {
-	waiting, cancel := context.WithTimeout(ctx, turnHeartbeats*a.session.node.heartbeat)
-	defer cancel()
-	unlock, err := a.link.lock(waiting, a.name("sweep"))
-	if err != nil {
-		return err
-	}
-	defer unlock()
 	if err := a.find(ctx); err != nil {
 		return err
 	}

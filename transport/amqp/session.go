@@ -54,6 +54,7 @@ type session struct {
 
 	herald     *herald
 	consulting *semaphore.Weighted // held while the registry is read
+	passing    *semaphore.Weighted // held by atBacklog
 }
 
 // open connects to the first node that works.
@@ -81,7 +82,7 @@ func (t *Transport) openAt(ctx context.Context, place int) (*session, error) {
 	s := &session{
 		t: t, node: t.nodes[place], place: place, id: rand.Text(), gone: make(chan string, 1), survey: newSurvey(),
 		dialling: semaphore.NewWeighted(1), declaring: semaphore.NewWeighted(1), inquiring: semaphore.NewWeighted(1),
-		consulting: semaphore.NewWeighted(1),
+		consulting: semaphore.NewWeighted(1), passing: semaphore.NewWeighted(1),
 	}
 	s.herald = newHerald(s)
 	s.ctx, s.fail = context.WithCancelCause(context.Background())
