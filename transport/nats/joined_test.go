@@ -14,6 +14,8 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
+const streamBytes = 8 << 20 // the hosted profile requires a limit
+
 var retentions = []jetstream.RetentionPolicy{jetstream.LimitsPolicy, jetstream.InterestPolicy, jetstream.WorkQueuePolicy}
 
 // orders is the stream ORDERS, as its owner sees it.
@@ -27,7 +29,7 @@ type orders struct {
 func (r *rig) joinOrders(retention jetstream.RetentionPolicy) orders {
 	r.Helper()
 	js := r.plain()
-	stream, err := js.CreateStream(r.ctx, streamConfig{Name: "ORDERS", Subjects: []string{"order.>"}, Retention: retention})
+	stream, err := js.CreateStream(r.ctx, streamConfig{Name: "ORDERS", Subjects: []string{"order.>"}, Retention: retention, MaxBytes: streamBytes})
 	check.OK(r, err)
 	r.cfg.Streams = []string{"ORDERS"}
 	return orders{stream, r, js}
@@ -159,7 +161,7 @@ func TestWhatAStreamCannotGiveIsRefusedByName(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.joinOrders(jetstream.WorkQueuePolicy)
-	_, err := r.plain().CreateStream(r.ctx, streamConfig{Name: "NEWS", Subjects: []string{"news.*"}, Retention: jetstream.InterestPolicy, NoAck: true})
+	_, err := r.plain().CreateStream(r.ctx, streamConfig{Name: "NEWS", Subjects: []string{"news.*"}, Retention: jetstream.InterestPolicy, NoAck: true, MaxBytes: streamBytes})
 	check.OK(t, err)
 	r.cfg.Streams = []string{"ORDERS", "NEWS"}
 	tr := r.open()
@@ -288,6 +290,7 @@ func TestAMirrorAndATransformedStreamAreReadUnderTheSubjectsThatTheyStore(t *tes
 			Name: "ORDERS", SubjectTransforms: []jetstream.SubjectTransformConfig{{Source: "order.*", Destination: "eu.{{wildcard(1)}}"}},
 		}}},
 	} {
+		config.MaxBytes = streamBytes
 		_, err := stream.js.CreateStream(r.ctx, config)
 		check.OK(t, err)
 		r.cfg.Streams = []string{config.Name}

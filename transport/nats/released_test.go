@@ -6,6 +6,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/nats-io/nats-server/v2/server"
+
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/release"
 	"github.com/holdfast/holdfast/transport"
@@ -30,7 +32,7 @@ func (r *rig) startReleased(program string) (output *check.Log, stop func()) {
 func TestAGroupOfTheFirstReleaseIsDescribedUnboundAndDeletedByName(t *testing.T) {
 	t.Parallel()
 	program := released.Executable(t)
-	r := newRig(t)
+	r := newRig(t, func(*server.Options) {}) // the first release cannot start under the hosted profile's limits
 	output, stop := r.startReleased(program)
 	r.awaitStatus(transport.GroupStatus{Members: 1})
 	check.OK(t, r.open().Publish(r.ctx, &transport.Message{Topic: "n", Body: []byte("a"), ContentType: "text/plain; charset=utf-8"}))
