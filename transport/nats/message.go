@@ -10,6 +10,7 @@ import (
 
 	natsgo "github.com/nats-io/nats.go"
 
+	"github.com/holdfast/holdfast/internal/core/foreign"
 	"github.com/holdfast/holdfast/internal/driver/cloudevent"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -22,6 +23,9 @@ const (
 const (
 	typeHeader    = "content-type"
 	typeAttribute = "ce-datacontenttype"
+
+	kindAttribute = "ce-type"
+	escapedKind   = cloudevent.OwnPrefix + "escaped-" + kindAttribute
 )
 
 var binding = cloudevent.Binding{Prefix: "ce-", PercentEncode: true, KeyAttribute: true, ContentTypeAttribute: true, Carries: carries, Own: isOwn}
@@ -71,6 +75,19 @@ func (e *encoder) encode(subject string, m *transport.Message) *natsgo.Msg {
 	return &e.msg
 }
 
+// encodeEvent is encode for a message whose subject gives its topic. If that is another client's CloudEvent, which a
+// handler forwards, CloudEvents readers find in it what its sender wrote.
+func (e *encoder) encodeEvent(subject string, m *transport.Message) *natsgo.Msg {
+	out := e.encode(subject, m)
+	if kind := m.Headers[kindAttribute]; carries(kindAttribute, kind) { // the escaped header stays, for the first release
+		out.Header.Set(kindAttribute, kind)
+	}
+	if envelope, _ := foreign.ParseEnvelope(m.ContentType, m.Body); envelope != nil { // this header would mean binary mode
+		delete(out.Header, "ce-specversion")
+	}
+	return out
+}
+
 // decode fills in m, which has what the server tells, from a message of any client.
 func decode(m *transport.Message, header natsgo.Header) *transport.Message {
 	if spare := header.Get(spareTimeHeader); spare != "" {
@@ -101,6 +118,9 @@ func fields(header natsgo.Header) iter.Seq2[string, string] {
 				continue
 			}
 			value := strings.Join(values, ", ")
+			if name == kindAttribute && header[escapedKind] != nil && cloudevent.Unescape(header.Get(escapedKind)) == value { // see encodeEvent
+				continue
+			}
 			if givesNoField(header, name, values) {
 				name, value = cloudevent.EscapeHeader(name, value)
 			}

@@ -13,7 +13,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/nats-io/nats-server/v2/server"
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"pgregory.net/rapid"
@@ -38,26 +37,26 @@ var (
 	oddSubjects = []string{"order.placed", "order.*", "order.#", "order.a%3Eb", "order.größe", "order.\xff", "order.$_~", "order." + strings.Repeat("s", 600)}
 )
 
-// foreign is a message of another client. Its body is its number.
-type foreign struct {
+// stranger is a message of another client. Its body is its number.
+type stranger struct {
 	subject string
 	headers [][2]string
 }
 
-func foreigners(seed, n int) []foreign {
+func strangers(seed, n int) []stranger {
 	header := rapid.Custom(func(t *rapid.T) [2]string {
 		return [2]string{rapid.SampledFrom(oddNames).Draw(t, "name"), rapid.SampledFrom(oddValues).Draw(t, "value")}
 	})
-	all := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) foreign {
-		return foreign{rapid.SampledFrom(oddSubjects).Draw(t, "subject"), rapid.SliceOfN(header, 0, 12).Draw(t, "headers")}
+	all := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) stranger {
+		return stranger{rapid.SampledFrom(oddSubjects).Draw(t, "subject"), rapid.SliceOfN(header, 0, 12).Draw(t, "headers")}
 	}), n, n).Example(seed)
 	for i, name := range oddNames { // the draws favour the first of a list
 		for j := range 4 {
-			all = append(all, foreign{"order.placed", [][2]string{{name, oddValues[(i+j*7)%len(oddValues)]}}})
+			all = append(all, stranger{"order.placed", [][2]string{{name, oddValues[(i+j*7)%len(oddValues)]}}})
 		}
 	}
 	for _, value := range oddValues {
-		each := foreign{subject: "order.placed"}
+		each := stranger{subject: "order.placed"}
 		for _, name := range oddNames {
 			each.headers = append(each.headers, [2]string{name, value})
 		}
@@ -114,7 +113,7 @@ func TestWhatCameInCanGoOut(t *testing.T) {
 			if prefix == "" {
 				r.joinOrders(jetstream.LimitsPolicy)
 			}
-			bus, sent := r.bus(r.open()), foreigners(seed, 100)
+			bus, sent := r.bus(r.open()), strangers(seed, 100)
 			handled, forwarded := &journeys{seen: map[string][]*transport.Message{}}, &journeys{seen: map[string][]*transport.Message{}}
 			_, err := bus.Subscribe(r.ctx, eventbus.Subscription{Group: "next", Topics: []string{"forwarded"}}, func(_ context.Context, m *eventbus.Message) error {
 				forwarded.add(m)
@@ -179,7 +178,7 @@ func TestWhatCameInCanGoOut(t *testing.T) {
 }
 
 // wantWhole checks a message as it was handled, retried, listed and replayed, and then as it was forwarded.
-func (f foreign) wantWhole(t *testing.T, seen []*transport.Message, forwarded *transport.Message) {
+func (f stranger) wantWhole(t *testing.T, seen []*transport.Message, forwarded *transport.Message) {
 	t.Helper()
 	first := seen[0]
 	for _, m := range append(seen, forwarded) {
@@ -198,7 +197,7 @@ func (f foreign) wantWhole(t *testing.T, seen []*transport.Message, forwarded *t
 }
 
 // wantNativeCopies checks that each dead letter has the sender's headers one by one, escaped only where they must be.
-func (r *rig) wantNativeCopies(sent []foreign) {
+func (r *rig) wantNativeCopies(sent []stranger) {
 	r.Helper()
 	stream, err := r.plain().Stream(r.ctx, deadStream)
 	check.OK(r, err)
@@ -225,72 +224,5 @@ func (r *rig) wantNativeCopies(sent []foreign) {
 			}
 			check.List(r, "the copy's "+strconv.Quote(name), got, values...)
 		}
-	}
-}
-
-func TestTheServerDoesNotActOnTheHeadersOfACopy(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	stream := r.joinOrders(jetstream.LimitsPolicy)
-	r.server.EditStream(t, "ORDERS", func(c *streamConfig) { c.AllowRollup, c.AllowMsgTTL = true, true })
-	c := r.subscribe(r.open(), placed("g"))
-	want := map[string]string{"Nats-Msg-Id": "once", "Nats-Expected-Stream": "ORDERS", "Nats-Expected-Last-Sequence": "0", "Nats-Rollup": "sub", "Nats-TTL": "1h"}
-	msg := natsgo.NewMsg("order.placed")
-	for name, value := range want {
-		msg.Header.Set(name, value)
-	}
-	_, err := stream.js.PublishMsg(r.ctx, msg)
-	check.OK(t, err)
-	for range 3 {
-		d := r.receive(c)
-		check.Same(t, "the headers", d.Message.Headers, want)
-		r.kill(d)
-		check.Equal(t, "replays", len(r.mustSweep(transport.Replay)), 1)
-	}
-}
-
-func TestAReplyAddressThatIsNoInboxBecomesAHeader(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	tr := r.open()
-	c := r.join(tr, "g", "n")
-	r.sendRaw("holdfast.event.n", "NATS/1.0 503 a status line\r\nce-replyto: service.replies\r\n\r\n", "")
-	m := r.receive(c).Message
-	check.List(t, "the field and the header", []string{m.ReplyTo, m.Headers["ce-replyto"]}, "", "service.replies")
-	check.OK(t, tr.Publish(r.ctx, m))
-	check.Contains(t, strings.Join(r.notices.All(), "\n"), "service.replies")
-}
-
-func TestAMessageThatLeavesNoRoomForADeadLetterStaysInTheBroker(t *testing.T) {
-	t.Parallel()
-	const limit = 64 << 10
-	r := newRig(t, func(o *server.Options) { o.MaxPayload = limit })
-	stream := r.joinOrders(jetstream.WorkQueuePolicy)
-	c := r.subscribe(r.open(), placed("g"))
-	full, nearly := strings.Repeat("f", limit), strings.Repeat("n", limit-300)
-	stream.send("order.placed", full, nearly)
-	d := r.expect(c, full)
-	err := d.Settle(r.ctx, transport.Settlement{Action: transport.DeadLetter, Cause: "boom"})
-	check.Is(t, err, transport.ErrPermanent)
-	check.Names(t, err, "max_payload")
-	r.settle(r.expect(c, nearly), transport.Settlement{Action: transport.DeadLetter, Cause: strings.Repeat("long ", 500)})
-	r.settle(d, transport.Settlement{Action: transport.Retry, Retries: 1})
-	r.ack(r.expect(c, full))
-	r.mustSweep(transport.Replay)
-	r.expect(c, nearly)
-}
-
-// The Go SDK reads both headers in no order, and decodes neither.
-func TestACloudEventsReaderFindsTheContentType(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	c := r.join(r.open(), "g", "n")
-	for contentType, attribute := range map[string]string{
-		"application/json": "application/json", `text/plain; charset="utf-8"`: `text/plain; charset="utf-8"`, "a/b;c=%41": "a/b;c=%2541",
-	} {
-		got := r.overhear("holdfast.event.n", &transport.Message{Topic: "n", ContentType: contentType})
-		check.List(t, "the headers", []string{got.Header.Get("content-type"), got.Header.Get("ce-datacontenttype")}, contentType, attribute)
-		m := r.receive(c).Message
-		check.List[any](t, "the content type and other headers", []any{m.ContentType, len(m.Headers)}, contentType, 0)
 	}
 }

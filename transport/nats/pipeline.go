@@ -51,9 +51,9 @@ func (s *session) newPipeline(ctx context.Context, call *window.Call, messages i
 func (p *pipeline) write(ctx context.Context, out *outgoing, put func(*natsgo.Msg)) error {
 	msg := out.msg
 	if out.joined {
-		msg = p.scratch.encode(out.event.Topic, out.event)
+		msg = p.scratch.encodeEvent(out.event.Topic, out.event)
 	} else if msg == nil {
-		msg = p.scratch.encode(p.s.t.names.subject(out.event), out.event)
+		msg = p.scratch.encodeEvent(p.s.t.names.subject(out.event), out.event)
 	}
 	if p.written += len(msg.Data) + typicalHeaders; p.written > windowStep {
 		done, ok := p.s.awaitWindow(ctx)
