@@ -44,7 +44,7 @@ func storedRecord(t *testing.T, name string, today record) record {
 func TestRecordsAreReadAndWrittenAsInVersion1(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) { // for a fixed time of day
 		m, now := sampleEvent(), time.Now().UTC()
-		first := storedRecord(t, "event", newEncoder(0).encode(m).decode())
+		first := storedRecord(t, "event", newEncoder(0).encode(m, false).decode())
 		check.Same(t, "the event", first.decode(m.Topic, partition{}), m)
 
 		retry := first.copyFor(m.ID, m.Time)

@@ -85,6 +85,15 @@ func (n names) topic(topic string) (string, error) {
 	return h.name, err
 }
 
+func (n names) inFamily(topic string) bool {
+	for _, f := range n.families {
+		if transport.Match(f.Pattern, topic) {
+			return true
+		}
+	}
+	return false
+}
+
 func (n names) home(topic string) (home, error) {
 	for _, f := range n.families {
 		if transport.Match(f.Pattern, topic) {

@@ -44,14 +44,16 @@ func newEncoder(size int) *encoder {
 
 // encode needs m's ID and Time set. It gives an empty body an empty value unless m is marked as a tombstone, since
 // null would delete the key from a compacted topic.
-func (e *encoder) encode(m *transport.Message) encoded {
+func (e *encoder) encode(m *transport.Message, inFamily bool) encoded {
 	tombstone := len(m.Body) == 0 && m.Headers[TombstoneHeader] == "true"
 	if tombstone {
 		m = m.Clone()
 		delete(m.Headers, TombstoneHeader)
 	}
 	e.headers = e.headers[:0]
-	cloudEvents.Encode(m, func(name, value string) { e.headers = append(e.headers, name, value) })
+	binding := cloudEvents
+	binding.SendersType = !inFamily // where the type is all that tells the topic
+	binding.Encode(m, func(name, value string) { e.headers = append(e.headers, name, value) })
 	all, from := e.all, len(e.all)
 	if m.Key == "" {
 		all = appendNullable(all, nil)

@@ -39,7 +39,7 @@ func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) err
 	enc := newEncoder(size)
 	for i, m := range admitted {
 		if errs[i] == nil {
-			outs[i].encoded = enc.encode(m)
+			outs[i].encoded = enc.encode(m, t.names.inFamily(m.Topic))
 		}
 	}
 	s, err := t.loop.Current(ctx)

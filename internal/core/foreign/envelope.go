@@ -139,7 +139,7 @@ func Identify(m *transport.Message) {
 			m.CausationID = cmp.Or(m.CausationID, value)
 		case "time":
 			if t, err := time.Parse(time.RFC3339Nano, value); err == nil && (&transport.Message{Topic: "t", Time: t}).Validate() == nil {
-				m.Time = t
+				m.Time = t.UTC() // JSON cannot write every zone that it can read
 			}
 		case "type":
 			addHeader(m, "ce-type", value)

@@ -39,6 +39,10 @@ type Binding struct {
 	// ContentTypeAttribute sends ContentType as the datacontenttype attribute too, where readers look for it there.
 	ContentTypeAttribute bool
 
+	// SendersType says that readers know the topic without the type. A message that has the type among its headers, as
+	// one that is forwarded does, then goes out with that.
+	SendersType bool
+
 	// Carries reports whether the broker delivers a user's header unchanged, and does not act on it.
 	// Unset, it carries any.
 	Carries func(name, value string) bool
@@ -69,7 +73,12 @@ func (b Binding) Encode(m *transport.Message, put func(name, value string)) {
 	usual := usualHeaders[b.Prefix]
 	attribute(usual.specversion, "1.0")
 	attribute(usual.id, m.ID)
-	attribute(usual.kind, m.Topic)
+	kind := m.Headers[usual.kind]
+	typed := b.SendersType && kind != "" && kind != m.Topic && b.encodeValue(kind) == kind // which Decode gives back as it is
+	if !typed {
+		kind = m.Topic
+	}
+	attribute(usual.kind, kind)
 	attribute(usual.time, FormatTime(m.Time))
 	if isURIReference(m.Source) {
 		attribute(usual.source, m.Source)
@@ -101,6 +110,9 @@ func (b Binding) Encode(m *transport.Message, put func(name, value string)) {
 		}
 	}
 	for name, value := range m.Headers {
+		if typed && name == usual.kind {
+			continue
+		}
 		if b.reserved(name) || !b.carries(name, value) {
 			name, value = EscapeHeader(name, value)
 		}
