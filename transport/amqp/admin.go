@@ -21,6 +21,7 @@ type visit struct {
 	session *session
 	link    *link
 	looking *amqp091.Channel // idle, or nil
+	aimedAt string           // the queue that its last move went to
 }
 
 // visit connects. The caller then gives it a link.

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/internal/driver/delay"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -165,6 +166,7 @@ func present[T any](ctx context.Context, v *visit, candidates []T, objectOf func
 	for i, c := range candidates {
 		looking.Go(func() (err error) {
 			there[i], err = v.sees(ctx, objectOf(c))
+			progress.Note(ctx)
 			return err
 		})
 	}

@@ -85,9 +85,8 @@ func TestAStreamGetsNoRetriesOrReplaysAndOutlastsItsGroup(t *testing.T) {
 	for _, action := range []transport.Action{transport.Release, transport.Retry, transport.DeadLetter} {
 		r.settle(r.expect(c, "a"), action)
 	}
-	r.awaitDead("g")
 	g := r.bus(eventbus.Config{}).Group("g")
-	r.eventually("the dead letter is back", func() bool { return r.depth(r.name("dead.g")) == 1 })
+	r.eventually("it is a dead letter", func() bool { return r.depth(r.name("dead.g")) == 1 })
 	r.replayAll(g, 1)
 	r.take(c, "a")
 	r.put(stream, "b")

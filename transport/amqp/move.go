@@ -43,14 +43,7 @@ func (m move) run(ctx context.Context) error {
 		return nil
 	}
 	if err == nil {
-		err = m.remove(ctx, object{exchangeObject, m.conduit()}) // with its last binding
-	}
-	if err == nil {
-		err = m.apply(ctx, func(b *builder) {
-			b.exchange(m.conduit(), Fanout, nil)
-			b.shunAlternate(Binding{Exchange: m.conduit()})
-			b.bindQueue(m.to, Binding{Exchange: m.conduit()})
-		})
+		err = m.aim(ctx)
 	}
 	for empty := false; err == nil && !empty; {
 		if empty, err = m.page(ctx, min(q.Messages, movePage)); err == nil && !empty {
@@ -61,6 +54,22 @@ func (m move) run(ctx context.Context) error {
 		return fmt.Errorf("move %q to %q: %w", m.from, m.to, err)
 	}
 	return nil
+}
+
+// aim has the conduit lead to the destination alone.
+func (m move) aim(ctx context.Context) error {
+	if m.aimedAt == m.to {
+		return nil
+	}
+	if err := m.remove(ctx, object{exchangeObject, m.conduit()}); err != nil {
+		return err
+	}
+	m.aimedAt = m.to // after a failure, the visit ends
+	return m.apply(ctx, func(b *builder) {
+		b.exchange(m.conduit(), Fanout, nil)
+		b.shunAlternate(Binding{Exchange: m.conduit()})
+		b.bindQueue(m.to, Binding{Exchange: m.conduit()})
+	})
 }
 
 // awaitIdle waits until no consumer could hold some of the messages.

@@ -39,9 +39,9 @@ func (r *rebuilding) forwards() []forward {
 func (r *rebuilding) run(ctx context.Context) error {
 	for ; r.change.Stage < len(stages); r.change.Stage++ {
 		r.record.Change = new(r.change)
-		progress := newRecord()
-		progress.merge(r.record) // with what the management API has added
-		if err := r.session.changeCatalog(ctx, func(c *catalog) { c.group(r.Group).merge(progress) }); err != nil {
+		reached := newRecord()
+		reached.merge(r.record) // with what the management API has added
+		if err := r.session.changeCatalog(ctx, func(c *catalog) { c.group(r.Group).merge(reached) }); err != nil {
 			return err
 		}
 		if err := stages[r.change.Stage](r, ctx); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -225,6 +226,7 @@ func (v *visit) remove(ctx context.Context, objects ...object) error {
 		if err := o.delete(ctx, v.link); err != nil {
 			return fmt.Errorf("delete %s: %w", o, err)
 		}
+		progress.Note(ctx)
 	}
 	return nil
 }
