@@ -89,13 +89,13 @@ func TestAStreamGetsNoRetriesOrReplaysAndOutlastsItsGroup(t *testing.T) {
 	r.eventually("it is a dead letter", func() bool { return r.depth(r.name("dead.g")) == 1 })
 	r.replayAll(g, 1)
 	r.take(c, "a")
-	r.put(stream, "b")
-	r.take(c, "b")
+	r.plainPublish(r.cfg.Namespace, "n", amqp091.Publishing{Body: []byte("n")})
+	r.expectTopics(c, "n")
 	check.Equal(t, "problems", problems("\n"), 0)
 	r.must(c.Close(r.ctx()))
 	r.must(r.command().Group("g").Forced().Delete(r.ctx()))
 	check.List(t, "what is left", r.objectsOf("g"))
-	r.take(r.subscribeAs(tr, starting("g", transport.Start{Oldest: true})), "a", "b")
+	r.take(r.subscribeAs(tr, starting("g", transport.Start{Oldest: true})), "a", "n")
 }
 
 func TestAnOrderedGroupStartsAtATimeInAStreamAndYieldsIt(t *testing.T) {

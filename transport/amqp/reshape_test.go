@@ -141,6 +141,18 @@ func TestMembersThatDeclareNothingPassABacklogInTurn(t *testing.T) {
 	}
 }
 
+func TestABacklogWhoseEndMarkWasDroppedStillEnds(t *testing.T) {
+	r := shared(t)
+	tr := r.open()
+	r.visited(tr, subscription("g", "n"))
+	r.must(r.command().Group("g").Rename(r.ctx(), "h"))
+	dropped, err := r.channel().QueuePurge(r.name("before.h"), false)
+	r.must(err)
+	check.Equal(t, "the marks that were dropped", dropped, 1)
+	r.send(tr, "later")
+	r.expect(r.subscribe(tr, "h", "n"), "later")
+}
+
 func TestMembersThatJoinAsABacklogEndsKeepTheirConnections(t *testing.T) {
 	r := shared(t)
 	r.visited(r.open(), subscription("g", "n"))
