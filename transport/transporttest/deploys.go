@@ -83,6 +83,7 @@ type week struct {
 	sub            eventbus.Subscription
 	replicas       []*eventbus.Bus
 
+	retiring    atomic.Bool
 	issued      atomic.Int64 // how many events have been given to Publish
 	orderedFrom atomic.Int64 // the first event whose order counts; 0 is none
 	all, inLine *ledger
@@ -126,6 +127,8 @@ func aWeekOfDeploys(r *rig) {
 		w.must("Order with more partitions", w.group().Order(w.ctx(), w.sub.Partitions))
 	})
 
+	w.retiring.Store(true)
+	w.catchUp()
 	for _, topic := range w.sub.Topics { // retire
 		w.must("Unbind", w.group().Forced().Unbind(w.ctx(), topic))
 		delete(w.owed, topic)
@@ -164,7 +167,7 @@ func (w *week) load() (stop func()) {
 // handle fails a few events once, so that there are retries to carry over.
 func (w *week) handle(ctx context.Context, m *transport.Message) error {
 	n, _ := strconv.ParseInt(string(m.Body), 10, 64)
-	if n%41 == 0 && eventbus.DeliveryFrom(ctx).Attempt == 1 {
+	if n%41 == 0 && !w.retiring.Load() && eventbus.DeliveryFrom(ctx).Attempt == 1 {
 		return errors.New("not yet")
 	}
 	if from := w.orderedFrom.Load(); from > 0 && n >= from {
