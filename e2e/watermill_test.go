@@ -101,6 +101,8 @@ func watermillPubSub(t *testing.T) system {
 		return onRabbitMQ(t, amqp.Config{
 			Exchanges: []amqp.Exchange{{Kind: amqp.Fanout, PerTopic: true, Existing: true, Topics: []string{topic}}},
 			Queues:    map[string]amqp.Queue{service: {Name: topic + "_" + service, Existing: true}},
+
+			TextHeaders: true,
 		})
 	}
 	return s
@@ -114,6 +116,8 @@ func watermillQueue(t *testing.T) system {
 		return onRabbitMQ(t, amqp.Config{
 			Exchanges: []amqp.Exchange{{Kind: amqp.Default, Topics: []string{topic}}},
 			Queues:    map[string]amqp.Queue{service: {Name: topic, Existing: true}},
+
+			TextHeaders: true,
 		})
 	}
 	return s

@@ -57,6 +57,10 @@ type Config struct {
 	// RequireRoute fails an event that reaches no queue, with [transport.ErrPermanent].
 	RequireRoute bool
 
+	// TextHeaders writes an event's Version as decimal text, and not as an integer, for consumers that refuse a header
+	// which is not a string, as Watermill does. Holdfast reads both.
+	TextHeaders bool
+
 	// ConnectionName is how the broker lists this program's connections. Unset is the namespace.
 	ConnectionName string
 

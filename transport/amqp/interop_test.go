@@ -9,7 +9,9 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
+	"github.com/holdfast/holdfast/transport/amqp"
 )
 
 func TestAPlainClientSeesNativePropertiesAndTheBareBody(t *testing.T) {
@@ -30,6 +32,29 @@ func TestAPlainClientSeesNativePropertiesAndTheBareBody(t *testing.T) {
 	if !maps.Equal(d.Headers, want) {
 		t.Errorf("the headers are %v", d.Headers)
 	}
+}
+
+func TestTextHeadersLeavesNoHeaderOfAnotherType(t *testing.T) {
+	r := shared(t)
+	r.cfg.TextHeaders, r.cfg.QueueType = true, amqp.Classic // which adds no count of its own
+	tr := r.open()
+	r.visited(tr, subscription("g", "n"))
+	m := &transport.Message{Topic: "n", Key: "k", Version: 7, Body: []byte("a")}
+	r.must(tr.Publish(r.ctx(), m))
+	r.must(tr.Capabilities().Replies.Reply(r.ctx(), r.name("group.g"), m))
+	ch := r.channel()
+	for _, what := range []string{"event", "reply"} {
+		d, _, err := ch.Get(r.name("group.g"), false)
+		r.must(err)
+		check.Equal[any](t, "the version of the "+what, d.Headers["x-holdfast-version"], "7")
+		for name, value := range d.Headers {
+			if _, ok := value.(string); !ok {
+				t.Errorf("the %s's header %q is a %T", what, name, value)
+			}
+		}
+	}
+	r.must(ch.Close())
+	check.Equal(t, "the version that is read", r.expect(r.join(tr), "a").Message.Version, 7)
 }
 
 func TestAPlainClientsMessageIsHandledRetriedAndDeadLettered(t *testing.T) {

@@ -2,6 +2,7 @@ package amqp
 
 import (
 	"bytes"
+	"strconv"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -49,6 +50,17 @@ func encode(m *transport.Message, headers amqp091.Table) amqp091.Publishing {
 	}
 	return p
 }
+
+// encode is [encode] with the configured types of headers.
+func (c *Config) encode(m *transport.Message) amqp091.Publishing {
+	p := encode(m, amqp091.Table{})
+	if c.spellsVersion(m) {
+		p.Headers[versionHeader] = strconv.FormatInt(m.Version, 10)
+	}
+	return p
+}
+
+func (c *Config) spellsVersion(m *transport.Message) bool { return c.TextHeaders && m.Version != 0 }
 
 // decode reads any message, whichever client sent it. The result shares no memory with d.
 func decode(d *amqp091.Delivery, topic string) *transport.Message {

@@ -123,9 +123,9 @@ func (s *session) address(ctx context.Context, m *transport.Message) (outgoing, 
 	e := s.t.cfg.exchangeFor(m.Topic)
 	out := outgoing{exchange: e.Name, key: cmp.Or(e.RoutingKey, m.Topic), mustRoute: s.t.cfg.RequireRoute || m.ReplyTo != ""}
 	header, delayed := e.topicHeader(), !m.DeliverAt.IsZero() && time.Until(m.DeliverAt) > 0
-	if header == "" && !delayed && !out.mustRoute {
+	if header == "" && !delayed && !out.mustRoute && !s.t.cfg.spellsVersion(m) {
 		out.event = m
-	} else if out.Publishing = encode(m, amqp091.Table{}); header != "" {
+	} else if out.Publishing = s.t.cfg.encode(m); header != "" {
 		out.Headers[header] = m.Topic
 	}
 	if m.ReplyTo != "" {

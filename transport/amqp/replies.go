@@ -101,10 +101,7 @@ func (r replies) Reply(ctx context.Context, address string, m *transport.Message
 // that this account may write to, so that one has to be listed, with no Topics.
 func (s *session) reply(ctx context.Context, address string, m *transport.Message) error {
 	exchange, key, notated := strings.Cut(address, "/")
-	if !notated || strings.HasPrefix(address, directReplyTo) {
-		return s.replies.sendOne(ctx, outgoing{key: address, event: m})
-	}
-	out := outgoing{key: address, mustRoute: true, Publishing: encode(m, amqp091.Table{})}
+	out := outgoing{key: address, mustRoute: notated && !strings.HasPrefix(address, directReplyTo), Publishing: s.t.cfg.encode(m)}
 	if err := s.replies.sendOne(ctx, out); !errors.Is(err, errUnrouted) {
 		return err
 	}
@@ -115,5 +112,5 @@ func (s *session) reply(ctx context.Context, address string, m *transport.Messag
 		s.t.hub.Notice(fmt.Sprintf("a reply to %q is dropped: no queue has that name, and Exchanges has no %q without Topics", address, exchange))
 		return nil
 	}
-	return s.replies.sendOne(ctx, outgoing{exchange: exchange, key: key, event: m})
+	return s.replies.sendOne(ctx, outgoing{exchange: exchange, key: key, Publishing: out.Publishing})
 }
