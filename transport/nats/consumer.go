@@ -38,7 +38,7 @@ type consumer struct {
 	replays *group   // beside a durable consumer on a joined stream; otherwise nil
 	members *members // nil unless it has partitions to share
 	peers   peers
-	changes atomic.Int64 // how often an operator has said that the group's patterns have changed
+	changes atomic.Int64 // how often it has learned that a pattern may have been unbound
 
 	maxBytes int
 	bytes    budget // what its feeds hold, and what their pulls may bring

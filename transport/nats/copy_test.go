@@ -33,16 +33,48 @@ func TestTheServerDoesNotActOnTheHeadersOfACopy(t *testing.T) {
 	}
 }
 
-func TestAReplyAddressThatIsNoInboxBecomesAHeader(t *testing.T) {
+func TestTheServersNotesOnAStreamsCopyAreNotHeadersOfAnEvent(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	stream := r.joinOrders(jetstream.LimitsPolicy)
+	r.server.EditStream(t, "ORDERS", func(c *streamConfig) { c.RePublish = &jetstream.RePublish{Source: "order.>", Destination: "again.>"} })
+	sender, readers := r.open(), map[string]transport.Consumer{}
+	for topic, config := range map[string]streamConfig{
+		"order.placed": {Name: "SOURCED", Sources: []*jetstream.StreamSource{{Name: "ORDERS"}}},
+		"again.placed": {Name: "AGAIN", Subjects: []string{"again.>"}},
+	} {
+		config.MaxBytes = streamBytes
+		_, err := stream.js.CreateStream(r.ctx, config)
+		check.OK(t, err)
+		r.cfg.Streams = []string{config.Name}
+		readers[config.Name] = r.join(r.open(), config.Name, topic)
+	}
+	sent := &transport.Message{Topic: "order.placed", Headers: map[string]string{"Tenant": "a", "Nats-Stream": "the sender's"}}
+	check.OK(t, sender.Publish(r.ctx, sent))
+	for group, c := range readers {
+		d := r.receive(c)
+		r.kill(d)
+		for _, m := range []*transport.Message{d.Message, r.deadLetters(group)[0].Message} {
+			delete(m.Headers, "ce-type") // a republish changes the topic
+			check.Same(t, "the headers in "+group, m.Headers, sent.Headers)
+		}
+	}
+	stream.send("order.placed", "plain")
+	check.Equal(t, "the origin of another client's", r.expect(readers["AGAIN"], "plain").Message.Headers["Nats-Subject"], "order.placed")
+}
+
+func TestARequestWhoseAddressIsNoInboxIsForwardedButNotAnswered(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	tr := r.open()
 	c := r.join(tr, "g", "n")
 	r.sendRaw("holdfast.event.n", "NATS/1.0 503 a status line\r\nce-replyto: service.replies\r\n\r\n", "")
-	m := r.receive(c).Message
-	check.List(t, "the field and the header", []string{m.ReplyTo, m.Headers["ce-replyto"]}, "", "service.replies")
-	check.OK(t, tr.Publish(r.ctx, m))
-	check.Contains(t, strings.Join(r.notices.All(), "\n"), "service.replies")
+	for range 2 {
+		m := r.receive(c).Message
+		check.List(t, "the field and the header", []string{m.ReplyTo, m.Headers["ce-replyto"]}, "service.replies", "service.replies")
+		check.Names(t, tr.Capabilities().Replies.Reply(r.ctx, m.ReplyTo, text("n", "")), "service.replies")
+		check.OK(t, tr.Publish(r.ctx, m))
+	}
 }
 
 func TestAMessageThatLeavesNoRoomForADeadLetterStaysInTheBroker(t *testing.T) {
@@ -93,4 +125,7 @@ func TestAForwardedCloudEventKeepsItsTypeAndItsMode(t *testing.T) {
 	structured := text("n", `{"specversion":"1.0","id":"e1","source":"s","type":"orders","data":{"total":5}}`)
 	check.List(t, "the mark of binary mode", r.overhear("holdfast.event.n", structured).Header.Values("ce-specversion"))
 	r.expect(c, string(structured.Body))
+
+	structured.ContentType = "application/json" // a value of the program's own, which goes out as in the first release
+	check.List(t, "the mark of binary mode", r.overhear("holdfast.event.n", structured).Header.Values("ce-specversion"), "1.0")
 }

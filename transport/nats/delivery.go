@@ -59,7 +59,7 @@ func (d *delivery) open() *transport.Delivery {
 	m := d.message()
 	m.Body = bytes.Clone(m.Body)
 	if m.ReplyTo != "" {
-		d.feed.s.t.vetReplyTo(m)
+		d.feed.s.t.markForeignRequest(m)
 	}
 	returns := max(int(d.meta.NumDelivered)-int(d.record.Deliveries)-1, 0)
 	opened := &transport.Delivery{

@@ -231,6 +231,9 @@ func (f *feed) isIdle() bool {
 // check reads the consumer, and ends the feed if it is not the one that the feed began with.
 func (f *feed) check(ctx context.Context) (*jetstream.ConsumerInfo, error) {
 	info, err := f.group.find(ctx, f.s)
+	if err == nil && !slices.Equal(unboundOf(info), unboundOf(f.group.seen.Load())) { // the operator's call may not have come
+		f.c.changes.Add(1)
+	}
 	switch {
 	case isAbsent(err):
 		f.fail(event.Unavailable(fmt.Errorf("it was deleted: %w", err)))

@@ -102,6 +102,14 @@ func (s *session) findJoined(ctx context.Context) error {
 // watchJoined follows their owners' changes. It does not repeat a request that was denied.
 func (s *session) watchJoined() {
 	_ = s.readJoined(s.ctx, func(j joinedStream) bool { return j.denied == nil }) // it asks again soon
+	if len(s.t.cfg.Streams) == 0 {
+		return
+	}
+	for _, c := range s.t.consumers.All() {
+		if err := s.t.joined.checkSource(c.groups[0]); err != nil {
+			s.t.hub.Problem(err)
+		}
+	}
 }
 
 func (s *session) readJoined(ctx context.Context, due func(joinedStream) bool) error {

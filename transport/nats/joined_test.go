@@ -342,3 +342,15 @@ func TestTheDoctorNamesAJoinedStreamsLimitsAndWritesNothingToIt(t *testing.T) {
 	r.send(exam.Scratch, "order.placed", "a test")
 	check.Equal(t, "messages", stream.info().State.Msgs, 0)
 }
+
+func TestAGroupIsToldWhenItsTopicMovesToAnotherStream(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.joinOrders(jetstream.LimitsPolicy)
+	tr := r.open()
+	r.join(tr, "theirs", "order.placed")
+	r.join(tr, "ours", "n")
+	r.server.EditStream(t, "ORDERS", func(c *streamConfig) { c.Subjects = []string{"n"} })
+	r.awaitProblem(`group "theirs" reads stream "ORDERS", but "order.placed" is now in the namespace's own stream`)
+	r.awaitProblem(`group "ours" reads the namespace's own stream, but "n" is now in stream "ORDERS"`)
+}

@@ -48,6 +48,19 @@ func isOwn(name string) bool {
 
 func isServers(name string) bool { return len(name) >= 5 && strings.EqualFold(name[:5], "Nats-") }
 
+// dropServersNotes removes what the server adds to an event that it sources or republishes into another stream, so that
+// a handler gets the headers that were published. A message that is no CloudEvent keeps them, as they may be all that
+// identifies it.
+func dropServersNotes(header natsgo.Header) {
+	const sourced = "Nats-Stream-Source"
+	if header[sourced] == nil && header[natsgo.JSSequence] == nil || header["ce-id"] == nil {
+		return
+	}
+	for _, name := range []string{sourced, natsgo.JSStream, natsgo.JSSubject, natsgo.JSSequence, natsgo.JSTimeStamp, natsgo.JSLastSequence} {
+		delete(header, name)
+	}
+}
+
 // encode sets no Nats-Msg-Id. The server would take a second publish of an ID, such as a replay, for a
 // duplicate, and drop it without an error.
 func encode(subject string, m *transport.Message) *natsgo.Msg { return new(encoder).encode(subject, m) }
@@ -81,6 +94,10 @@ func (e *encoder) encodeEvent(subject string, m *transport.Message) *natsgo.Msg 
 	out := e.encode(subject, m)
 	if kind := m.Headers[kindAttribute]; carries(kindAttribute, kind) { // the escaped header stays, for the first release
 		out.Header.Set(kindAttribute, kind)
+	}
+	// Plain JSON is the program's own value. To search each such body would slow every publish.
+	if m.ContentType == "application/json" {
+		return out
 	}
 	if envelope, _ := foreign.ParseEnvelope(m.ContentType, m.Body); envelope != nil { // this header would mean binary mode
 		delete(out.Header, "ce-specversion")
@@ -177,7 +194,7 @@ func (t *Transport) check(m *transport.Message) error {
 	if len(m.Body) > t.cfg.MaxBodyBytes {
 		return fmt.Errorf("%w: the body is %d bytes; MaxBodyBytes is %d", transport.ErrPermanent, len(m.Body), t.cfg.MaxBodyBytes)
 	}
-	if m.ReplyTo != "" {
+	if m.ReplyTo != "" && m.Headers[replyAttribute] == "" {
 		if err := t.inbox.checkAddress(m.ReplyTo); err != nil {
 			return err
 		}

@@ -154,6 +154,7 @@ func (f *feed) hear(raw *natsgo.Msg) {
 }
 
 func (f *feed) newDelivery(raw *natsgo.Msg, meta *natsgo.MsgMetadata) *delivery {
+	dropServersNotes(raw.Header)
 	d := &delivery{feed: f, raw: raw, meta: meta, topic: raw.Subject, came: time.Now()}
 	if f.group.joined {
 		return d

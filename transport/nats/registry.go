@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	natsgo "github.com/nats-io/nats.go"
@@ -70,12 +69,16 @@ func (r registry) Describe(ctx context.Context, group string) (transport.GroupSh
 			return err
 		}
 		shape = transport.GroupShape{Topics: v.patterns(), Served: roll.served, Ordered: v.ordered, Partitions: partitionCount(v.record().Config)}
+		keeper, err := v.s.findPlan(ctx, v.name)
+		if err != nil && !errors.Is(err, natsgo.ErrPermissionViolation) {
+			return err
+		}
 		var caveats findings
 		caveats.add(roll.silent > 0, "%d of its members did not say what they subscribe to, as ReadOnly ones and those of the first release do not.", roll.silent)
 		caveats.add(v.isBorrowed(), "Another program made its consumer on stream %q, whose filters decide what it gets.", v.source)
-		caveats.add(v.plan != nil, "A reshape of it has not finished.")
+		caveats.add(planOf(keeper) != nil, "A reshape of it has not finished, and keeps its events in the stream; if it was cut short, run it again.")
 		shape.Caveat = strings.Join(caveats, " ")
-		shape.Objects, err = v.objects(ctx)
+		shape.Objects, err = v.objects(ctx, keeper)
 		return err
 	}); err != nil {
 		return transport.GroupShape{}, err
@@ -83,11 +86,14 @@ func (r registry) Describe(ctx context.Context, group string) (transport.GroupSh
 	return shape, nil
 }
 
-func (v *visit) objects(ctx context.Context) ([]string, error) {
+func (v *visit) objects(ctx context.Context, keeper *jetstream.ConsumerInfo) ([]string, error) {
 	n := v.s.t.names
 	var all findings
 	for _, info := range v.consumers() {
 		all.add(info != v.joined || !v.isBorrowed(), "consumer %q of stream %q", info.Name, info.Stream)
+	}
+	if p := planOf(keeper); p != nil && v.plan == nil { // with a plan, it is among the consumers
+		all.add(p.Group == v.group || p.made(v.record()), "consumer %q of stream %q", keeper.Name, keeper.Stream)
 	}
 	dead, err := v.countDead(ctx)
 	if err != nil {
@@ -103,58 +109,6 @@ func (v *visit) objects(ctx context.Context) ([]string, error) {
 	return all, nil
 }
 
-func (r registry) Unbind(ctx context.Context, group, pattern string) error {
-	if err := transport.ValidatePattern(pattern); err != nil {
-		return err
-	}
-	return r.visit(ctx, group, func(ctx context.Context, v *visit) error {
-		unbound := unboundOf(v.record())
-		switch {
-		case v.plan != nil:
-			return v.plan.unfinished()
-		case v.isBorrowed():
-			return v.refuseBorrowed()
-		case !slices.Contains(v.patterns(), pattern) && !slices.Contains(unbound, pattern) && len(unbound) < maxUnbound:
-			return fmt.Errorf("%w: group %q has no pattern %q; it has %q", transport.ErrPermanent, group, pattern, v.patterns())
-		}
-		for _, info := range v.consumers() {
-			if err := v.unbind(ctx, info, pattern); err != nil {
-				return fmt.Errorf("consumer %q: %w", info.Name, err)
-			}
-		}
-		// A filter may be wider than the patterns, and then the members do the rest. Those that do not hear look within seconds.
-		_, _ = v.hearRoll(ctx, patternsChanged)
-		return nil
-	})
-}
-
 func (v *visit) refuseBorrowed() error {
 	return fmt.Errorf("%w: another program made consumer %q of stream %q, so Holdfast does not change it", transport.ErrPermanent, v.name, v.source)
-}
-
-func (v *visit) unbind(ctx context.Context, info *jetstream.ConsumerInfo, pattern string) error {
-	g := &group{name: info.Name, source: v.source, partition: slices.Index(v.partitions, info)}
-	if info == v.joined {
-		g = v.joinedGroup(v.source)
-	}
-	if len(v.partitions) > 0 { // ReadOnly members take no lock
-		// Unbinding is a way to make room in a full server.
-		if unlock, err := g.lock(ctx, v.s); err == nil {
-			defer unlock()
-		} else if !isFull(err) {
-			return err
-		}
-	}
-	info, err := g.lookUp(ctx, v.s)
-	if err != nil || !slices.Contains(patternsOf(info), pattern) {
-		return err
-	}
-	if err := g.checkInheritance(ctx, v.s); err != nil {
-		return err
-	}
-	config := info.Config
-	g.partitions = partitionCount(config)
-	g.bind(v.s, &config, without(patternsOf(info), []string{pattern}), append(unboundOf(info), pattern))
-	_, err = g.put(ctx, v.s, config)
-	return err
 }

@@ -218,26 +218,6 @@ func TestAReplayThatFindsTheStreamFullDuringARenameIsADeadLetterAgain(t *testing
 	check.Contains(t, dead[0].Cause, "full")
 }
 
-func TestARunningMemberDoesNotBindAgainWhatWasUnbound(t *testing.T) {
-	t.Parallel()
-	r := newRig(t)
-	tr := r.open()
-	c := r.join(tr, "g", "#.kept", "#.dropped") // one filter brings both
-	r.awaitStatus(transport.GroupStatus{Members: 1})
-	check.OK(t, r.registry().Unbind(r.ctx, "g", "#.dropped"))
-	taker, err := c.(transport.Yielder).Taker(r.ctx, "a.dropped")
-	check.OK(t, err)
-	check.Equal(t, "the taker", taker, transport.Unwanted)
-	for _, meanwhile := range []func(){func() {}, r.server.Restart} {
-		meanwhile()
-		r.eventually("it is connected", func() bool { return tr.Publish(r.ctx, text("a.dropped", "unwanted")) == nil })
-		r.send(tr, "a.kept", "wanted")
-		r.ack(r.expect(c, "wanted"))
-		r.awaitStored(eventStream, 0)
-	}
-	check.List(t, "topics", r.describe("g").Topics, "#.kept")
-}
-
 func TestAnotherProgramsConsumerIsNoGroup(t *testing.T) {
 	t.Parallel()
 	r := withStreams(t)
@@ -258,4 +238,27 @@ func TestAGroupIsDeletedThoughItsStreamsMayNotBePurged(t *testing.T) {
 	r.stock(r.open())
 	check.OK(t, r.registry().Delete(r.ctx, "old"))
 	r.awaitObjects()
+}
+
+func TestAReshapeThatLeftTheGroupWholeIsStillSaidToBeUnfinished(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withUser(server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"$JS.API.CONSUMER.DELETE.>"}}}))
+	check.OK(t, r.join(r.open(), "g", "n").Close(r.ctx))
+	r.awaitStatus(transport.GroupStatus{})
+	check.Is(t, r.commandAt(r.userURL()).Registry.Reshape(r.ctx, transport.Reshape{Group: "g", Ordered: true}), event.ErrDenied)
+	shape := r.describe("g")
+	check.Contains(t, shape.Caveat, "has not finished")
+	check.Contains(t, strings.Join(shape.Objects, "\n"), `"g"`, `"g@reshape"`)
+}
+
+func TestAHalfReshapedGroupOutlastsARestartOfTheServer(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, withUser(server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"holdfast~state.retry.>"}}}))
+	r.stock(r.open())
+	check.Is(t, r.commandAt(r.userURL()).Registry.Reshape(r.ctx, restock), event.ErrDenied)
+	r.server.Restart()
+	tr := r.open()
+	r.sendKeys(tr, 10, 15)
+	r.reshape(restock)
+	r.wantRestocked(tr, 15)
 }

@@ -55,16 +55,14 @@ func (r replies) Reply(ctx context.Context, address string, m *transport.Message
 	return s.publishPlain(ctx, out)
 }
 
-// vetReplyTo makes an ordinary event of a request whose address is no inbox, which could be neither answered nor
-// forwarded. The address stays as a header.
-func (t *Transport) vetReplyTo(m *transport.Message) {
-	err := t.inbox.checkAddress(m.ReplyTo)
-	if err == nil {
-		return
+// replyAttribute is among the headers of a request that came with an address which is no inbox. That lets a handler
+// forward it, though no such request may be made or answered.
+const replyAttribute = "ce-replyto"
+
+func (t *Transport) markForeignRequest(m *transport.Message) {
+	if m.Headers[replyAttribute] == "" && t.inbox.checkAddress(m.ReplyTo) != nil {
+		new(event.Headers).Add(m, replyAttribute, m.ReplyTo)
 	}
-	new(event.Headers).Add(m, binding.Prefix+"replyto", m.ReplyTo)
-	m.ReplyTo = ""
-	t.noticeOnce("reply address", "events that ask for a reply where none may be sent are handled as if they did not: "+err.Error())
 }
 
 // publishPlain returns once the server has a message that no stream confirms.

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -72,6 +73,18 @@ func (j *joinedStreams) having(pattern string) (joinedStream, error) {
 	}
 	return joinedStream{}, fmt.Errorf("%w: both stream %q and stream %q may have events of %q, but a subscription reads one stream",
 		transport.ErrUnsupported, known[0].name, known[1].name, pattern)
+}
+
+// checkSource fails if a stream's subjects have changed so that publishers send one of g's topics elsewhere. A group
+// cannot follow, since its place is in the stream that it began with.
+func (j *joinedStreams) checkSource(g *group) error {
+	for _, pattern := range g.sub.Topics {
+		if found, err := j.having(pattern); err == nil && found.denied == nil && found.name != g.source {
+			return fmt.Errorf("group %q reads %s, but %q is now in %s, so it misses those events",
+				cmp.Or(g.sub.Group, g.name), describeSource(g.source), pattern, describeSource(found.name))
+		}
+	}
+	return nil
 }
 
 // cannotGive names what sub asks in vain, and what would cost the stream's owner events.

@@ -95,11 +95,11 @@ func (p *peers) handling(topic string) (ids []string) {
 	return ids
 }
 
-// readRecord returns the group's consumer as it was at most askInterval ago.
-func (c *consumer) readRecord(ctx context.Context, s *session) (*jetstream.ConsumerInfo, error) {
+// readRecord returns the group's consumer as it was at since, or later.
+func (c *consumer) readRecord(ctx context.Context, s *session, since time.Time) (*jetstream.ConsumerInfo, error) {
 	p := &c.peers
 	p.mu.Lock()
-	record, fresh := p.record, time.Since(p.recorded) < askInterval
+	record, fresh := p.record, p.recorded.After(since)
 	p.mu.Unlock()
 	if fresh {
 		return record, nil
@@ -143,7 +143,11 @@ func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, er
 			return transport.AnotherMember, nil
 		}
 	}
-	record, err := c.readRecord(ctx, s)
+	now := time.Now()
+	record, err := c.readRecord(ctx, s, now.Add(-askInterval))
+	if err == nil && isUnwanted(record, topic) { // the event will be discarded, and a pattern bound just now may have brought it
+		record, err = c.readRecord(ctx, s, now)
+	}
 	if err == nil && isUnwanted(record, topic) {
 		return transport.Unwanted, nil
 	}
