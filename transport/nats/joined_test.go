@@ -111,11 +111,22 @@ func TestAKeysEventsKeepTheirOrderAcrossAJoinedStreamAndTheNamespace(t *testing.
 			m.Topic = "order.placed"
 		}
 	}
+	conn := r.plain().Conn()
+	written, err := conn.SubscribeSync("order.placed")
+	check.OK(t, err)
+	check.OK(t, conn.Flush())
 	bus := r.asyncBus(nil)
 	check.OK(t, tr.Publish(r.ctx, events[:100]...))
 	check.OK(t, bus.Publish(r.ctx, events[100:]...))
 	for _, m := range events {
 		r.ack(r.expect(map[string]transport.Consumer{"n": ours, "order.placed": theirs}[m.Topic], string(m.Body)))
+	}
+	for range len(events) / 2 { // a batch over two streams would fail at each change, and be sent again
+		m, err := written.NextMsgWithContext(r.ctx)
+		check.OK(t, err)
+		if strings.HasSuffix(m.Reply, "$FI") {
+			t.Fatalf("event %s went to the joined stream in a batch", m.Data)
+		}
 	}
 }
 
