@@ -2,6 +2,7 @@ package nats_test
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -104,9 +105,11 @@ var restock = transport.Reshape{Group: "old", Name: "new", Partitions: 3}
 // wantRestocked checks that "new" has all that stock gave "old", and the first events of sendKeys in order.
 func (r *rig) wantRestocked(t transport.Transport, events int) {
 	r.Helper()
-	status, err := t.Capabilities().Admin.Inspect(r.ctx, "new")
-	check.OK(r, err)
-	check.Equal(r, "the status", status, transport.GroupStatus{Backlog: int64(events) + 2, Dead: 2, Paused: true})
+	want := transport.GroupStatus{Backlog: int64(events) + 2, Dead: 2, Paused: true}
+	check.Eventually(r, fmt.Sprintf("the status to be %+v", want), func() bool { // in a cluster, a consumer's count can lag
+		status, err := t.Capabilities().Admin.Inspect(r.ctx, "new")
+		return err == nil && status == want
+	})
 	var dead []string
 	for _, letter := range r.deadLetters("new") {
 		dead = append(dead, string(letter.Message.Body))
