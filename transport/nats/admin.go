@@ -69,7 +69,7 @@ func (a admin) Inspect(ctx context.Context, group string) (transport.GroupStatus
 		if status.Paused, err = v.isPaused(ctx); err != nil && !errors.Is(err, natsgo.ErrPermissionViolation) {
 			return err
 		}
-		roll, err := v.callRoll(ctx, "")
+		roll, err := v.callRoll(ctx)
 		status.Members = roll.members
 		return err
 	}); err != nil {

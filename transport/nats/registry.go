@@ -64,7 +64,7 @@ func (r registry) Groups(ctx context.Context) (transport.GroupNames, error) {
 func (r registry) Describe(ctx context.Context, group string) (transport.GroupShape, error) {
 	var shape transport.GroupShape
 	if err := r.visit(ctx, group, func(ctx context.Context, v *visit) error {
-		roll, err := v.callRoll(ctx, "")
+		roll, err := v.callRoll(ctx)
 		if err != nil {
 			return err
 		}

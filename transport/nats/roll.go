@@ -79,8 +79,8 @@ type roll struct {
 	served  []string
 }
 
-func (v *visit) callRoll(ctx context.Context, body string) (roll, error) {
-	r, err := v.hearRoll(ctx, body)
+func (v *visit) callRoll(ctx context.Context) (roll, error) {
+	r, err := v.hearRoll(ctx, "")
 	// Members that are ReadOnly, may not publish to an inbox, or have another prefix still show by their pulls.
 	if reader := cmp.Or(v.joined, v.record()); r.members == 0 && reader != nil {
 		r.members, r.silent = reader.NumWaiting, reader.NumWaiting

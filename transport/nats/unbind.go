@@ -73,7 +73,7 @@ func (v *visit) unbind(ctx context.Context, info *jetstream.ConsumerInfo, patter
 // drain lets members that still subscribe to pattern finish the events that are stored by now, which the group loses
 // with the filter. It leaves the unbind half of ctx's time, and does not stop it by failing.
 func (v *visit) drain(ctx context.Context, pattern string) {
-	if roll, err := v.callRoll(ctx, ""); err != nil || roll.silent == 0 && !slices.Contains(roll.served, pattern) {
+	if roll, err := v.callRoll(ctx); err != nil || roll.silent == 0 && !slices.Contains(roll.served, pattern) {
 		return
 	}
 	limit := drainTime
