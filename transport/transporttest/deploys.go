@@ -129,10 +129,12 @@ func aWeekOfDeploys(r *rig) {
 
 	w.retiring.Store(true)
 	w.catchUp()
+	last := int(w.issued.Load())
+	w.must("Flush", w.publisher.Flush(w.ctx()))
 	for _, topic := range w.sub.Topics { // retire
 		w.must("Unbind", w.group().Forced().Unbind(w.ctx(), topic))
-		delete(w.owed, topic)
 	}
+	w.awaitOwed(last - 1) // the very last may not have been accepted before the Flush
 	w.poll("the backlog is drained", func() bool { return w.describe(w.group()).Backlog == 0 })
 	w.stop()
 	w.must("Delete", w.group().Delete(w.ctx())) // it refuses a group with dead letters
@@ -233,7 +235,12 @@ func (w *week) whileStopped(change func()) {
 func (w *week) catchUp() {
 	w.Helper()
 	w.goOn()
-	next, total := 0, int(w.issued.Load())
+	w.awaitOwed(int(w.issued.Load()))
+}
+
+func (w *week) awaitOwed(total int) {
+	w.Helper()
+	next := 0
 	defer func() {
 		if next < total {
 			w.Errorf("event %d of %d, of topic %s, was lost", next, total, weekTopics[next%3])
