@@ -160,8 +160,12 @@ func isURIReference(s string) bool {
 // FormatTime writes a time as CloudEvents does, to the nanosecond.
 func FormatTime(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
 
-// ParseTime reads what FormatTime wrote. Anything else is the zero time.
+// ParseTime reads what FormatTime wrote. Anything else is the zero time. One in a zone such as +24:00, which Go reads
+// but will not write as JSON, is put in UTC.
 func ParseTime(s string) time.Time {
 	t, _ := time.Parse(time.RFC3339Nano, s)
+	if _, offset := t.Zone(); (time.Duration(offset) * time.Second).Abs() >= 24*time.Hour {
+		return t.UTC()
+	}
 	return t
 }

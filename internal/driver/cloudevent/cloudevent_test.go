@@ -1,6 +1,7 @@
 package cloudevent_test
 
 import (
+	"encoding/json"
 	"maps"
 	"reflect"
 	"strings"
@@ -71,4 +72,16 @@ func TestAValueThatNoFieldHoldsStaysAHeader(t *testing.T) {
 		"ce_id~1": "", "ce_id~2": "first", "ce_id": "second", "ce_specversion": "0.3", "ce_datacontenttype": "text/html", "ce_source": "shop",
 		"holdfast-colour": "red", "ce_time": "9999-12-31T23:59:59-10:00", "ce_entityversion": "x",
 	}})
+}
+
+func TestATimeInAZoneThatJSONCannotWriteIsInUTC(t *testing.T) {
+	for zone, want := range map[string]string{
+		"+24:00": "2026-02-02T04:00:00Z", "-23:60": "2026-02-04T04:00:00Z", "+23:59": "2026-02-03T04:00:00+23:59",
+	} {
+		got := &transport.Message{}
+		strict.Decode(got, maps.All(map[string]string{"ce-time": "2026-02-03T04:00:00" + zone}))
+		written, err := json.Marshal(got.Time)
+		check.OK(t, err)
+		check.Equal(t, zone, string(written), `"`+want+`"`)
+	}
 }
