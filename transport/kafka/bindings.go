@@ -38,7 +38,11 @@ func (c *consumer) bind(ctx context.Context, s *session, now ends) error {
 	}
 	starts := now
 	if !g.exists() {
-		if starts, _, err = c.firstStarts(ctx, s, now); err != nil {
+		var commits map[partition]position
+		if starts, commits, err = c.firstStarts(ctx, s, now); len(commits) > 0 && err == nil {
+			g, err = c.inherit(ctx, s)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -59,6 +63,17 @@ func (c *consumer) bind(ctx context.Context, s *session, now ends) error {
 	}
 	c.learn(g)
 	return s.storeAll(ctx, changed...)
+}
+
+// inherit marks a group whose consumer group has commits. It reads the group again first, since they may be those of a
+// member that has only just begun it.
+func (c *consumer) inherit(ctx context.Context, s *session) (*storedGroup, error) {
+	g, err := s.group(ctx, c.sub.Group, time.Now())
+	if err != nil || g.exists() {
+		return g, err
+	}
+	g.order, g.standing = c.order, standing{ID: c.t.names.groupIDs[g.name], Inherited: true}
+	return g, s.storeAll(ctx, g.headRecords()...)
 }
 
 func (c *consumer) termsFor(pattern string) terms {

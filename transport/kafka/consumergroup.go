@@ -104,6 +104,9 @@ type attendance struct {
 	offers  map[string]offer // of the members that are Holdfast's
 }
 
+// foreign reports whether the members are known to be another client's.
+func (a attendance) foreign() bool { return a.stable && len(a.members) > 0 && len(a.offers) == 0 }
+
 func (s *session) attendance(ctx context.Context, groupID string) (a attendance, err error) {
 	err = s.atCoordinator(ctx, groupID, func(coordinator string) error {
 		answer, err := call[*describegroups.Response](ctx, s, coordinator, &describegroups.Request{Groups: []string{groupID}})
@@ -158,9 +161,10 @@ func (s *session) groupIDs(ctx context.Context) (ids []string, failure error) {
 
 // deleteGroup removes a consumer group and its offsets. Kafka refuses that while it has members, so with evict it first
 // drops them: one that has crashed would stay for its session. One that is running may be back first, and keep the group.
+// It leaves a group alone that another client has taken over.
 func (s *session) deleteGroup(ctx context.Context, groupID string, evict bool) error {
-	a, err := s.attendance(ctx, groupID)
-	if err != nil {
+	a, err := s.awaitAttendance(ctx, groupID, rebalancePatience, nil)
+	if err != nil || a.foreign() {
 		return err
 	}
 	err = s.atCoordinator(ctx, groupID, func(coordinator string) error {

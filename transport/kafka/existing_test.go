@@ -133,6 +133,37 @@ func TestAGroupGoesOnFromAnotherClientsOffsets(t *testing.T) {
 	check.Names(t, r.refusal(transport.Subscription{Group: "g", Topics: []string{"n"}, Prefetch: 1}), id, r.groupID())
 }
 
+func TestAConsumerGroupThatAnotherClientBeganOutlastsARenameAndADelete(t *testing.T) {
+	r := newRig(t)
+	r.create(r.topic("n"), 1)
+	r.place(0, "done")
+	theirs := r.client(kgo.ConsumerGroup(r.groupID()), kgo.ConsumeTopics(r.topic("n")), kgo.DisableAutoCommit())
+	check.OK(t, theirs.CommitRecords(r.ctx, theirs.PollRecords(r.ctx, 1).Records()...))
+	theirs.Close()
+	registry, left := r.registry(), []string{r.groupID(), r.own("groups"), r.topic("n")}
+
+	r.idleGroup("n")
+	check.Equal(t, "Delete would remove it", slices.Contains(r.shape("g").Objects, fmt.Sprintf("consumer group %q", r.groupID())), false)
+	check.OK(t, registry.Delete(r.ctx, "g"))
+	check.List(t, "objects after a delete", r.objects(), left...)
+
+	r.idleGroup("n")
+	check.OK(t, registry.Reshape(r.ctx, transport.Reshape{Group: "g", Name: "h"}))
+	check.Names(t, registry.Reshape(r.ctx, transport.Reshape{Group: "h", Name: "g"}), r.groupID(), "already")
+	check.OK(t, registry.Delete(r.ctx, "h"))
+	check.List(t, "objects after a rename", r.objects(), left...)
+}
+
+func TestADeleteLeavesAConsumerGroupThatAnotherClientHasTakenOver(t *testing.T) {
+	r := newRig(t)
+	r.idleGroup("n")
+	r.client(kgo.ConsumerGroup(r.groupID()), kgo.ConsumeTopics(r.topic("n")))
+	r.awaitMembers(1)
+	harm := r.count(kmsg.LeaveGroup, kmsg.DeleteGroups)
+	check.OK(t, r.registry().Delete(r.ctx, "g"))
+	check.Equal(t, "requests that drop its member or delete it", harm(), 0)
+}
+
 func TestOnlyANewGroupStartsInThePast(t *testing.T) {
 	r := newRig(t)
 	now := time.Now()

@@ -63,7 +63,9 @@ func (r groups) Describe(ctx context.Context, group string) (none transport.Grou
 	}
 	shape := transport.GroupShape{
 		Topics: slices.Sorted(maps.Keys(g.bindings)), Ordered: g.order.Topic != "", Partitions: int(g.order.Partitions),
-		Objects: []string{fmt.Sprintf("consumer group %q", g.id(n))},
+	}
+	if !g.Inherited && !present.foreign() {
+		shape.Objects = []string{fmt.Sprintf("consumer group %q", g.id(n))}
 	}
 	shape.Served, shape.Caveat = g.servedBy(n, present)
 	if g.readOnly {
@@ -206,7 +208,7 @@ func (s *session) erase(ctx context.Context, c catalog, g *storedGroup, evict bo
 	if err == nil {
 		err = s.dropTopics(ctx, slices.Collect(maps.Keys(own)))
 	}
-	if err == nil {
+	if err == nil && !g.Inherited {
 		err = s.deleteGroup(ctx, g.id(s.t.names), evict)
 	}
 	if err != nil {

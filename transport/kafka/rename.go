@@ -42,8 +42,11 @@ func (s *session) checkFree(ctx context.Context, old, next *storedGroup) error {
 		return aboutGroup(next.name, err)
 	}
 	present, err := s.attendance(ctx, id)
-	if next.exists() || len(commits) > 0 || len(present.members) > 0 {
+	switch {
+	case next.exists():
 		return fmt.Errorf("%w: there is a group %q already", transport.ErrPermanent, next.name)
+	case len(commits) > 0 || len(present.members) > 0:
+		return fmt.Errorf("%w: there is a group %q already: the consumer group %q has offsets or members", transport.ErrPermanent, next.name, id)
 	}
 	return aboutGroup(next.name, err)
 }

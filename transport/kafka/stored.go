@@ -40,6 +40,9 @@ type terms struct {
 type standing struct {
 	ID string `json:"id,omitempty"` // of its consumer group, if it is from [Config.GroupIDs]
 
+	// Inherited says that its consumer group had offsets before its first Subscribe. That one is never deleted.
+	Inherited bool `json:"inherited,omitempty"`
+
 	// A group has one of these while it is being renamed, and then takes no member.
 	LeavingFor string `json:"leavingFor,omitempty"`
 	Arriving   bool   `json:"arriving,omitempty"`
