@@ -21,7 +21,7 @@ const (
 )
 
 // growEvents adds partitions to a topic of events while its publishers hold, and stores the fence between the old
-// events and the new. If ctx ends, the hold lasts until it runs out or the next call ends it.
+// events and the new. If ctx ends, or the partitions may yet come, the hold lasts until it runs out or the next call ends it.
 func (s *session) growEvents(ctx context.Context, c catalog, o order) error {
 	for _, other := range c.groups {
 		if other.order.Topic == o.Topic && other.exists() { // it would read on past the fence
@@ -30,6 +30,7 @@ func (s *session) growEvents(ctx context.Context, c catalog, o order) error {
 			}
 		}
 	}
+	asked := false
 	err := s.underHold(ctx, o.Topic, func(ctx context.Context) error {
 		last, err := s.awaitQuiet(ctx, o.Topic)
 		if err != nil {
@@ -37,11 +38,16 @@ func (s *session) growEvents(ctx context.Context, c catalog, o order) error {
 		}
 		return s.storeAll(ctx, c.withFence(o.Topic, last))
 	}, func(ctx context.Context) error {
+		asked = true
 		return s.grow(ctx, []string{o.Topic}, o.Partitions)
 	})
+	if ctx.Err() != nil {
+		err = event.Interrupted(ctx)
+	}
+	refused := errors.Is(err, transport.ErrPermanent) || errors.Is(err, transport.ErrQuota)
 	switch {
-	case ctx.Err() != nil:
-		return fmt.Errorf("%w; its publishers hold their events for up to %v, or until this is asked for again", event.Interrupted(ctx), holdTime)
+	case ctx.Err() != nil, asked && err != nil && !refused:
+		return fmt.Errorf("%w; its publishers hold their events for up to %v, or until this is asked for again", err, holdTime)
 	case errors.Is(err, errOtherHold):
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -146,21 +147,20 @@ func TestAHoldThatWasCutShortRunsOutAndIsReported(t *testing.T) {
 	check.OK(t, r.subscribe(ordered("g", "n")).Close(r.ctx))
 	grow := transport.Reshape{Group: "g", Partitions: 2}
 	ctx, cancel := context.WithCancel(r.ctx)
-	var growing sync.WaitGroup
-	var err error
+	defer cancel()
+	r.Watch(func(sent kafkatest.Request) { // the hold is stored before the first look at the topic's end
+		if look, ok := sent.Request.(*kmsg.ListOffsetsRequest); ok && look.Topics[0].Topic == r.topic("n") {
+			cancel()
+		}
+	})
 	registry := r.registry()
-	growing.Go(func() { err = registry.Reshape(ctx, grow) })
-	r.awaitPartitions(r.own("hold"), 1)
-	r.read(r.own("hold"), 1)
-	cancel()
-	growing.Wait()
-	check.Names(t, err, "hold their events for up to 30s")
+	check.Names(t, registry.Reshape(ctx, grow), "hold their events for up to 30s")
 
 	tr := r.open()
 	r.send(tr, "other", "is not held")
 	r.awaitProblem("are held")
-	brief, cancel := context.WithTimeout(r.ctx, 100*time.Millisecond)
-	defer cancel()
+	brief, stop := context.WithTimeout(r.ctx, 100*time.Millisecond)
+	defer stop()
 	check.Is(t, tr.Publish(brief, events("n", "k", "refused")...), transport.ErrUnavailable, transport.ErrNotSent)
 
 	// This is the marker as it is half a minute later.
@@ -170,4 +170,16 @@ func TestAHoldThatWasCutShortRunsOutAndIsReported(t *testing.T) {
 	check.OK(t, registry.Reshape(r.ctx, grow))
 	check.List(t, "partitions of the topic and the marker", []int{r.partitions(r.topic("n")), r.partitions(r.own("hold"))}, 2, 0)
 	r.expect(r.subscribe(ordered("g", "n")), "a")
+}
+
+// The partitions may yet come. Events that were published meanwhile would lie behind the fence, in their old partitions.
+func TestPublishersGoOnHoldingIfItIsUnknownWhetherPartitionsWereAdded(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{})
+	r.cfg.Partitions = 1
+	check.OK(t, r.subscribe(ordered("g", "n")).Close(r.ctx))
+	script(r, func(*kmsg.CreatePartitionsRequest) kmsg.Response {
+		return &kmsg.CreatePartitionsResponse{Topics: []kmsg.CreatePartitionsResponseTopic{{Topic: "n", ErrorCode: kerr.RequestTimedOut.Code}}}
+	})
+	check.Names(t, r.registry().Reshape(r.ctx, transport.Reshape{Group: "g", Partitions: 2}), "in time", "hold their events")
+	check.Equal(t, "partitions of the marker", r.partitions(r.own("hold")), 1)
 }
