@@ -32,6 +32,7 @@ type consumer struct {
 	order order
 	twin  string               // the other name of an ordered consumer's topic, which it reads too; see [home]
 	named []string             // the Kafka topics that it knows by name
+	twins map[string]string    // the other name of each of those that has one
 	wild  bool                 // it may read others too
 	own   map[string]*ownTopic // by name; nil unless it stores copies
 
@@ -110,10 +111,11 @@ func newConsumer(t *Transport, sub transport.Subscription, ordered home) *consum
 	if !sub.Ordered {
 		c.slots = make(chan struct{}, sub.Prefetch)
 	}
-	c.named = slices.Collect(maps.Keys(c.own))
+	c.named, c.twins = slices.Collect(maps.Keys(c.own)), map[string]string{}
 	for _, spec := range c.literalTopics() {
 		if c.named = append(c.named, spec.name); spec.real != "" {
 			c.named = append(c.named, spec.real)
+			c.twins[spec.name], c.twins[spec.real] = spec.real, spec.name
 		}
 	}
 	c.wild = !sub.Ordered && slices.ContainsFunc(sub.Topics, func(p string) bool { return !isLiteral(p) })

@@ -65,7 +65,7 @@ func (s *session) discover(consumers []*consumer) (took time.Duration) {
 func (s *session) survey(ctx context.Context, consumers []*consumer) (map[string]layout, error) {
 	var names, inUse []string
 	for _, c := range consumers {
-		names, inUse = append(names, c.named...), slices.AppendSeq(inUse, maps.Keys(*c.topics.Load()))
+		names, inUse = append(names, c.namesToSurvey(s)...), slices.AppendSeq(inUse, maps.Keys(*c.topics.Load()))
 	}
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	if !slices.ContainsFunc(consumers, func(c *consumer) bool { return c.wild }) && len(names) <= max(maxBlindNames, int(s.topicCount.Load())) {

@@ -15,7 +15,7 @@ import (
 
 // Publishers hold a topic's events while partitions are added to it, or one that knew of the new partitions could pass
 // one that did not. The sign is a marker topic, which exists only meanwhile. A session that publishes looks for it each
-// second, which takes one small request. Its records have the Kafka topic as their key. It is a stored format.
+// second, with its probe of the brokers. Its records have the Kafka topic as their key. It is a stored format.
 const (
 	holdTime     = 30 * time.Second // from a record's timestamp; so a crash holds nobody for longer
 	holdInterval = time.Second
@@ -29,12 +29,13 @@ const (
 type hold struct {
 	topic string
 	since time.Time
+	end   int64 // of the marker, by which an account that may not read it knows a new hold
 }
 
 func (h hold) running() bool { return time.Since(h.since) < holdTime }
 
 func (s *session) readHolds(ctx context.Context) (all []hold, err error) {
-	err = s.scan(ctx, s.t.names.hold(), func(r record) { all = append(all, hold{string(r.key), r.time}) })
+	err = s.scan(ctx, s.t.names.hold(), func(r record) { all = append(all, hold{topic: string(r.key), since: r.time}) })
 	return all, err
 }
 
@@ -42,6 +43,29 @@ func (s *session) readHolds(ctx context.Context) (all []hold, err error) {
 type holds struct {
 	watching sync.Once
 	last     atomic.Pointer[holdLook]
+	sighted  chan sighting // from the probes
+}
+
+// sighting is what a broker said of the marker, when it was asked at some time.
+type sighting struct {
+	marker layout
+	at     time.Time
+}
+
+// glanceForHolds is a probe. It asks for the marker if the session looks for that, and for no topic otherwise.
+func (s *session) glanceForHolds(ctx context.Context, addr string) (view, error) {
+	marker, began := s.t.names.hold(), time.Now()
+	if s.holds.last.Load() == nil || s.denials.stands(marker) {
+		return s.glance(ctx, addr, []string{})
+	}
+	v, err := s.glance(ctx, addr, []string{marker})
+	if err == nil {
+		select {
+		case s.holds.sighted <- sighting{v.layouts[marker], began}:
+		default: // a look is under way
+		}
+	}
+	return v, err
 }
 
 // holdLook is the outcome of one look.
@@ -67,10 +91,7 @@ func (s *session) watchHolds() {
 		if s.enter() {
 			go func() {
 				defer s.workers.Done()
-				w := holdWatch{s: s}
-				for w.look(); pace.Sleep(s.ctx, w.pause()); {
-					w.look()
-				}
+				(&holdWatch{s: s}).run()
 			}()
 		}
 	})
@@ -92,29 +113,44 @@ func (s *session) lastLook(ctx context.Context) *holdLook {
 
 // holdWatch belongs to the goroutine that looks.
 type holdWatch struct {
-	s      *session
-	seen   map[hold]time.Time // when each of the marker's records was first read
-	denied bool
+	s    *session
+	seen map[hold]time.Time // when each of the marker's records was first read
 }
 
-// pause is long for an account that was denied, since a broker logs each denial.
-func (w *holdWatch) pause() time.Duration {
-	if w.denied {
-		return denialMemory
+// run asks for the marker itself only at first, and when a probe is late.
+func (w *holdWatch) run() {
+	for w.ask(); w.s.ctx.Err() == nil; {
+		select {
+		case got := <-w.s.holds.sighted:
+			w.look(got)
+		case <-time.After(holdInterval * 3 / 2):
+			w.ask()
+		case <-w.s.ctx.Done():
+		}
 	}
-	return holdInterval
 }
 
-func (w *holdWatch) look() {
+func (w *holdWatch) ask() {
+	s, marker, began := w.s, w.s.t.names.hold(), time.Now()
+	if l, denied := s.denials.standing(marker); denied {
+		w.look(sighting{l, began})
+	} else if v, err := s.look(s.ctx, s.contactAddr(), []string{marker}); err == nil {
+		w.look(sighting{v.layouts[marker], began})
+	}
+}
+
+func (w *holdWatch) look(got sighting) {
 	s, was := w.s, w.s.holds.last.Load()
-	now := &holdLook{at: time.Now(), era: was.era, next: make(chan struct{})}
+	if got.at.Before(was.at) {
+		return
+	}
+	now := &holdLook{at: got.at, era: was.era, next: make(chan struct{}), denied: errors.Is(got.marker.err, event.ErrDenied)}
 	var err error
-	if now.latest, err = w.read(len(was.latest) > 0); err != nil && len(was.latest) == 0 {
+	if now.latest, err = w.read(got.marker, len(was.latest) > 0); err != nil && len(was.latest) == 0 {
 		return
 	} else if err != nil {
 		now.latest = was.latest // they run out by themselves
 	}
-	now.denied = w.denied
 	// A look that comes late may have missed a whole hold.
 	if missed := !was.at.IsZero() && !was.denied && time.Since(was.at) > holdNotice; missed || len(was.latest) > 0 {
 		s.doubtLayouts(func(topic string) bool {
@@ -135,14 +171,9 @@ func (w *holdWatch) look() {
 }
 
 // read returns the latest hold of each topic. One begins no later than it was first read, whatever its writer's clock.
-func (w *holdWatch) read(held bool) (map[string]hold, error) {
+func (w *holdWatch) read(sighted layout, held bool) (map[string]hold, error) {
 	s, marker := w.s, w.s.t.names.hold()
-	v, err := s.look(s.ctx, s.contactAddr(), []string{marker})
-	if err != nil {
-		return nil, err
-	}
-	w.denied = errors.Is(v.layouts[marker].err, event.ErrDenied)
-	if !v.layouts[marker].present() && (!held || !s.canvass(s.ctx, marker)[marker].present()) { // one broker may be behind
+	if !sighted.present() && (!held || !s.canvass(s.ctx, marker)[marker].present()) { // one broker may be behind
 		w.seen = nil
 		return nil, nil
 	}
@@ -151,8 +182,11 @@ func (w *holdWatch) read(held bool) (map[string]hold, error) {
 	s.doubtLayout(marker)
 	records, err := s.readHolds(ctx)
 	if errors.Is(err, event.ErrDenied) {
-		records = []hold{{topic: anyTopic}}
-	} else if err != nil {
+		var last []int64
+		last, err = s.edges(ctx, marker, newest)
+		records = []hold{{topic: anyTopic, end: ends{marker: last}.offset(partition{marker, 0})}}
+	}
+	if err != nil {
 		return nil, err
 	}
 	latest, seen := map[string]hold{}, w.seen

@@ -120,6 +120,7 @@ func (s *session) look(ctx context.Context, addr string, topics []string) (view,
 			v.layouts[topic.Name] = l
 		}
 	}
+	s.denials.note(v.layouts)
 	return v, nil
 }
 

@@ -92,6 +92,16 @@ func (s *session) findReal(ctx context.Context, specs []topicSpec) (found map[st
 	}
 	var unknown []topicSpec
 	var asked, missing []string
+	var spared map[string]layout
+	ask := func(name, twin string) {
+		if l, denied := s.denials.standing(name); !denied || s.known(twin).leaders == nil {
+			asked = append(asked, name)
+		} else if spared == nil {
+			spared = map[string]layout{name: l}
+		} else {
+			spared[name] = l
+		}
+	}
 	for _, spec := range specs {
 		if spec.real == "" || s.known(spec.name).fresh() {
 			continue
@@ -99,13 +109,16 @@ func (s *session) findReal(ctx context.Context, specs []topicSpec) (found map[st
 		if l := s.known(spec.real); l.fresh() {
 			take(spec, l)
 		} else {
-			unknown, asked = append(unknown, spec), append(asked, spec.name, spec.real)
+			unknown = append(unknown, spec)
+			ask(spec.name, spec.real)
+			ask(spec.real, spec.name)
 		}
 	}
 	if unknown == nil {
 		return found
 	}
 	layouts := s.layoutsOf(ctx, asked)
+	maps.Copy(layouts, spared)
 	for _, spec := range unknown {
 		if layouts[spec.name].absent() && layouts[spec.real].missing() {
 			missing = append(missing, spec.real)
@@ -137,6 +150,15 @@ func unanswered(l layout) error {
 func (t *Transport) reportTwins(real, escaped string) {
 	t.complaints.once(fmt.Errorf("the Kafka topics %q and %q both exist: events are published to the second, and groups read both, "+
 		"in no order between them; once groups have read the second and nothing of the first release is left, delete it", real, escaped))
+}
+
+// namesToSurvey leaves out of c's names each that the account is denied, if c reads that topic under its other name.
+func (c *consumer) namesToSurvey(s *session) []string {
+	spared, read := map[string]bool{}, *c.topics.Load()
+	for name, twin := range c.twins {
+		spared[name] = read[name] == 0 && read[twin] > 0 && s.denials.stands(name)
+	}
+	return slices.DeleteFunc(slices.Clone(c.named), func(name string) bool { return spared[name] })
 }
 
 // noticeTwins reports those of a consumer's topics that exist under both names.

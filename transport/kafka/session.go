@@ -39,6 +39,7 @@ type session struct {
 	registry    registry
 	pauses      pauseRecords
 	holds       holds
+	denials     denials
 	identifying *semaphore.Weighted
 	identity    atomic.Pointer[identity]
 	topicCount  atomic.Int64 // at the last survey that listed them all
@@ -58,6 +59,7 @@ func (t *Transport) open(ctx context.Context) (*session, error) {
 		registry: registry{turn: semaphore.NewWeighted(1)}, pauses: pauseRecords{turn: semaphore.NewWeighted(1)}, identifying: semaphore.NewWeighted(1),
 		copier: copier{waiting: map[string][]*pendingCopy{}}, throttles: throttles{until: map[quota]time.Time{}},
 	}
+	s.holds.sighted = make(chan sighting)
 	s.pool = pool{s: s, slots: map[route]*slot{}, borrowed: map[route]bool{}}
 	s.ctx, s.fail = context.WithCancelCause(context.Background())
 	if err := s.findContact(ctx); err != nil {
@@ -136,7 +138,7 @@ func (s *session) probe(ctx context.Context, addr string) error {
 	var v view
 	_, err := s.connection(ctx, route{addr, forQuestions}, protocol.Metadata) // ConnectTimeout bounds this
 	if err == nil {
-		v, err = s.glance(ctx, addr, []string{})
+		v, err = s.glanceForHolds(ctx, addr)
 	}
 	switch {
 	case errors.Is(err, errTimedOut):
