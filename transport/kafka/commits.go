@@ -24,11 +24,13 @@ func (m *member) commitLost(ctx context.Context, s *session) error {
 	return nil
 }
 
-// commitClaims stores the position of each claim that has moved. An ordered member always stores one, for its lease.
+// commitClaims stores the position of each claim that has moved. An ordered member always stores one, for its lease, and
+// a read-only one stores all when it has learnt of more patterns.
 func (m *member) commitClaims(ctx context.Context, s *session, claims map[partition]*claim) error {
-	positions := map[partition]position{}
+	positions, g := map[partition]position{}, m.c.group.Load()
+	remark := m.c.sub.ReadOnly && g != m.marked
 	for p, cl := range claims {
-		if at := cl.position(); at != cl.committed || m.c.sub.Ordered && len(positions) == 0 {
+		if at := cl.position(); at != cl.committed || remark || m.c.sub.Ordered && len(positions) == 0 {
 			positions[p] = at
 		}
 	}
@@ -38,6 +40,9 @@ func (m *member) commitClaims(ctx context.Context, s *session, claims map[partit
 	stored, err := m.store(ctx, s, positions)
 	for _, p := range stored {
 		claims[p].committed = positions[p]
+	}
+	if err == nil {
+		m.marked = g
 	}
 	return err
 }
@@ -80,24 +85,21 @@ func (m *member) sendCommit(ctx context.Context, s *session, request *offsetcomm
 }
 
 func (m *member) commitRequest(positions map[partition]position) *offsetcommit.Request {
-	var metadata string
-	if m.c.sub.ReadOnly {
-		metadata = readOnlyMark
-	}
-	request := newCommit(m.group, positions, metadata)
+	request := newCommit(m.group, positions, m.c.mark)
 	request.GenerationID, request.MemberID = m.generation, m.id
 	return request
 }
 
 // newCommit returns the request of one who is no member.
-func newCommit(groupID string, positions map[partition]position, metadata string) *offsetcommit.Request {
+func newCommit(groupID string, positions map[partition]position, metadata func(partition) string) *offsetcommit.Request {
 	request := &offsetcommit.Request{GroupID: groupID, GenerationID: -1, RetentionTimeMs: -1}
 	for _, t := range byTopic(slices.Collect(maps.Keys(positions))) {
 		topic := offsetcommit.RequestTopic{Name: t.Topic}
 		for _, index := range t.Partitions {
-			at := positions[partition{t.Topic, index}]
+			p := partition{t.Topic, index}
+			at := positions[p]
 			topic.Partitions = append(topic.Partitions, offsetcommit.RequestPartition{
-				PartitionIndex: index, CommittedOffset: at.offset, CommittedLeaderEpoch: at.epoch, CommittedMetadata: metadata,
+				PartitionIndex: index, CommittedOffset: at.offset, CommittedLeaderEpoch: at.epoch, CommittedMetadata: metadata(p),
 			})
 		}
 		request.Topics = append(request.Topics, topic)

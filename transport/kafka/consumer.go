@@ -46,6 +46,7 @@ type consumer struct {
 	memberID atomic.Pointer[string]
 	needs    needs
 	peers    peers
+	unserved atomic.Pointer[[]string] // the patterns that no member had at the last join
 
 	ready  *mailbox.Box[*claim] // those with a record to deliver, each at most once
 	slots  chan struct{}        // a token for each unsettled delivery; nil if ordered, when lanes count

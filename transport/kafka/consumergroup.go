@@ -79,7 +79,7 @@ func (s *session) commitsOf(ctx context.Context, groupID string) (commits map[pa
 }
 
 // commitFor stores the positions of a group that has no member.
-func (s *session) commitFor(ctx context.Context, groupID string, positions map[partition]position, metadata string) error {
+func (s *session) commitFor(ctx context.Context, groupID string, positions map[partition]position, metadata func(partition) string) error {
 	if len(positions) == 0 {
 		return nil
 	}

@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
@@ -77,8 +76,9 @@ func TestAPublisherThatMayNotReadTheMarkerHeedsEachNewHold(t *testing.T) {
 	var tr *kafka.Transport
 	r.eventually("the rights have arrived", func() bool { tr = r.open(); return tr.Publish(r.ctx, events("n", "k", "a")...) == nil })
 	r.create(r.own("hold"), 1)
+	r.write(r.own("hold"), "")
 	r.eventually("it holds", func() bool { return !kafka.HeldSince(r.ctx, tr).IsZero() })
 	first := kafka.HeldSince(r.ctx, tr)
-	check.OK(t, r.client().ProduceSync(r.ctx, &kgo.Record{Topic: r.own("hold"), Key: []byte(r.topic("n"))}).FirstErr())
+	r.write(r.own("hold"), "")
 	r.eventually("its hold begins again", func() bool { return kafka.HeldSince(r.ctx, tr).After(first) })
 }

@@ -69,7 +69,7 @@ func (r groups) Describe(ctx context.Context, group string) (none transport.Grou
 	}
 	shape.Served, shape.Caveat = g.servedBy(n, present)
 	if g.readOnly {
-		shape.Caveat = "The group is read-only, so its topics are those that it has offsets in, and Kafka does not know whether it is ordered."
+		shape.Caveat = "The group is read-only, so outside families its topics are those that it has offsets in, and Kafka does not know whether it is ordered."
 		return shape, nil
 	}
 	if g.renaming() {
@@ -121,11 +121,13 @@ func (r groups) Unbind(ctx context.Context, group, pattern string) error {
 	if err != nil {
 		return err
 	}
-	g, err := s.findChangeable(ctx, group)
+	g, err := s.findAnyGroup(ctx, group)
 	if err != nil {
 		return err
 	}
 	switch _, known := g.terms[pattern]; {
+	case g.readOnly:
+		return s.forgetPattern(ctx, g, pattern)
 	case g.renaming():
 		return g.halfRenamed()
 	case !known:

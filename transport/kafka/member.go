@@ -32,6 +32,7 @@ type member struct {
 	mustJoin    bool
 	gain        *gain // nil unless the last join has yet to be acted on
 	claims      map[partition]*claim
+	marked      *storedGroup         // whose patterns its commits have, if it is read-only
 	lease       *lease               // ends the claims; nil while there are none
 	lost        map[partition]*claim // those that have ended, and whose last commit is still to be tried
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // A read-only group has no record in the topic of groups, and no topics of its own. All that Kafka knows of it is its
-// commits, which have this as their metadata. It is a stored format.
+// commits, whose metadata is this or begins with it. It is a stored format.
 const readOnlyMark = "holdfast:read-only"
 
 // A listing looks at the commits of at most so many consumer groups, some at once.
@@ -38,7 +38,7 @@ func (c *consumer) beginReadOnly(ctx context.Context, s *session, now ends) erro
 		}
 	}
 	maps.DeleteFunc(lacking, func(p partition, _ position) bool { _, ok := commits[p]; return ok })
-	err = s.commitFor(ctx, c.t.names.groupID(c.sub.Group), lacking, readOnlyMark)
+	err = s.commitFor(ctx, c.t.names.groupID(c.sub.Group), lacking, c.mark)
 	if hasCode(err, kafkago.UnknownMemberId, kafkago.IllegalGeneration, kafkago.RebalanceInProgress) {
 		return nil
 	}
@@ -70,16 +70,21 @@ func (s *session) findAnyGroup(ctx context.Context, name string) (*storedGroup, 
 	return found, askErr
 }
 
-// readOnlyGroup returns nil if there is none of that name. Its patterns are the names of the topics that it has read.
+// readOnlyGroup returns nil if there is none of that name. Its patterns are those that its commits keep, and outside
+// families the names of the topics that it has read.
 func (s *session) readOnlyGroup(ctx context.Context, name string) (*storedGroup, error) {
 	n, g := s.t.names, newGroup(name)
 	g.ID = n.groupIDs[name]
-	err := s.atCoordinator(ctx, g.id(n), func(coordinator string) error {
-		return s.visitCommits(ctx, coordinator, g.id(n), nil, func(p partition, _ position, metadata string) {
-			if metadata == readOnlyMark {
-				g.bindings[cmp.Or(n.topicIn(p.topic), p.topic)], g.readOnly = ends{p.topic: nil}, true
+	err := s.visitMarks(ctx, g.id(n), func(p partition, _ position, patterns []string) {
+		if g.readOnly = true; len(patterns) == 0 {
+			patterns = []string{cmp.Or(n.topicIn(p.topic), p.topic)}
+		}
+		for _, pattern := range patterns {
+			if !g.bound(pattern) {
+				g.bindings[pattern] = ends{}
 			}
-		})
+			g.bindings[pattern][p.topic] = nil
+		}
 	})
 	if err != nil && !hasCode(err, kafkago.GroupIdNotFound) {
 		return nil, aboutGroup(name, err)
@@ -134,7 +139,11 @@ func (n names) groupOf(id string) (group string, ok bool) {
 func (s *session) findChangeable(ctx context.Context, name string) (*storedGroup, error) {
 	g, err := s.findAnyGroup(ctx, name)
 	if err == nil && g.readOnly {
-		err = fmt.Errorf("%w: group %q is ReadOnly, so Kafka has only its offsets; change its members' Subscription", transport.ErrUnsupported, name)
+		err = g.unchangeable()
 	}
 	return g, err
+}
+
+func (g *storedGroup) unchangeable() error {
+	return fmt.Errorf("%w: group %q is ReadOnly, so Kafka has only its offsets; change its members' Subscription", transport.ErrUnsupported, g.name)
 }

@@ -103,7 +103,7 @@ func (s *session) copyGroup(ctx context.Context, old, next *storedGroup) error {
 	}
 	tiers := n.retries(old.name)
 	maps.DeleteFunc(commits, func(p partition, _ position) bool { return tiers[p.topic] != 0 || !layouts[p.topic].present() })
-	if err := s.commitFor(ctx, next.id(n), commits, ""); err != nil {
+	if err := s.commitFor(ctx, next.id(n), commits, func(partition) string { return "" }); err != nil {
 		return err
 	}
 

@@ -75,6 +75,11 @@ func (g *gain) ask(ctx context.Context, s *session, c *consumer) (map[partition]
 	if err := c.group.Load().admits(c); err != nil { // it was changed between Subscribe and this join
 		return nil, err
 	}
+	if !c.sub.ReadOnly {
+		c.noticeUnserved(ctx, s)
+	} else if err := c.recallPatterns(ctx, s); err != nil {
+		return nil, err
+	}
 	if len(g.partitions) == 0 {
 		return map[partition]position{}, nil
 	}

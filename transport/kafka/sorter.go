@@ -53,10 +53,10 @@ func (c *consumer) sorter(p partition) *sorter {
 	return st
 }
 
-// update takes the patterns of the consumer's copy of its group, and more.
-func (st *sorter) update(more ...string) {
+// update takes the patterns of the consumer's copy of its group.
+func (st *sorter) update() {
 	g := st.c.group.Load()
-	if g == st.group && more == nil {
+	if g == st.group {
 		return
 	}
 	st.group, st.wants = g, nil
@@ -68,9 +68,6 @@ func (st *sorter) update(more ...string) {
 			w.to, w.since = g.bindings[pattern].offset(st.at), told.Since
 		}
 		st.wants = append(st.wants, w)
-	}
-	for _, pattern := range more {
-		st.wants = append(st.wants, want{pattern: pattern})
 	}
 	st.wants = slices.DeleteFunc(st.wants, func(w want) bool { return !st.c.t.names.holds(st.at.topic, w.pattern) })
 }
@@ -99,7 +96,7 @@ func (st *sorter) sort(ctx context.Context, s *session, records []record) ([]*en
 	return st.entries(records), nil
 }
 
-// askOthers is for a group with no bindings, whose patterns are those of its present members.
+// askOthers is for a group with no bindings, which learns of a new pattern from the member that has it.
 func (st *sorter) askOthers(ctx context.Context, s *session) error {
 	for since := time.Now(); ; since = time.Now() {
 		offers, current, err := st.c.others(ctx, s, since)
@@ -107,11 +104,10 @@ func (st *sorter) askOthers(ctx context.Context, s *session) error {
 			return err
 		}
 		if current {
-			more := []string{}
 			for _, o := range offers {
-				more = append(more, o.Patterns...)
+				st.c.recall(o.Patterns)
 			}
-			st.update(slices.Compact(slices.Sorted(slices.Values(more)))...)
+			st.update()
 			return nil
 		}
 		if !pace.Sleep(ctx, beatInterval/2) {

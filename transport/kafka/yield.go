@@ -2,6 +2,10 @@ package kafka
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -27,7 +31,8 @@ type peers struct {
 	turn   *semaphore.Weighted // guards the rest
 	asked  time.Time
 	stable time.Time // when the group was last asked and told its offers
-	offers []offer
+	offers []offer   // an empty one for each member whose own is not shown
+	denied error     // the last question was refused for good
 }
 
 // others returns the other members' offers, from a question that was asked after since. During a rebalance the
@@ -41,22 +46,26 @@ func (c *consumer) others(ctx context.Context, s *session, since time.Time) (off
 	if !p.asked.After(since) {
 		began := time.Now()
 		a, err := s.attendance(ctx, c.t.names.groupID(c.sub.Group))
-		if err != nil {
-			return nil, false, aboutGroup(c.sub.Group, err)
+		if err = aboutGroup(c.sub.Group, err); err != nil && !errors.Is(err, transport.ErrPermanent) {
+			return nil, false, err
 		}
-		if p.asked = began; a.stable {
+		if p.asked, p.denied = began, err; err != nil {
+			p.offers = nil
+		} else if a.stable {
 			p.stable, p.offers = began, nil
-			for id, o := range a.offers {
+			for _, id := range a.members {
 				if self := c.memberID.Load(); self == nil || id != *self {
-					p.offers = append(p.offers, o)
+					p.offers = append(p.offers, a.offers[id])
 				}
 			}
 		}
 	}
-	return p.offers, p.stable.After(since), nil
+	return p.offers, p.stable.After(since), p.denied
 }
 
-// Taker implements [transport.Yielder]. A member of the first release does not say what it handles, and never counts.
+var errUntold = fmt.Errorf("%w: some member does not say what it handles, as one of the first release does not", transport.ErrUnsupported)
+
+// Taker implements [transport.Yielder].
 func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, error) {
 	if c.sub.Ephemeral {
 		return transport.NoMember, nil
@@ -65,13 +74,16 @@ func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, er
 	if err != nil {
 		return transport.NoMember, err
 	}
-	offers, _, err := c.others(ctx, s, time.Now().Add(-peersMemory))
-	if err != nil {
-		return transport.NoMember, err
+	offers, _, unknown := c.others(ctx, s, time.Now().Add(-peersMemory))
+	if unknown != nil && !errors.Is(unknown, transport.ErrPermanent) {
+		return transport.NoMember, unknown
 	}
 	for _, o := range offers {
 		if o.handles(topic) {
 			return transport.AnotherMember, nil
+		}
+		if o.Patterns == nil {
+			unknown = errUntold
 		}
 	}
 	// The event will be dropped if it is unwanted, so that is never said from memory: a member may just have subscribed.
@@ -83,7 +95,31 @@ func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, er
 			return transport.Unwanted, nil
 		}
 	}
-	return transport.NoMember, nil
+	return transport.NoMember, unknown
+}
+
+// noticeUnserved tells the observer of the group's patterns that no member subscribes to. The receiver cannot: unless
+// they are in a family, it never meets their events. It is no fault of health, since the first release allowed it.
+func (c *consumer) noticeUnserved(ctx context.Context, s *session) {
+	unserved := slices.Sorted(maps.Keys(c.group.Load().bindings))
+	serve := func(patterns []string) {
+		unserved = slices.DeleteFunc(unserved, func(bound string) bool {
+			return slices.Contains(patterns, bound) || slices.ContainsFunc(patterns, func(p string) bool { return !isLiteral(p) && includes(p, bound) })
+		})
+	}
+	if serve(c.sub.Topics); len(unserved) > 0 {
+		offers, current, err := c.others(ctx, s, time.Now())
+		if err != nil || !current || slices.ContainsFunc(offers, func(o offer) bool { return o.Patterns == nil }) {
+			return
+		}
+		for _, o := range offers {
+			serve(o.Patterns)
+		}
+	}
+	if was := c.unserved.Swap(&unserved); len(unserved) > 0 && (was == nil || !slices.Equal(*was, unserved)) {
+		c.t.hub.Notice(fmt.Sprintf("group %q: no member subscribes to %q, whose events wait for one while Kafka keeps them; deploy one, or unbind them",
+			c.sub.Group, unserved))
+	}
 }
 
 // Yield implements [transport.Yielder]. A member that holds its deliveries gives up the event's partition. Any other
