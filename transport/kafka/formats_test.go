@@ -105,3 +105,49 @@ func TestNamesAndPartitionsAreThoseOfVersion1(t *testing.T) {
 	}
 	check.Sample(t, "partitions", partitions)
 }
+
+func TestTheRecordsOfAGroupsLifeAreReadAndWrittenAsInVersion1(t *testing.T) {
+	at, want := sampleEvent().Time, newGroup("mail")
+	want.order = order{Topic: "posts", Partitions: 2}
+	want.standing = standing{ID: "mail-service", Inherited: true, LeavingFor: "notify", Arriving: true, Formerly: "post"}
+	want.bindings["post.created"] = ends{"posts": {3, 7}}
+	want.terms["post.created"] = terms{Sole: "posts", Existing: true, Since: at}
+	want.terms["post.deleted"] = terms{Since: at, Old: true, Began: ends{"posts": {1, 2}}, Until: ends{"posts": {8, 9}}}
+	got := newGroup("mail")
+	got.note(new(Transport), storedRecord(t, "standing", orderRecord("mail", want.order, want.standing)))
+	got.note(new(Transport), storedRecord(t, "terms", want.bindingRecord("post.created")))
+	got.note(new(Transport), storedRecord(t, "unbound", want.bindingRecord("post.deleted")))
+	got.head, got.mentioned = record{}, false
+	check.Same(t, "the group", got, want)
+
+	earlier := catalog{fences: map[string][]fence{"posts": {{4}}}}
+	topic, all, _ := storedRecord(t, "fences", earlier.withFence("posts", fence{8, 9})).fences()
+	check.Same(t, "the fences", map[string][]fence{topic: all}, map[string][]fence{"posts": {{4}, {8, 9}}})
+
+	check.Equal(t, "the topic that is held", string(storedRecord(t, "hold", holdRecord("posts")).key), "posts")
+	check.Sample(t, "life-names", []string{newNames(Config{Namespace: "my_shop"}).hold(), movedHeader, fmt.Sprintf(laneFormat, 1, 42), TombstoneHeader})
+
+	marks := check.Sample(t, "read-only", []string{markWith(nil), markWith([]string{"post.*", "user.created"})})
+	for i, want := range [][]string{nil, {"post.*", "user.created"}} {
+		patterns, ok := readMark(marks[i])
+		check.Equal(t, "it is a read-only group's commit", ok, true)
+		check.List(t, "its patterns", patterns, want...)
+	}
+}
+
+func TestOffersAndSharesAreReadAndWrittenAsInVersion1(t *testing.T) {
+	owned, needs := []partition{{"posts", 1}}, []need{{Topic: "posts", Index: 1, Event: "post.deleted", Generation: 3}}
+	want := offer{Topics: map[string]int32{"posts": 2}, Generation: 4, Sole: "posts", owned: owned, Patterns: []string{"post.*"}, Handles: []string{"post.deleted"}, Needs: needs}
+	data, err := want.encode()
+	check.OK(t, err)
+	got, err := decodeOffer(check.Sample(t, "offer", data))
+	check.OK(t, err)
+	check.Same(t, "the offer", got, want)
+
+	data, err = encodeShare(owned, needs)
+	check.OK(t, err)
+	share, inForce, err := decodeShare(check.Sample(t, "share", data))
+	check.OK(t, err)
+	check.List(t, "the share", share, owned...)
+	check.List(t, "its needs", inForce, needs...)
+}

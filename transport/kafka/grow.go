@@ -79,7 +79,7 @@ func (s *session) underHold(ctx context.Context, topic string, steps ...func(con
 // hold has a topic's publishers hold for holdTime. Of two holds the earlier counts, since its end deletes the marker.
 func (s *session) hold(ctx context.Context, topic string) (err error) {
 	marker := topicSpec{name: s.t.names.hold()}
-	if s.send(ctx, []*outgoing{{encoded: (&record{key: []byte(topic)}).encode(), to: marker, outcome: &err}}); err != nil {
+	if s.send(ctx, []*outgoing{{encoded: new(holdRecord(topic)).encode(), to: marker, outcome: &err}}); err != nil {
 		return err
 	}
 	holds, err := s.readHolds(ctx)

@@ -34,6 +34,8 @@ type hold struct {
 
 func (h hold) running() bool { return time.Since(h.since) < holdTime }
 
+func holdRecord(topic string) record { return record{key: []byte(topic)} }
+
 func (s *session) readHolds(ctx context.Context) (all []hold, err error) {
 	err = s.scan(ctx, s.t.names.hold(), func(r record) { all = append(all, hold{topic: string(r.key), since: r.time}) })
 	return all, err
