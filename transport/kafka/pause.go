@@ -24,7 +24,7 @@ func (c control) SetPaused(ctx context.Context, group string, paused bool) error
 	if err != nil {
 		return err
 	}
-	if _, err := s.findChangeable(ctx, group); err != nil {
+	if err := s.checkChangeable(ctx, group); err != nil {
 		return err
 	}
 	err = s.storeAll(ctx, pauseRecord(group, paused))

@@ -135,13 +135,13 @@ func (n names) groupOf(id string) (group string, ok bool) {
 	return group, n.groupID(group) == id
 }
 
-// findChangeable is findGroup with a refusal by name for a read-only group, which has nothing to change.
-func (s *session) findChangeable(ctx context.Context, name string) (*storedGroup, error) {
+// checkChangeable refuses a group that is missing, or is read-only and so has nothing to change.
+func (s *session) checkChangeable(ctx context.Context, name string) error {
 	g, err := s.findAnyGroup(ctx, name)
 	if err == nil && g.readOnly {
 		err = g.unchangeable()
 	}
-	return g, err
+	return err
 }
 
 func (g *storedGroup) unchangeable() error {

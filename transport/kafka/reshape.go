@@ -35,8 +35,7 @@ func (r groups) Reshape(ctx context.Context, to transport.Reshape) error {
 		return nil
 	}
 	if !g.exists() {
-		_, err := s.findChangeable(ctx, g.name)
-		return cmp.Or(err, inUse("group %q has just been made", g.name))
+		return cmp.Or(s.checkChangeable(ctx, g.name), inUse("group %q has just been made", g.name))
 	}
 	if g.Arriving || g.LeavingFor != "" && g.LeavingFor != to.Name {
 		return g.halfRenamed()
