@@ -28,6 +28,7 @@ type anatomy struct {
 
 	unread error // why the registry could not be read
 	unseen error // why the management API could not
+	odd    error // why a binding that it showed cannot be made again
 }
 
 func (a *anatomy) find(ctx context.Context) (err error) {

@@ -72,6 +72,9 @@ type source struct {
 	pattern  string // that it is for; empty for a binding of the user's own
 }
 
+// serves returns the pattern that s is for. A binding of the user's own is for the one that is its key.
+func (s source) serves() string { return cmp.Or(s.pattern, s.binding.Key) }
+
 // sources returns the bindings that bring a group every event that is published under pattern.
 func (c *Config) sources(pattern string) ([]source, error) {
 	if !isWild(pattern) {

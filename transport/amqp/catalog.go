@@ -2,13 +2,13 @@ package amqp
 
 import (
 	"bytes"
-	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -30,8 +30,8 @@ const (
 // members write theirs down. Messages merge in any order, and merging one twice does no harm. This is a stored format.
 type catalog struct {
 	Groups  map[string]*record `json:"groups,omitempty"`
-	Members map[string]member  `json:"members,omitempty"`
-	Left    []string           `json:"left,omitempty"` // members that have closed
+	Members map[string]member  `json:"members,omitempty"` // by memberKey
+	Left    []string           `json:"left,omitempty"`    // members that have closed
 }
 
 // member is a running consumer.
@@ -40,6 +40,14 @@ type member struct {
 	Alive   string   `json:"alive"` // a queue that has a consumer for as long as its connection lasts
 	Topics  []string `json:"topics"`
 	Handles []string `json:"handles,omitempty"`
+}
+
+// memberKey is new after a reconnect. A reader puts an old record back behind a newer one, which it must not replace.
+func memberKey(id, alive string) string { return id + "@" + alive }
+
+func memberOf(key string) (id string) {
+	id, _, _ = strings.Cut(key, "@")
+	return id
 }
 
 func (m member) handles(topic string) bool {
@@ -193,10 +201,12 @@ func (g *group) record() *record {
 		Existing: g.settings.Existing, Stream: g.stream, Bounded: g.settings.bounded(), Args: g.settings.args(),
 	}
 	for _, pattern := range g.Topics {
-		r.Topics[pattern] = nil
+		if !g.isUnbound(pattern) {
+			r.Topics[pattern] = nil
+		}
 	}
-	for _, from := range g.sources {
-		pattern := cmp.Or(from.pattern, from.binding.Key) // a binding of the user's own is for the pattern that is its key
+	for _, from := range g.boundSources() {
+		pattern := from.serves()
 		if _, subscribed := r.Topics[pattern]; subscribed {
 			r.Topics[pattern] = addRoutes(r.Topics[pattern], route(from.binding))
 		} else {

@@ -139,6 +139,10 @@ func (s *session) rewrite(ctx context.Context, ch *amqp091.Channel, found *catal
 		}
 		return err
 	}
+	if taken > 0 && len(merged) == taken { // as one command, which closing the channel cannot cut short
+		taken = 0
+		return ch.Ack(merged[len(merged)-1], true)
+	}
 	for _, tag := range merged {
 		if err := ch.Ack(tag, false); err != nil {
 			return err

@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"maps"
-
-	"github.com/rabbitmq/amqp091-go"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/core/event"
 )
 
-// census reads the catalog, and leaves in it only those members of a group that are alive. With no group it looks at all.
+// sampleTime leaves a census of all groups the time to drop the members that it has found gone.
+const sampleTime = declareTimeout / 3
+
+// census reads the catalog, and leaves in it only those members of a group that are alive. With no group it looks at as
+// many as it has time for, in random order, and keeps the rest.
 func (s *session) census(ctx context.Context, group string) (*catalog, error) {
 	found, err := s.readCatalog(ctx)
 	if err != nil {
@@ -20,8 +23,13 @@ func (s *session) census(ctx context.Context, group string) (*catalog, error) {
 	v := &visit{session: s, link: s.declaringLink()}
 	defer v.leave()
 	alive, gone := map[string]bool{}, map[string]bool{}
+	began := time.Now()
 	for _, m := range found.Members {
 		if _, asked := alive[m.Alive]; asked {
+			continue
+		}
+		if group == "" && time.Since(began) > sampleTime {
+			alive[m.Alive] = true
 			continue
 		}
 		asking, cancel := context.WithTimeout(ctx, presencePatience)
@@ -45,15 +53,4 @@ func (s *session) census(ctx context.Context, group string) (*catalog, error) {
 		})
 	}
 	return found, nil
-}
-
-// nudge has members record their groups again when they next bind them. One that misses it does so when it reconnects.
-func (s *session) nudge(ctx context.Context, members map[string]member) {
-	told := map[string]bool{}
-	for _, m := range members {
-		if !told[m.Alive] {
-			told[m.Alive] = true
-			_ = s.copies.sendOne(ctx, outgoing{key: m.Alive, Publishing: amqp091.Publishing{Type: catalogType}})
-		}
-	}
 }

@@ -47,10 +47,13 @@ func StageOf(t *testing.T, tr *Transport, group string) int {
 	return -1
 }
 
-// RecordedMembers counts those that the registry has, dead or alive.
-func RecordedMembers(t *testing.T, tr *Transport) int {
+// AliveQueues names the queue of each member that the registry has, dead or alive.
+func AliveQueues(t *testing.T, tr *Transport) (names []string) {
 	t.Helper()
-	return len(catalogOf(t, tr).Members)
+	for _, m := range catalogOf(t, tr).Members {
+		names = append(names, m.Alive)
+	}
+	return names
 }
 
 // Text is how a handler sees a header's value.

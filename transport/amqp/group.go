@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/rabbitmq/amqp091-go"
 
@@ -23,13 +24,15 @@ type group struct {
 	sources  []source
 	member   string // tells this consumer from the group's others
 	stream   string // the Existing queue, once that is known to be a stream; settings are then those of its retries' queue
+
+	unbound *sync.Map // the patterns that an operator has unbound since this member subscribed
 }
 
 func newGroup(cfg *Config, sub transport.Subscription) (*group, error) {
 	if err := sub.Validate(); err != nil {
 		return nil, err
 	}
-	g := &group{Subscription: sub, cfg: cfg, settings: Queue{Type: cfg.QueueType}, member: rand.Text()}
+	g := &group{Subscription: sub, cfg: cfg, settings: Queue{Type: cfg.QueueType}, member: rand.Text(), unbound: new(sync.Map)}
 	g.Topics, g.Handles, g.Delays = slices.Clone(sub.Topics), slices.Clone(sub.Handles), slices.Clone(sub.Delays)
 	if q, ok := cfg.Queues[sub.Group]; ok && !sub.Ephemeral {
 		g.settings = q
@@ -124,6 +127,9 @@ func (g *group) feeds() (all []int) {
 // holds reports whether the receiver retries in place.
 func (g *group) holds() bool { return g.Ordered || g.ReadOnly }
 
+// recordable reports whether a member may write to the registry.
+func (g *group) recordable() bool { return !g.Ephemeral && !g.ReadOnly && g.cfg.Topology == Declare }
+
 // plan is [Config.steps], except that a read-only member declares nothing.
 func (g *group) plan(plan func(*builder)) []step {
 	if g.ReadOnly {
@@ -137,11 +143,21 @@ func (g *group) wants(topic string) bool {
 	return len(g.settings.Bindings) > 0 || slices.ContainsFunc(g.Topics, func(pattern string) bool { return transport.Match(pattern, topic) })
 }
 
+func (g *group) isUnbound(pattern string) bool {
+	_, unbound := g.unbound.Load(pattern)
+	return unbound
+}
+
+// boundSources are those that a member is to keep bound.
+func (g *group) boundSources() []source {
+	return slices.DeleteFunc(slices.Clone(g.sources), func(from source) bool { return g.isUnbound(from.serves()) })
+}
+
 // steps returns all that the group needs. If the broker refuses one source, the others are still bound.
 func (g *group) steps(s *session) []step {
 	return g.plan(func(b *builder) {
 		g.declare(b, s)
-		for _, from := range g.sources {
+		for _, from := range g.boundSources() {
 			b.independently(func() { g.bind(b, s, from) })
 		}
 	})

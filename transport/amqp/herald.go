@@ -21,6 +21,9 @@ const (
 
 	// tidyAt is how many messages the registry may have before a member merges them.
 	tidyAt = 32
+
+	// tidyPatience is how long a Subscribe waits for that, since its process may be a short one.
+	tidyPatience = time.Second
 )
 
 // herald keeps the registry told of a session's members. Nothing that they do depends on it, so its failures are no
@@ -31,6 +34,9 @@ type herald struct {
 	redeclared atomic.Bool // a member has declared its bindings again
 	outdated   atomic.Bool // an operator has changed what it told
 	failing    atomic.Bool // so nobody waits for it
+	refused    atomic.Bool // its last failure is one that waiting does not cure
+	fresh      atomic.Bool // it has told of a new group since it last tidied
+	tidying    atomic.Bool
 
 	mu   sync.Mutex
 	next chan struct{} // closed when the next round has ended
@@ -39,8 +45,7 @@ type herald struct {
 	ch    *amqp091.Channel // consumes alive; nil while there is no member
 	alive string
 	told  map[*consumer]bool
-	depth int  // of the registry, at the last look
-	fresh bool // it has told of a new group since it last tidied
+	depth int // of the registry, at the last look
 }
 
 func newHerald(s *session) *herald {
@@ -75,7 +80,6 @@ func (h *herald) recheck() {
 
 func (h *herald) run() {
 	pauses := pace.Backoff()
-	pauses.MaxInterval = presencePause
 	var again, tidy <-chan time.Time
 	for noticed := false; ; {
 		h.mu.Lock()
@@ -86,10 +90,11 @@ func (h *herald) run() {
 			h.close() // which tells that they have all left
 		} else if again == nil {
 			err := h.round(present)
+			h.refused.Store(errors.Is(err, transport.ErrPermanent))
 			switch h.failing.Store(err != nil); {
 			case err == nil:
 				pauses.Reset()
-			case errors.Is(err, transport.ErrPermanent):
+			case h.refused.Load():
 				if again = time.After(presencePause); !noticed {
 					noticed = true
 					h.s.t.hub.Notice(fmt.Sprintf("this program's groups are not recorded, so listings and other members do not know its topics: %v", err))
@@ -98,9 +103,9 @@ func (h *herald) run() {
 				again = time.After(pauses.NextBackOff())
 			}
 		}
-		if h.depth >= tidyAt { // before the caller goes on, since its process may be a short one
+		if h.depth >= tidyAt {
 			h.tidy()
-		} else if h.fresh && tidy == nil {
+		} else if h.fresh.Load() && tidy == nil {
 			tidy = time.After(patrolInterval)
 		}
 		close(done)
@@ -150,7 +155,10 @@ func (h *herald) round(present map[*consumer]bool) error {
 	for c := range present {
 		c.founder.Store(false)
 	}
-	h.told, h.depth, h.fresh = present, q.Messages, h.fresh || fresh && q.Messages > 0
+	h.told, h.depth = present, q.Messages
+	if fresh { // it may have the former name of another
+		h.fresh.Store(true)
+	}
 	return nil
 }
 
@@ -162,13 +170,13 @@ func (h *herald) news(present map[*consumer]bool) (news *catalog, fresh bool) {
 			r := g.record()
 			r.Whole = c.founder.Load()
 			news.group(g.Group).merge(r)
-			news.Members[g.member] = member{Group: g.Group, Alive: h.alive, Topics: g.Topics, Handles: g.Handles}
+			news.Members[memberKey(g.member, h.alive)] = member{Group: g.Group, Alive: h.alive, Topics: g.Topics, Handles: g.Handles}
 			fresh = fresh || r.Whole
 		}
 	}
 	for c := range h.told {
 		if !present[c] {
-			news.Left = append(news.Left, c.group.member)
+			news.Left = append(news.Left, memberKey(c.group.member, h.alive))
 		}
 	}
 	return news, fresh
@@ -203,8 +211,8 @@ func (h *herald) open() error {
 		return err
 	}
 	go func(ch *amqp091.Channel) {
-		for range nudges {
-			h.outdated.Store(true)
+		for d := range nudges {
+			h.heed(&d)
 		}
 		if !ch.IsClosed() { // somebody has deleted the queue
 			_ = ch.Close()
@@ -221,19 +229,35 @@ func (h *herald) close() {
 	h.ch, h.told, h.depth = nil, nil, 0
 }
 
-// tidy merges the registry's messages, and drops what is over. If it fails, the next member to start does it.
+// tidy merges the registry's messages, and drops what is over. If that is slow, it goes on in the background.
 func (h *herald) tidy() {
-	h.depth, h.fresh = 0, false
-	ctx, cancel := context.WithTimeout(h.s.ctx, heraldPatience/2)
-	defer cancel()
-	if found, err := h.s.census(ctx, ""); err == nil {
-		_ = h.s.endForwards(ctx, found)
+	if h.depth = 0; h.tidying.Swap(true) {
+		return
+	}
+	fresh, done := h.fresh.Swap(false), make(chan struct{})
+	h.s.upkeep.Go(func() {
+		defer close(done)
+		defer h.tidying.Store(false)
+		ctx, cancel := context.WithTimeout(h.s.ctx, declareTimeout)
+		defer cancel()
+		found, err := h.s.census(ctx, "")
+		if err == nil {
+			err = h.s.endForwards(ctx, found)
+		}
+		if fresh && errors.Is(err, transport.ErrUnavailable) { // otherwise it can wait for the next member that starts
+			h.fresh.Store(true)
+			pace.Signal(h.wake)
+		}
+	})
+	select {
+	case <-done:
+	case <-time.After(tidyPatience):
 	}
 }
 
 // record writes c into the registry. That comes before its bindings, so that no member takes their events for unwanted.
 func (c *consumer) record(ctx context.Context, s *session) {
-	if g := c.group; !g.Ephemeral && !g.ReadOnly && g.cfg.Topology == Declare {
+	if c.group.recordable() {
 		c.recorded.Store(true)
 		s.herald.tell(ctx, heraldPatience)
 	}

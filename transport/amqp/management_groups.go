@@ -3,6 +3,7 @@ package amqp
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"net/url"
 	"slices"
@@ -51,14 +52,18 @@ func (m *management) complete(ctx context.Context, a *anatomy) error {
 	known := a.record.routes()
 	for _, b := range bindings {
 		r := route{Exchange: b.Source, Key: b.Key, MatchAny: b.Arguments["x-match"] == "any"}
+		foreign := a.settings.Existing || a.stream != ""
 		for name, value := range b.Arguments {
+			if _, isText := value.(string); !foreign && (!isText || name == "x-match" && value != "all" && value != "any") {
+				a.odd = fmt.Errorf("%w: a binding of group %q to exchange %q has %q set to %v, which cannot be carried over; remove it, and make it again afterwards",
+					transport.ErrUnsupported, a.Group, b.Source, name, value)
+			}
 			if r.Headers == nil {
 				r.Headers = map[string]string{}
 			}
 			r.Headers[name] = text(value)
 		}
 		delete(r.Headers, "x-match")
-		foreign := a.settings.Existing || a.stream != ""
 		switch pattern := cmp.Or(r.Headers[nameHeader], r.Key); {
 		case r.Exchange == "", hasRoute(known, r), a.isPlumbing(r.Exchange), foreign && !a.isOwn(r.Exchange):
 		case transport.ValidatePattern(pattern) == nil:

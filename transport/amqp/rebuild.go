@@ -37,6 +37,11 @@ func (r *rebuilding) forwards() []forward {
 }
 
 func (r *rebuilding) run(ctx context.Context) error {
+	rebinds := !r.settings.Existing && r.stream == ""
+	if rebinds && !r.record.Whole {
+		r.session.t.hub.Notice(fmt.Sprintf("group %q was made before it was recorded, and keeps only the topics %q; any other binding, which only a management URL would have shown, is removed",
+			r.Group, r.record.patterns()))
+	}
 	for ; r.change.Stage < len(stages); r.change.Stage++ {
 		r.record.Change = new(r.change)
 		reached := newRecord()
@@ -49,7 +54,7 @@ func (r *rebuilding) run(ctx context.Context) error {
 		}
 	}
 	after := *r.record
-	after.Change, after.Forwards = nil, r.forwards()
+	after.Change, after.Forwards, after.Whole = nil, r.forwards(), after.Whole || rebinds
 	return r.session.changeCatalog(ctx, func(c *catalog) {
 		delete(c.Groups, r.Group)
 		c.Groups[r.fresh.Group] = &after

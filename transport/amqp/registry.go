@@ -114,6 +114,9 @@ func (r registry) Unbind(ctx context.Context, name, pattern string) error {
 		}
 		routes, err := a.routesOf(pattern)
 		if err == nil {
+			err = a.session.dissuade(ctx, a.catalog.Members, pattern)
+		}
+		if err == nil {
 			err = a.unbind(ctx, entry, routes)
 		}
 		if err != nil {

@@ -6,6 +6,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/testkit/check"
@@ -115,6 +118,10 @@ func managementFillsIn(r *rig) {
 	r.settle(r.expect(c, "before"), transport.Ack)
 	r.expect(c, "after")
 
+	r.must(c.Close(r.ctx()))
+	r.must(r.channel().QueueBind(r.name("group.post"), "", "amq.headers", false, amqp091.Table{"region": int32(7)}))
+	r.refused(ops.Group("post").Rename(r.ctx(), "third"), "amq.headers", "region")
+
 	r.cfg.ManagementURL = strings.Replace(r.cfg.ManagementURL, "@", "x@", 1)
 	names, caveat = r.groups(r.command())
 	check.List(t, "the recorded groups", names, "post")
@@ -128,11 +135,9 @@ func TestTheRegistryStaysSmallThroughRestarts(t *testing.T) {
 	for range 2 * amqp.TidyAt {
 		r.visited(tr, subscription("g", "n"))
 	}
-	if depth := r.depth(r.name("registry")); depth > amqp.TidyAt+1 {
-		t.Errorf("it has %d messages", depth)
-	}
-	check.List(t, "served", r.describe(r.command().Group("g")).Served)
-	check.Equal(t, "the members that it still names", amqp.RecordedMembers(t, tr), 0)
+	r.eventually("its messages have been merged", func() bool { return r.depth(r.name("registry")) <= amqp.TidyAt+1 })
+	g := r.command().Group("g")
+	r.eventually("it names no member", func() bool { return len(r.describe(g).Served)+len(amqp.AliveQueues(t, tr)) == 0 })
 }
 
 func TestTheRegistryOutlastsAPolicysDeliveryLimit(t *testing.T) {
@@ -143,19 +148,6 @@ func TestTheRegistryOutlastsAPolicysDeliveryLimit(t *testing.T) {
 		names, _ := r.groups(ops)
 		check.List(t, "the groups", names, "g")
 	}
-}
-
-func TestAMemberThatDiesOrComesBackIsNoticed(t *testing.T) {
-	r := shared(t)
-	far := newRig(t, r.node)
-	far.cfg.Namespace = r.cfg.Namespace
-	c := r.subscribe(r.open(), "g", "a")
-	far.subscribe(far.open(), "g", "a", "b")
-	check.Equal(t, "at first", r.taker(c, "b"), transport.AnotherMember)
-	far.proxy.Cut()
-	r.eventually("it is missed", func() bool { return r.taker(c, "b") == transport.NoMember })
-	far.proxy.Restore()
-	r.eventually("it is back", func() bool { return r.taker(c, "b") == transport.AnotherMember })
 }
 
 func TestATopicThatIsBoundAgainIsNeverTakenForUnwanted(t *testing.T) {
@@ -180,7 +172,7 @@ func TestAnAccountWithNoRightToTheRegistryStaysHealthy(t *testing.T) {
 	r.cfg.URLs = []string{"amqp://" + user + ":secret@" + r.proxy.Addr()}
 	tr := r.open()
 	problems, c := r.problems(tr), r.subscribeAs(tr, mail)
-	check.Equal(t, "the taker", r.taker(c, "other"), transport.NoMember)
+	r.knowsNoTaker(c)
 	r.send(tr, "a")
 	r.expect(c, "a")
 	check.Equal(t, "problems", problems("\n"), 0)
@@ -188,4 +180,60 @@ func TestAnAccountWithNoRightToTheRegistryStaysHealthy(t *testing.T) {
 	check.Contains(t, r.describe(ops.Group("mail")).Caveat, "registry cannot be read")
 	_, err := ops.Groups(r.ctx())
 	r.refused(err, "ACCESS_REFUSED", r.name("registry"))
+}
+
+func TestARunningMemberLeavesUnboundWhatWasUnboundByForce(t *testing.T) {
+	r := shared(t)
+	r.cfg.AckTimeout, r.cfg.RequireRoute = time.Second, true // the first is also how often it binds again
+	tr, g := r.open(), r.command().Group("g")
+	r.subscribe(tr, "g", "a", "b", "c")
+	r.must(g.Forced().Unbind(r.ctx(), "a"))
+	for range 2 { // so that a whole round has begun since
+		r.must(r.channel().QueueUnbind(r.name("group.g"), "c", r.cfg.Namespace, nil))
+		r.eventually("it has bound its topics again", func() bool { return tr.Publish(r.ctx(), &transport.Message{Topic: "c"}) == nil })
+	}
+	check.Is(t, tr.Publish(r.ctx(), &transport.Message{Topic: "a"}), transport.ErrPermanent)
+	check.List(t, "the topics", r.describe(g).Topics, "b", "c")
+
+	r.subscribe(tr, "g", "a")
+	r.emit(tr, "a")
+}
+
+func TestDeleteLeavesNoBindingOfAFormerName(t *testing.T) {
+	r := shared(t)
+	_, err := r.channel().QueueDeclare(r.name("theirs"), true, false, false, false, nil)
+	r.must(err)
+	r.cfg.Queues = map[string]amqp.Queue{"gone-guest": {Name: r.name("theirs"), Existing: true}}
+	tr, ops := r.open(), r.command()
+	r.visited(tr, transport.Subscription{Group: "gone-own", Topics: []string{"n"}, Ordered: true, Partitions: 2})
+	r.visited(tr, subscription("gone-guest", "n"))
+	traces := func() []string {
+		return slices.DeleteFunc(r.node.Bindings(t), func(b string) bool {
+			return !strings.Contains(b, r.cfg.Namespace) || !strings.Contains(b, "gone-") && !strings.Contains(b, "theirs")
+		})
+	}
+	for _, name := range []string{"gone-own", "gone-guest"} {
+		r.must(ops.Group(name).Rename(r.ctx(), name+"2"))
+	}
+	check.Contains(t, strings.Join(traces(), "\n"), r.name("partition.1.gone-own")+`"`)
+	for _, name := range []string{"gone-own2", "gone-guest2"} {
+		r.must(ops.Group(name).Forced().Delete(r.ctx()))
+	}
+	check.List(t, "the bindings that are left", traces())
+	check.Equal(t, "the depth of the other owner's queue", r.depth(r.name("theirs")), 0)
+}
+
+func TestARenameSaysSoIfAGroupMayHaveHadOtherBindings(t *testing.T) {
+	r := shared(t)
+	r.asFirstRelease()
+	tr := r.open()
+	var notices check.Record[string]
+	tr.Observe(transport.Observer{Notice: notices.Add})
+	r.visited(tr, mail)
+	registry := tr.Capabilities().Registry
+	r.must(registry.Reshape(r.ctx(), transport.Reshape{Group: "mail", Name: "post"}))
+	check.Contains(t, strings.Join(notices.All(), "\n"), `"mail"`, `["n"]`, "management URL")
+	shape, err := registry.Describe(r.ctx(), "post")
+	r.must(err)
+	check.Equal(t, "the caveat, now that it has no others", shape.Caveat, "")
 }

@@ -98,7 +98,7 @@ func (a *anatomy) plan(want transport.Reshape) (*change, error) {
 	case c.Name == a.Group && c.Partitions == c.Was:
 		return nil, nil //nolint:nilnil // there is nothing to do
 	}
-	return c, cmp.Or(a.unread, a.unseen)
+	return c, cmp.Or(a.unread, a.unseen, a.odd)
 }
 
 // newRebuilding refuses what cannot be done. It changes nothing.

@@ -27,12 +27,16 @@ const (
 
 var errYielded = fmt.Errorf("%w: the partition was left to a member that has a handler for its next event", transport.ErrUnavailable)
 
+// errUnrecorded is from a member that the registry will not have. The other members are likely to be missing too.
+var errUnrecorded = fmt.Errorf("%w: members know of each other only with the Topology Declare, no ReadOnly, and the rights to the registry", transport.ErrUnsupported)
+
 var _ transport.Yielder = (*consumer)(nil)
 
 // peers is what a consumer last learned of its group.
 type peers struct {
 	mu      sync.Mutex
 	known   *catalog
+	refused bool      // the broker does not let this member read the registry, or be in it
 	began   time.Time // when the census that gave it did
 	expires time.Time
 	asking  chan struct{} // closed when the census under way ends; nil if there is none
@@ -41,8 +45,11 @@ type peers struct {
 
 // Taker implements [transport.Yielder].
 func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, error) {
-	if c.group.Ephemeral || c.group.ReadOnly {
+	switch {
+	case c.group.Ephemeral:
 		return transport.NoMember, nil
+	case !c.group.recordable():
+		return transport.NoMember, errUnrecorded
 	}
 	arrived := c.began.Add(time.Duration(c.lastArrival.Load()))
 	taker, began, err := c.taker(ctx, topic, time.Time{})
@@ -59,12 +66,16 @@ func (c *consumer) taker(ctx context.Context, topic string, since time.Time) (tr
 	if err != nil {
 		return transport.NoMember, began, err
 	}
-	for id, m := range known.Members {
-		if id != c.group.member && m.handles(topic) {
+	listed := false
+	for key, m := range known.Members {
+		if memberOf(key) == c.group.member {
+			listed = true
+		} else if m.handles(topic) {
 			return transport.AnotherMember, began, nil
 		}
 	}
-	if r := known.Groups[c.group.Group]; r != nil && r.unwanted(topic) {
+	// What keeps this member out of the registry for now may also keep out one that has bound the topic again.
+	if r := known.Groups[c.group.Group]; listed && r != nil && r.unwanted(topic) {
 		return transport.Unwanted, began, nil
 	}
 	return transport.NoMember, began, nil
@@ -79,6 +90,9 @@ func (c *consumer) learn(ctx context.Context, since time.Time) (*catalog, time.T
 		case waited && p.err != nil:
 			return nil, p.began, p.err
 		case p.known != nil && !p.began.Before(since) && (waited || time.Now().Before(p.expires)):
+			if p.refused {
+				return nil, p.began, errUnrecorded
+			}
 			return p.known, p.began, nil
 		case p.asking == nil:
 			p.asking = make(chan struct{})
@@ -103,14 +117,15 @@ func (c *consumer) takeCensus() {
 		known, err = s.census(ctx, c.group.Group)
 	}
 	age := min(max(censusAge, 4*time.Since(began)), maxCensusAge)
-	if errors.Is(err, transport.ErrPermanent) { // the account may not know
+	refused := errors.Is(err, transport.ErrPermanent) || err == nil && s.herald.refused.Load()
+	if refused {
 		known, age, err = newCatalog(), maxCensusAge, nil
 	}
 	p := &c.peers
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.err = err; err == nil {
-		p.known, p.began, p.expires = known, began, time.Now().Add(age)
+		p.known, p.refused, p.began, p.expires = known, refused, began, time.Now().Add(age)
 	}
 	close(p.asking)
 	p.asking = nil

@@ -71,6 +71,14 @@ func (n *Node) Names(tb testing.TB) []string {
 	return names
 }
 
+// Bindings describes each binding but the default exchange's, with its source, key, destination and arguments.
+func (n *Node) Bindings(tb testing.TB) []string {
+	tb.Helper()
+	listed := n.Ctl(tb, "eval", `[io:format("~0p~n", [B]) ||
+		{binding, {resource, _, _, Source}, _, _, _} = B <- rabbit_binding:list(<<"/">>), Source =/= <<>>], ok.`)
+	return strings.FieldsFunc(strings.TrimSuffix(listed, "ok"), func(r rune) bool { return r == '\n' })
+}
+
 // SetMemoryAlarm raises or clears the memory alarm, and returns once the broker
 // reports it so. A connection is blocked only after it next publishes.
 func (n *Node) SetMemoryAlarm(tb testing.TB, on bool) {
