@@ -99,6 +99,7 @@ func TestTheRegistryOnANodeOfItsOwn(t *testing.T) {
 		check.List(t, "the topics", r.describe(r.command().Group("g")).Topics, "n")
 		node.SetMemoryAlarm(t, false)
 	})
+	t.Run("AChangeOutlastsACrashOfTheBroker", func(t *testing.T) { changeOutlastsACrash(newRig(t, node)) })
 }
 
 func managementFillsIn(r *rig) {
@@ -126,6 +127,7 @@ func managementFillsIn(r *rig) {
 	names, caveat = r.groups(r.command())
 	check.List(t, "the recorded groups", names, "post")
 	r.refused(errors.New(caveat), "401")
+	r.refused(r.command().Group("post").Rename(r.ctx(), "third"), "401")
 }
 
 func TestTheRegistryStaysSmallThroughRestarts(t *testing.T) {

@@ -69,7 +69,7 @@ func (a *anatomy) reshape(ctx context.Context, want transport.Reshape) error {
 		return event.NoGroup(a.Group)
 	}
 	c, err := a.plan(want)
-	if c == nil {
+	if c == nil || err != nil {
 		return err
 	}
 	r, err := a.newRebuilding(ctx, c)

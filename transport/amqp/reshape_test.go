@@ -3,6 +3,7 @@ package amqp_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -174,4 +175,39 @@ func TestANewGroupOfAFormerNameKeepsItsRetriesToItself(t *testing.T) {
 		r.plainPublish(r.name("retry"), r.name("group.g"), amqp091.Publishing{})
 		return r.depth(r.name("group.h")) == before
 	})
+}
+
+func changeOutlastsACrash(r *rig) {
+	tr, want := r.open(), transport.Reshape{Group: "old", Name: "new", Ordered: true, Partitions: 2}
+	r.visited(tr, subscription("old", "n"))
+	r.send(tr, "a", "b")
+	registry, result := r.open().Capabilities().Registry, make(chan error, 1)
+	ctx := r.ctx()
+	go func() { result <- registry.Reshape(ctx, want) }()
+	r.eventually("the old queue is being replaced", func() bool { return len(result) > 0 || amqp.StageOf(r.T, tr, "old") >= 1 })
+	r.node.Kill(r)
+	<-result
+	r.node.Restart(r)
+
+	tr = r.open()
+	r.eventually("the broker takes events", func() bool { return tr.Publish(r.ctx(), &transport.Message{Topic: "n", Body: []byte("c")}) == nil })
+	r.eventually("the change is finished", func() bool {
+		err := tr.Capabilities().Registry.Reshape(r.ctx(), want)
+		if !errors.Is(err, transport.ErrUnavailable) {
+			r.must(err)
+		}
+		return err == nil
+	})
+	r.send(tr, "d")
+	c := r.subscribeAs(tr, transport.Subscription{Group: "new", Topics: []string{"n"}, Ordered: true, Partitions: 2})
+	var first []string
+	for !slices.Contains(first, "d") {
+		d, err := c.Receive(r.ctx())
+		r.must(err)
+		if body := string(d.Message.Body); !slices.Contains(first, body) {
+			first = append(first, body)
+		}
+		r.settle(d, transport.Ack)
+	}
+	check.List(r, "the events as they first came", first, "a", "b", "c", "d")
 }
