@@ -115,7 +115,9 @@ func TestAPoisonEventSpendsItsAttemptsThoughItsPartitionKeepsMoving(t *testing.T
 			pass(time.Second)
 		}
 		check.Equal(t, "the dead letter's attempts", r.deadLetter().Attempts, 4)
-		check.Equal(t, "attempts", len(poisoned.attempts()), 4)
+		if n := len(poisoned.attempts()); n > 20 { // one that meets a move does not count, and is made again
+			t.Errorf("the handler ran %d times", n)
+		}
 	})
 }
 
