@@ -95,7 +95,8 @@ func holdfastReadsJava(t *testing.T, java *program, c codec) {
 	if len(got) != len(plain)+1 {
 		t.Fatalf("Holdfast delivered %d events of %d", len(got), len(plain)+1)
 	}
-	// An event does not tell null from empty.
+	// An event tells null from empty only for the value, and by a header.
+	plain[len(plain)-1].headers = map[string]string{kafka.TombstoneHeader: "true"}
 	blur := func(key, value string, headers map[string]string) string {
 		return record{key: []byte(key), value: []byte(value), headers: headers}.String()
 	}
