@@ -1,12 +1,16 @@
 package main
 
 import (
+	"context"
 	"database/sql"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/holdfast/holdfast/eventbus/outbox"
+	"github.com/holdfast/holdfast/internal/broker"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/memory"
 )
@@ -92,4 +96,20 @@ func TestRenameTakesTheInboxAlongAndCanDoSoLater(t *testing.T) {
 	group("", "rename", "--group", "post", "--to", "notify", "--inbox-db", file, "--yes").ends(0, "no longer has")
 	wantVersionIn("notify")
 	group("", "list", "--json").ends(0).prints(`"group":"notify"`, `"backlog":1`).omits("mail", "post")
+}
+
+func TestOnlyCommandsThatUseTheManagementURLMindAMalformedOne(t *testing.T) {
+	node := rabbittest.Shared(t)
+	client, err := broker.New(broker.Config{URLs: []string{node.URL()}, Namespace: "malformed"})
+	check(t, err)
+	t.Cleanup(func() { check(t, client.Close(context.Background())) })
+	join(t, client).bury(client, "failed", letter("one"))
+	holdfast := func(args ...string) *command {
+		return spawn(t, func(cmd *exec.Cmd) { cmd.Env = append(cmd.Env, managementVariable+"=ada:hunter2@127.0.0.1") },
+			append(args, "--url", node.URL(), "--namespace", "malformed")...)
+	}
+	holdfast("status", "--group", "test", "--json").ends(0).prints(`"dead":1`)
+	holdfast("dead", "list", "--group", "test").ends(0).prints("one")
+	holdfast("group", "list").ends(1, "management").omits("hunter2")
+	holdfast("group", "delete", "--group", "test", "--dry-run").ends(1, "management").omits("hunter2")
 }

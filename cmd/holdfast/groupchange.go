@@ -37,6 +37,7 @@ func (a *app) changeCommand(cmd *cobra.Command, prepare func(context.Context, *g
 	c := &groupChange{app: a, screen: a.newScreen(), verb: cmd.Name()}
 	cmd.Args = cobra.NoArgs
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		a.useManagement()
 		if err := a.useQueue(c.group, c.queue); err != nil {
 			return err
 		}

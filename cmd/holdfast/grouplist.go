@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"strings"
@@ -30,7 +31,13 @@ func (a *app) addManagementFlag(cmd *cobra.Command) {
 		"the `URL` of RabbitMQ's HTTP API, with its login, which also knows groups of the first release (or set "+managementVariable+")")
 }
 
+// useManagement is only for the commands that have the flag, so that a mistake in the variable stops no other.
+func (a *app) useManagement() {
+	a.broker.ManagementURL = cmp.Or(a.broker.ManagementURL, a.getenv(managementVariable))
+}
+
 func (a *app) listGroups(ctx context.Context, s *screen) error {
+	a.useManagement()
 	bus, _, err := a.newAdminBus()
 	if err != nil {
 		return err

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +37,7 @@ func (a *app) useQueue(group, queue string) error {
 
 // newAdminBus returns a bus that only looks into groups and changes them.
 func (a *app) newAdminBus() (*eventbus.Bus, transport.Transport, error) {
-	a.broker.AdminOnly, a.broker.ManagementURL = true, cmp.Or(a.broker.ManagementURL, a.getenv(managementVariable))
+	a.broker.AdminOnly = true
 	return a.newBus(eventbus.Config{Logger: a.console.logger()})
 }
 
