@@ -1,0 +1,90 @@
+package protobuf
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/holdfast/holdfast/internal/core/foreign"
+)
+
+func readJSON(body []byte, v proto.Message, strict bool) error {
+	body, err := foreign.Text(body)
+	switch {
+	case err != nil:
+		return err
+	case len(body) == 0:
+		return errors.New("the body is empty; an empty message is {} in JSON")
+	}
+	if err = protojson.Unmarshal(body, v); err == nil || strict {
+		return err
+	}
+	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(body, v); err != nil {
+		return err
+	}
+	var tree any
+	_ = json.Unmarshal(body, &tree) // it skips only numbers beyond a float64, and no number matters here
+	return findMisspelt(tree, v.ProtoReflect().Descriptor())
+}
+
+// findMisspelt reports a member that was dropped as unknown, although it is surely meant for a field. encoding/json
+// writes such members: it spells an untagged field, and a oneof, as Go does.
+func findMisspelt(value any, message protoreflect.MessageDescriptor) error {
+	object, _ := value.(map[string]any)
+	if message == nil || wellKnown(message) != nil {
+		return nil
+	}
+	for _, member := range slices.Sorted(maps.Keys(object)) {
+		f := message.Fields().ByJSONName(member)
+		if f == nil {
+			f = message.Fields().ByTextName(member)
+		}
+		if f == nil {
+			if meant := lookalike(member, message); meant != "" && object[member] != nil {
+				return fmt.Errorf("the member %.80q is not how protobuf spells %s, and its value would be lost; "+
+					"read events that encoding/json wrote as an older schema version", member, meant)
+			}
+			continue
+		}
+		inner, values := f.Message(), []any{object[member]}
+		switch nested := object[member].(type) {
+		case []any:
+			values = nested
+		case map[string]any:
+			if f.IsMap() {
+				inner, values = f.MapValue().Message(), slices.Collect(maps.Values(nested))
+			}
+		}
+		for _, v := range values {
+			if err := findMisspelt(v, inner); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// lookalike returns the field or oneof whose name differs from member only in case and underscores, or "".
+func lookalike(member string, message protoreflect.MessageDescriptor) protoreflect.FullName {
+	member = strings.ReplaceAll(member, "_", "")
+	resembles := func(d protoreflect.Descriptor) bool {
+		return strings.EqualFold(member, strings.ReplaceAll(string(d.Name()), "_", ""))
+	}
+	for i := range message.Fields().Len() {
+		f := message.Fields().Get(i)
+		if resembles(f) {
+			return f.FullName()
+		}
+		if oneof := f.ContainingOneof(); oneof != nil && resembles(oneof) {
+			return oneof.FullName()
+		}
+	}
+	return ""
+}
