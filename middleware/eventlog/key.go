@@ -1,19 +1,12 @@
 package eventlog
 
 import (
-	"bytes"
-	"encoding/base64"
-	"errors"
 	"fmt"
-	"regexp"
-	"slices"
-	"strings"
+
+	"github.com/holdfast/holdfast/internal/core/keytext"
 )
 
-const keyBytes, maxKeys, maxKeyText = 32, 100, 64 << 10
-
-// An ID is too short to be a secret that was put in its place, so errors may quote it.
-var keyID = regexp.MustCompile(`^[A-Za-z0-9._-]{1,32}$`)
+const keyBytes = keytext.SecretBytes
 
 // Key encrypts and decrypts originals. Printing one never shows its secret.
 type Key struct {
@@ -24,22 +17,11 @@ type Key struct {
 // NewKey makes a key of 32 random bytes. Its ID is up to 32 ASCII letters, digits, dots, dashes and
 // underscores, and is stored with each original.
 func NewKey(id string, secret []byte) (Key, error) {
-	k, err := newKey(id, secret)
+	k, err := keytext.New(id, secret)
 	if err != nil {
 		return Key{}, fmt.Errorf("eventlog: %w", err)
 	}
-	return k, nil
-}
-
-func newKey(id string, secret []byte) (Key, error) {
-	if !keyID.MatchString(id) {
-		return Key{}, errors.New(`a key's ID must be 1 to 32 of A-Z, a-z, 0-9, ".", "-" and "_"`)
-	}
-	if len(secret) != keyBytes {
-		return Key{}, fmt.Errorf("the secret of key %q is %d bytes; it must be %d, as from `openssl rand -base64 32`", id, len(secret), keyBytes)
-	}
-	secret = bytes.Clone(secret)
-	return Key{id: id, secret: func() []byte { return secret }}, nil
+	return Key{k.ID, k.Secret}, nil
 }
 
 // String returns the key's ID.
@@ -47,67 +29,21 @@ func (k Key) String() string { return k.id }
 
 // ParseKeys reads one or more keys of the form "id:base64", from the text of an environment variable or a
 // file. Commas or line ends separate them, and "#" starts a comment. Its errors never quote a secret.
-func ParseKeys(text string) ([]Key, error) {
-	keys, err := parseKeys(text)
+func ParseKeys(text string) (keys []Key, err error) {
+	parsed, err := keytext.Parse(text)
 	if err != nil {
 		return nil, fmt.Errorf("eventlog: %w", err)
+	}
+	for _, k := range parsed {
+		keys = append(keys, Key{k.ID, k.Secret})
 	}
 	return keys, nil
 }
 
-func parseKeys(text string) (keys []Key, err error) {
-	if len(text) > maxKeyText {
-		return nil, fmt.Errorf("the keys are %d bytes of text; the limit is %d", len(text), maxKeyText)
-	}
-	if strings.Contains(text, "\x00") {
-		return nil, errors.New("the keys are binary or UTF-16; save them as UTF-8 text")
-	}
-	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
-		line, _, _ = strings.Cut(line, "#")
-		for item := range strings.SplitSeq(line, ",") {
-			if item = bare(item); item == "" {
-				continue
-			}
-			k, err := parseKey(item)
-			if err != nil {
-				return nil, fmt.Errorf("key %d: %w", len(keys)+1, err)
-			}
-			keys = append(keys, k)
-		}
-	}
-	if len(keys) == 0 {
-		return nil, errors.New(`there is no key; write one as "id:base64"`)
-	}
-	return keys, checkKeys(keys)
-}
-
-// bare removes what editors and environment files leave around a value.
-func bare(s string) string { return strings.Trim(s, " \t\u00a0\ufeff\"'") }
-
-func parseKey(item string) (Key, error) {
-	id, encoded, _ := strings.Cut(item, ":")
-	if encoded == "" || strings.Contains(encoded, ":") {
-		return Key{}, errors.New(`it must have the form "id:base64", with a comma or a line end before the next`)
-	}
-	encoded = strings.NewReplacer("-", "+", "_", "/").Replace(strings.TrimRight(bare(encoded), "="))
-	secret, err := base64.RawStdEncoding.DecodeString(encoded)
-	if err != nil {
-		return Key{}, errors.New("what follows the colon is not base64")
-	}
-	return newKey(bare(id), secret)
-}
-
 func checkKeys(keys []Key) error {
-	if len(keys) > maxKeys {
-		return fmt.Errorf("there are %d keys; the limit is %d", len(keys), maxKeys)
-	}
+	all := make([]keytext.Key, len(keys))
 	for i, k := range keys {
-		if k.secret == nil {
-			return fmt.Errorf("key %d is empty; make it with NewKey or ParseKeys", i+1)
-		}
-		if slices.ContainsFunc(keys[:i], func(other Key) bool { return other.id == k.id }) {
-			return fmt.Errorf("two keys have the ID %q", k.id)
-		}
+		all[i] = keytext.Key{ID: k.id, Secret: k.secret}
 	}
-	return nil
+	return keytext.Check(all)
 }
