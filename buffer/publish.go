@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/internal/core/window"
@@ -60,6 +61,9 @@ func (b *Buffer) vet(m *transport.Message) (*transport.Message, error) {
 	}
 	if m.ID == "" || m.Time.IsZero() {
 		m = event.Stamp(new(*m))
+	}
+	if err := packing.Admit(m); err != nil {
+		return nil, err
 	}
 	if m.Size() > b.cfg.MaxBytes {
 		return nil, fmt.Errorf("%w: the event is %d bytes; the buffer's MaxBytes is %d", transport.ErrPermanent, m.Size(), b.cfg.MaxBytes)

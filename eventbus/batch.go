@@ -39,7 +39,7 @@ type Batch struct {
 // to dead letters alone. [DeliveryAt] gives h the rest of each event.
 func (t Topic[T]) BatchRoute(b Batch, h func(context.Context, []T) error) Route {
 	if h == nil {
-		return Route{Topic: t.name}
+		return t.Route(nil)
 	}
 	all := newBatch(b, h)
 	route := t.Route(func(ctx context.Context, v T) error { return all.Join(ctx, &v) })

@@ -76,8 +76,9 @@ func New(t transport.Transport, cfg Config) (*Bus, error) {
 	b.buffer, b.monitor.buffer = buf, buf
 	watched.Store(buf)
 	b.requests = requests{replies: can.Replies, opening: semaphore.NewWeighted(1), waiting: map[string]chan<- *Message{}}
-	b.chain = middleware.ChainPublish(t, slices.Concat(cfg.PublishMiddleware, b.watchers.publish, []middleware.Publish{
-		middleware.LogPublished(b.logging()), middleware.ExpirePublished(cfg.Lifetime), b.check, bypassForRequests(t), buffering,
+	recorders := append(slices.Clip(b.watchers.publish), middleware.LogPublished(b.logging()))
+	b.chain = middleware.ChainPublish(t, slices.Concat(cfg.PublishMiddleware, []middleware.Publish{b.pack(recorders)}, recorders, []middleware.Publish{
+		middleware.ExpirePublished(cfg.Lifetime), b.check, bypassForRequests(t), buffering,
 	})...)
 	b.monitor.holdsFromStart = cfg.Buffer.FromStart || cfg.Buffer.Store != nil
 	t.Observe(b.monitor.observer())

@@ -34,6 +34,10 @@ type Config struct {
 	// HandleMiddleware runs, in order, around every handler, inside retry and recover.
 	HandleMiddleware []HandleMiddleware
 
+	// Payload, if set, compresses, encrypts or stores bodies after PublishMiddleware, and undoes that before
+	// HandleMiddleware. It also covers requests and replies.
+	Payload Payload
+
 	// Logger is [slog.Default] when unset.
 	Logger *slog.Logger
 

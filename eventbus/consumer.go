@@ -1,6 +1,7 @@
 package eventbus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,6 +70,9 @@ func (b *Bus) newConsumer(s Subscription, routes []Route) (*Consumer, error) {
 		Identify: s.Foreign.identifier(routes), ReadOnly: (*consume.ReadOnly)(s.ReadOnly),
 		UnmatchedWait: s.UnmatchedWait, Discarded: func() { b.monitor.skipped.Add(1) },
 		Redact: func(m *Message, text string) string { return b.cfg.Redact.View(m).Text(text) },
+	}
+	if b.cfg.Payload != nil {
+		cfg.MaxUnpacked = cmp.Or(s.PrefetchBytes, transport.DefaultPrefetchBytes)
 	}
 	cfg.Simulator, _ = b.transport.(consume.Simulator)
 	if cfg.Chain, cfg.Verdicts, err = b.handleChains(s, routes); err != nil {

@@ -30,7 +30,7 @@ func (f Function[In, Out]) Request(ctx context.Context, b *Bus, in In) (out Out,
 	if err != nil {
 		return out, err
 	}
-	if out, err = f.out.decode(reply, false); err != nil {
+	if out, err = f.out.read(ctx, reply); err != nil {
 		return out, fmt.Errorf("decode the reply to %s as %T: %w", f.in.name, out, err)
 	}
 	return out, nil
@@ -45,7 +45,7 @@ func (f Function[In, Out]) Subscribe(ctx context.Context, b *Bus, h func(context
 // the output is confirmed. An input that is handled twice publishes its output with the same ID.
 func (f Function[In, Out]) Route(b *Bus, h func(context.Context, In) (Out, error)) Route {
 	if h == nil {
-		return Route{Topic: f.in.name}
+		return Route{Topic: f.in.name, schema: new(f.Schema())}
 	}
 	route := f.in.Route(func(ctx context.Context, in In) error {
 		out, err := h(ctx, in)
@@ -54,7 +54,7 @@ func (f Function[In, Out]) Route(b *Bus, h func(context.Context, In) (Out, error
 		}
 		m, err := f.out.message(out)
 		if err != nil {
-			return Permanent(err)
+			return permanentUnlessAway(err)
 		}
 		input := DeliveryFrom(ctx)
 		if input.ReplyTo != "" {
@@ -65,7 +65,7 @@ func (f Function[In, Out]) Route(b *Bus, h func(context.Context, In) (Out, error
 		}
 		return b.Publish(Confirmed(ctx), m)
 	})
-	route.answers = true
+	route.answers, route.schema = true, new(f.Schema())
 	return route
 }
 

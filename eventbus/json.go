@@ -12,12 +12,13 @@ import (
 	"unicode/utf8"
 
 	"github.com/holdfast/holdfast/internal/core/foreign"
+	"github.com/holdfast/holdfast/internal/core/shape"
 )
 
 const jsonType = "application/json"
 
 // decodeJSON is how a topic with no Codec reads an event, whichever client wrote it.
-func decodeJSON[T any](m *Message, tombstone bool) (v T, err error) {
+func decodeJSON[T any](m *Message, tombstone, strict bool) (v T, err error) {
 	body, encoding, err := jsonOf(m, reflect.TypeFor[T]())
 	switch {
 	case err != nil:
@@ -29,6 +30,9 @@ func decodeJSON[T any](m *Message, tombstone bool) (v T, err error) {
 	}
 	if err = json.Unmarshal(body, &v); err == nil && strings.HasPrefix(m.ContentType, "application/vnd.") && isBlank(v, body) {
 		err = fmt.Errorf("nothing in a body of type %.80q fits; if that is an envelope, give the topic a Codec", m.ContentType)
+	}
+	if err == nil && strict {
+		err = shape.Exact(reflect.TypeFor[T](), body)
 	}
 	return v, err
 }

@@ -4,22 +4,31 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/lineage"
+	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/middleware"
 )
 
-// reply answers a request. Replies pass through no middleware.
+// reply answers a request. Replies pass through no middleware, but are packed, and that to an encrypted request is encrypted.
 func (b *Bus) reply(ctx context.Context, request, reply *Message) error {
 	if b.can.Replies == nil {
 		return Permanent(errNoReplies)
 	}
 	reply.Source, reply.CausationID = b.cfg.Service, lineage.Text(request.ID)
 	reply.CorrelationID = cmp.Or(request.CorrelationID, request.ID) // plain clients match by either
-	return verdict.InTime(ctx, func() error { return b.can.Replies.Reply(ctx, request.ReplyTo, event.Stamp(reply)) })
+	if packing.IsPrivate(request) {
+		packing.MarkPrivate(reply)
+	}
+	reply, err := packing.Pack(ctx, b.cfg.Payload, event.Stamp(reply))
+	if err != nil {
+		return fmt.Errorf("pack the reply: %w", err)
+	}
+	return verdict.InTime(ctx, func() error { return b.can.Replies.Reply(ctx, request.ReplyTo, reply) })
 }
 
 // answerFailures gives a request's handler the caller's deadline, and sends its failure to the caller. The
@@ -38,7 +47,7 @@ func (b *Bus) answerFailures(routes []Route) middleware.Handle {
 				return nil
 			}
 			err := withinLifetime(ctx, m, next)
-			if err == nil || ctx.Err() != nil {
+			if err == nil || ctx.Err() != nil || verdict.Of(err, 1).Kind == verdict.Unmatched { // a newer member may answer
 				return err
 			}
 			if !m.Expired() {

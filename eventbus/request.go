@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/lineage"
+	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
@@ -77,7 +78,7 @@ func (b *Bus) awaitReply(ctx context.Context, topic string, inbox transport.Repl
 			if text, failed := reply.Headers[errorHeader]; failed {
 				return nil, &RemoteError{Topic: topic, Text: text}
 			}
-			return reply, nil
+			return b.unpackReply(ctx, topic, reply)
 		case <-stopping:
 			if stopping = nil; matchRoute(b.functions.routes, topic).answers {
 				return nil, fmt.Errorf("no reply to %s: the bus that serves it is %w", topic, ErrClosed)
@@ -88,6 +89,17 @@ func (b *Bus) awaitReply(ctx context.Context, topic string, inbox transport.Repl
 			return nil, fmt.Errorf("no reply to %s: %w", topic, ctx.Err())
 		}
 	}
+}
+
+func (b *Bus) unpackReply(ctx context.Context, topic string, reply *Message) (*Message, error) {
+	plain, err := packing.Unpack(ctx, b.cfg.Payload, reply)
+	if err != nil {
+		return nil, fmt.Errorf("unpack the reply to %s: %w", topic, err)
+	}
+	if packing.IsPrivate(plain) {
+		concealMessage(ctx, plain)
+	}
+	return plain, nil
 }
 
 func newRequest(ctx context.Context, m *Message, replyTo string) *Message {

@@ -16,6 +16,7 @@ type Route struct {
 	Topic   string
 	Handler Handler
 
+	schema  *Schema        // nil unless it is typed
 	answers bool           // the handler replies to requests
 	unwraps bool           // the handler reads the data of a CloudEvent
 	batch   *consume.Batch // that the handler joins
@@ -70,11 +71,12 @@ func router(routes []Route) Handler {
 	}
 }
 
-// withMessage lets a typed handler see the event as middleware left it.
+// withMessage lets a typed handler, and redaction, see the event as middleware left it.
 func withMessage(ctx context.Context, m *Message) context.Context {
 	if DeliveryFrom(ctx).Message == m { // asked apart from d, which escapes and so allocates
 		return ctx
 	}
+	concealMessage(ctx, m)
 	d := DeliveryFrom(ctx)
 	d.Message = m
 	return middleware.WithDelivery(ctx, d)

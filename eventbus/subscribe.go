@@ -40,12 +40,14 @@ func (b *Bus) handleChains(s Subscription, routes []Route) (whole, verdicts Hand
 	outer := slices.Concat(b.watchers.handle, []middleware.Handle{
 		middleware.LogHandled(b.logging()), limitDeliveries(s.DeliveryLimit), b.limitDelays(s), retry,
 	})
-	verdicts = middleware.ChainHandle(consume.Crashed, append(slices.Clip(outer), b.answerFailures(routes))...)
+	answer := b.answerFailures(routes)
+	verdicts = middleware.ChainHandle(consume.Crashed, append(slices.Clip(outer), answer)...)
 	if s.DiscardUnmatched {
 		outer = append(outer, b.discardUnmatched(routes))
 	}
-	outer = append(outer, b.answerFailures(routes))
-	inner := []middleware.Handle{middleware.SkipExpired(), middleware.Recover(), s.Foreign.unwrap(), timeout(s.Timeout, routes)}
+	inner := []middleware.Handle{
+		answer, middleware.SkipExpired(), consume.Concealing, middleware.Recover(), b.unpack, s.Foreign.unwrap(), timeout(s.Timeout, routes),
+	}
 	whole = middleware.ChainHandle(router(routes), slices.Concat(outer, inner, b.cfg.HandleMiddleware, s.Middleware)...)
 	return whole, verdicts, nil
 }
@@ -58,7 +60,7 @@ func (b *Bus) join(ctx context.Context, s Subscription, routes []Route) (*Consum
 	if err := b.reserve(c); err != nil {
 		return nil, err
 	}
-	if c.source, err = b.transport.Subscribe(ctx, c.sub.request()); err == nil {
+	if c.source, err = b.transport.Subscribe(ctx, c.sub.request(routes)); err == nil {
 		if err = c.coordinate(ctx); err == nil {
 			err = b.start(c)
 		}

@@ -39,7 +39,8 @@ type Subscription struct {
 	Prefetch int
 
 	// PrefetchBytes bounds the same deliveries by their size, over all partitions together. An event that
-	// is larger is still handled. Unset is 32 MiB. With a DeliveryLimit no delivery waits, so leave it unset.
+	// is larger is still handled. It also bounds the bodies that [Config.Payload] has unpacked at one time. Unset is
+	// 32 MiB. With a DeliveryLimit no delivery waits, so leave it unset.
 	PrefetchBytes int
 
 	// Retry overrides the fields of [Config.Retry] that it sets.
@@ -73,8 +74,8 @@ type Subscription struct {
 	// a newer deploy, at no cost of attempts. In an ordered group it keeps its place.
 	DiscardUnmatched bool
 
-	// UnmatchedWait is how long the group may be without such a member before the topic's events go to dead
-	// letters. The log and health tell of it first. Unset is 10 minutes.
+	// UnmatchedWait is how long the group may be without such a member, or one that reads a newer schema version,
+	// before those events go to dead letters. The log and health tell of it first. Unset is 10 minutes.
 	UnmatchedWait time.Duration
 
 	// Start has a new group begin in the past, where the broker keeps history. A group that exists goes on from where
@@ -102,7 +103,7 @@ const (
 
 // complete checks s, and fills in its defaults.
 func (b *Bus) complete(s Subscription, routes []Route) (Subscription, error) {
-	if err := s.validate(b.can); err != nil {
+	if err := cmp.Or(s.validate(b.can), b.checkRoutes(routes)); err != nil {
 		return s, err
 	}
 	batched, err := s.checkBatches(routes)
@@ -135,7 +136,7 @@ func (b *Bus) complete(s Subscription, routes []Route) (Subscription, error) {
 		}
 		s.Group = b.cfg.Service + "@" + s.Topics[0]
 	}
-	return s, s.request().Validate()
+	return s, s.request(routes).Validate()
 }
 
 // prefetch is given how many events fill a batch of each handler. Unset, it has room for the next batches to gather
@@ -214,7 +215,7 @@ func (s Subscription) checkDelays(can transport.Capabilities) error {
 	return nil
 }
 
-func (s Subscription) request() transport.Subscription {
+func (s Subscription) request(routes []Route) transport.Subscription {
 	delays, _ := s.Retry.Waits()
 	r := transport.Subscription{
 		Group: s.Group, Topics: s.Topics, Prefetch: s.Prefetch, Ephemeral: s.Ephemeral, Ordered: s.Ordered, Partitions: s.Partitions,
@@ -222,6 +223,9 @@ func (s Subscription) request() transport.Subscription {
 	}
 	if s.Foreign != nil && len(s.Foreign.Topics) > 0 && len(s.Topics) > 0 {
 		r.Topics, r.Handles = slices.Clone(s.Foreign.Topics), s.Topics
+	}
+	if later := versionPatterns(routes); len(later) > 0 {
+		r.Handles = slices.Concat(s.Topics, later)
 	}
 	return r
 }

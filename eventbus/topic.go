@@ -2,27 +2,26 @@ package eventbus
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/consume"
+	"github.com/holdfast/holdfast/internal/core/packing"
 )
-
-// Codec turns values into bodies and back. It must be safe for concurrent use.
-type Codec[T any] interface {
-	ContentType() string
-	Marshal(v T) ([]byte, error)
-	Unmarshal(body []byte) (T, error)
-}
 
 // Topic is a topic whose events carry a T. It is an immutable value, usually a package variable that
 // publishers and subscribers share.
 type Topic[T any] struct {
 	name    string
-	codec   Codec[T]
+	codec   MessageCodec[T] // nil is JSON
 	key     func(T) string
 	version func(T) int64
+
+	versions        *versions[T]
+	valid           func(T) error
+	strict, private bool
 }
 
 // NewTopic returns a topic whose bodies are JSON. For subscribing only, name may be a pattern.
@@ -30,9 +29,6 @@ type Topic[T any] struct {
 // It also reads JSON that is compressed with gzip or deflate, begins with a byte order mark, or is the data of a
 // CloudEvent. If T is a pointer, a Kafka tombstone is nil.
 func NewTopic[T any](name string) Topic[T] { return Topic[T]{name: name} }
-
-// WithCodec returns the topic with another encoding.
-func (t Topic[T]) WithCodec(c Codec[T]) Topic[T] { t.codec = c; return t }
 
 // WithKey returns the topic with each event's Key taken from its value.
 func (t Topic[T]) WithKey(key func(T) string) Topic[T] { t.key = key; return t }
@@ -46,18 +42,34 @@ func (t Topic[T]) Name() string { return t.name }
 // Message returns the event that Publish would send, for a caller who adds headers or builds a batch.
 func (t Topic[T]) Message(v T) (*Message, error) {
 	m, err := t.message(v)
-	if err == nil {
+	if err == nil && m.Headers == nil {
 		m.Headers = map[string]string{}
 	}
 	return m, err
 }
 
 func (t Topic[T]) message(v T) (*Message, error) {
-	body, contentType, err := t.encode(v)
-	if err != nil {
-		return nil, fmt.Errorf("%w: encode %s: %w", ErrPermanent, t.name, err)
+	if err := t.check(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrPermanent, err)
 	}
-	m := &Message{Topic: t.name, Body: body, ContentType: contentType}
+	m := &Message{Topic: t.name}
+	err := t.validate(v)
+	if err == nil {
+		err = t.encode(v, m)
+	}
+	if err != nil {
+		if err = fmt.Errorf("encode %s: %w", t.name, t.concealError(err, v)); !errors.Is(err, ErrUnavailable) {
+			err = fmt.Errorf("%w: %w", ErrPermanent, err)
+		}
+		return nil, err
+	}
+	if version := t.versions.number(); version > 1 {
+		m = packing.Without(m)
+		m.Headers[packing.VersionHeader] = strconv.Itoa(version)
+	}
+	if t.private {
+		packing.MarkPrivate(m)
+	}
 	if t.key != nil {
 		m.Key = t.key(v)
 	}
@@ -97,30 +109,46 @@ func (t Topic[T]) Subscribe(ctx context.Context, b *Bus, h func(context.Context,
 // Route pairs the topic with its handler. A body that the codec cannot read goes to dead letters at
 // once, as it came. [DeliveryFrom] gives h the rest of the event.
 func (t Topic[T]) Route(h func(context.Context, T) error) Route {
+	route := Route{Topic: t.name, schema: new(t.Schema()), unwraps: t.codec == nil}
 	if h == nil {
-		return Route{Topic: t.name}
+		return route
 	}
-	return Route{Topic: t.name, unwraps: t.codec == nil, Handler: func(ctx context.Context, m *Message) error {
-		v, err := t.decode(m, len(m.Body) == 0 && consume.IsTombstone(ctx))
-		if err != nil {
-			return Permanent(fmt.Errorf("decode %s as %T: %w", t.name, v, err))
+	route.Handler = func(ctx context.Context, m *Message) error {
+		v, err := t.read(ctx, m)
+		if err == nil {
+			return h(ctx, v)
 		}
-		return h(ctx, v)
-	}}
+		err = fmt.Errorf("decode %s as %T: %w", t.name, v, err)
+		if newer, ok := errors.AsType[*newerError](err); ok {
+			return consume.Newer(ctx, m.Topic, newer.version, err)
+		}
+		return permanentUnlessAway(err)
+	}
+	return route
 }
 
-func (t Topic[T]) encode(v T) (body []byte, contentType string, err error) {
-	if t.codec == nil {
-		body, err = json.Marshal(v)
-		return body, jsonType, err
+// read returns the value in m, whichever version of the schema it has.
+func (t Topic[T]) read(ctx context.Context, m *Message) (v T, err error) {
+	if err := t.check(); err != nil {
+		return v, err
 	}
-	body, err = t.codec.Marshal(v)
-	return body, t.codec.ContentType(), err
-}
-
-func (t Topic[T]) decode(m *Message, tombstone bool) (T, error) {
-	if t.codec == nil {
-		return decodeJSON[T](m, tombstone)
+	private := packing.IsPrivate(m)
+	if t.private && !private && !packing.IsPacked(m) {
+		return v, ErrNotEncrypted
 	}
-	return t.codec.Unmarshal(m.Body)
+	version, err := schemaVersion(m)
+	switch {
+	case err != nil:
+	case version != t.versions.number():
+		v, err = t.versions.readOther(ctx, m, version)
+	default:
+		tombstone := len(m.Body) == 0 && consume.IsTombstone(ctx)
+		if v, err = t.decode(m, tombstone); err == nil && (private || t.codec != nil) {
+			t.concealValue(ctx, m, tombstone)
+		}
+	}
+	if err != nil {
+		return v, err
+	}
+	return v, t.validate(v)
 }

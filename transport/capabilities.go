@@ -51,6 +51,9 @@ type Capabilities struct {
 	Check func(m *Message) error
 }
 
+// privateHeader marks a body that is still to be encrypted, which no broker may be given.
+const privateHeader = "hf-private"
+
 // Admit returns the reason why a transport with these capabilities refuses m, or nil. The bus asks before
 // it accepts an event, and a transport's Publish gives the same answer.
 func (c Capabilities) Admit(m *Message) error {
@@ -59,6 +62,8 @@ func (c Capabilities) Admit(m *Message) error {
 	}
 	delayed := !m.DeliverAt.IsZero() && time.Until(m.DeliverAt) > c.MaxDeliverAfter
 	switch {
+	case m.Headers[privateHeader] != "":
+		return invalid("the event of %s must be encrypted; publish it through a bus or an outbox whose Config.Payload has keys", m.Topic)
 	case delayed && c.MaxDeliverAfter == 0:
 		return fmt.Errorf("%w: DeliverAt is set, but this transport has no delayed publish", ErrUnsupported)
 	case delayed:

@@ -23,7 +23,8 @@ type Subscription struct {
 	Topics []string
 
 	// Handles are the patterns that the receiver has handlers for, if they are not its Topics. That is so when it
-	// reads an event's topic from the event itself. Only a [Yielder] needs them.
+	// reads an event's topic from the event itself, or reads later versions of a schema, for which it adds names that
+	// no event has. Only a [Yielder] needs them.
 	Handles []string
 
 	// Start is where a new group begins. A group that exists goes on from where it is. See [Capabilities.History].

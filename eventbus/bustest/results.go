@@ -5,6 +5,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/core/foreign"
+	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -75,7 +76,11 @@ func decode[V any](b *Bus, topic eventbus.Topic[V], msgs []*eventbus.Message) (v
 	b.t.Helper()
 	route := topic.Route(func(_ context.Context, v V) error { values = append(values, v); return nil })
 	for _, m := range msgs {
-		if err := route.Handler(context.Background(), m); err != nil {
+		plain, err := packing.Unpack(context.Background(), b.Payload(), m)
+		if err == nil {
+			m, err = plain, route.Handler(context.Background(), plain)
+		}
+		if err != nil {
 			b.t.Fatalf("bustest: event %q: %s", m.ID, b.cfg.Bus.Redact.View(m).Text(err.Error()))
 		}
 	}

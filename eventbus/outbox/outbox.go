@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/sqlstore"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
@@ -62,7 +63,11 @@ type Config struct {
 	// change them. What it passes on is stored.
 	PublishMiddleware []middleware.Publish
 
-	// MaxEventBytes is the largest event, by [transport.Message.Size], up to 128 MiB. Keep it within the
+	// Payload, if set, compresses, encrypts or stores bodies after PublishMiddleware, before they are written to the
+	// table. Give it the bus's.
+	Payload eventbus.Payload
+
+	// MaxEventBytes is the largest event, by [transport.Message.Size] once it is packed, up to 128 MiB. Keep it within the
 	// broker's limit, so that too large an event fails its transaction and not the relay. Unset is 1 MiB.
 	MaxEventBytes int
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/lineage"
+	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/internal/sqlstore"
 	"github.com/holdfast/holdfast/internal/store/record"
 	"github.com/holdfast/holdfast/middleware"
@@ -93,12 +94,16 @@ func (o *Outbox) prepare(ctx context.Context, m *transport.Message) (*transport.
 	if err := m.Validate(); err != nil {
 		return nil, err
 	}
-	m = o.stamp(ctx, new(*m))
 	switch {
 	case m.ReplyTo != "":
 		return nil, fmt.Errorf("%w: a request cannot wait in an outbox, and ReplyTo is set", transport.ErrUnsupported)
 	case m.Expired():
 		return nil, fmt.Errorf("%w: %w", transport.ErrPermanent, middleware.ErrExpired)
+	}
+	m, err := packing.Pack(ctx, o.cfg.Payload, o.stamp(ctx, new(*m)))
+	switch {
+	case err != nil:
+		return nil, err
 	case m.Size() > o.cfg.MaxEventBytes:
 		return nil, fmt.Errorf("%w: it has %d bytes; MaxEventBytes is %d", transport.ErrPermanent, m.Size(), o.cfg.MaxEventBytes)
 	}

@@ -10,7 +10,7 @@ import (
 
 const maxSpent = 10_000
 
-// gate holds deliveries back: for a pause, an open breaker or the rate.
+// gate holds deliveries back: for a pause, an open breaker, the rate or memory.
 //
 // Those that are held back must reach no ack timeout. So while the gate is shut the broker is told to send no more,
 // and is given back what it has sent. A gate that is merely slow shuts for a moment when they have waited too long.
@@ -24,6 +24,7 @@ type gate struct {
 	suspended  bool
 	regulating bool
 	underWay   int // settlements
+	unpacked   int // the growth of the running jobs
 }
 
 // SetPaused says whether the group is paused.
@@ -53,7 +54,7 @@ func (e *Engine) admit() *job {
 		switch {
 		case i >= 0 && e.ready.jobs[i].lost():
 			e.forget(e.ready.take(i))
-		case i >= 0 && e.rate.allow():
+		case i >= 0 && e.fits(e.ready.jobs[i]) && e.rate.allow():
 			return e.breaker.tries(e.ready.take(i))
 		default:
 			e.mindHeld()
@@ -61,6 +62,11 @@ func (e *Engine) admit() *job {
 		}
 	}
 	return nil
+}
+
+// fits reports whether there is memory to unpack j in.
+func (e *Engine) fits(j *job) bool {
+	return j.growth == 0 || e.unpacked == 0 || j.growth <= e.cfg.MaxUnpacked-e.unpacked
 }
 
 // mindHeld sees that no delivery is held back for longer than MaxHeld.

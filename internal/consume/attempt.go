@@ -22,7 +22,7 @@ type attempt struct {
 	place   int // in the engine's running
 	outcome verdict.Outcome
 	spared  bool    // by the breaker
-	yields  string  // the topic that another member has a handler for
+	yields  string  // the name of a need that another member meets
 	search  *search // its batch, once that has begun
 	calling bool    // it is the first in a call of the batch handler
 
@@ -32,6 +32,8 @@ type attempt struct {
 	ended   bool
 	skipped error // its batch left it out, which no link can turn into another outcome
 	sequels []func(verdict.Outcome)
+
+	concealers []concealer
 }
 
 // attempt runs j's chain, and hands on the outcome.
@@ -149,7 +151,7 @@ func (a *attempt) join() context.Context {
 func (a *attempt) end() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.ended = true; a.joined != nil {
+	if a.ended, a.concealers = true, nil; a.joined != nil {
 		a.cancel()
 	}
 }

@@ -51,6 +51,10 @@ type Config struct {
 	// MaxHeld is how long a delivery may be held back before it is returned to the broker; 0 is no limit.
 	MaxHeld time.Duration
 
+	// MaxUnpacked bounds what the packed bodies of running attempts grow to; one alone may be larger. It is 0 if the
+	// chain unpacks nothing.
+	MaxUnpacked int
+
 	// LimitsReturns says that a release would count towards a delivery limit.
 	LimitsReturns bool
 
@@ -58,7 +62,7 @@ type Config struct {
 	Breaker *Breaker
 
 	// Redact hides m's secrets in text. Log does not block. Report is told how each attempt ended.
-	Redact func(m *transport.Message, text string) string
+	Redact Redactor
 	Log    func(level slog.Level, text string, args ...any)
 	Report func(middleware.Settled)
 

@@ -1,6 +1,8 @@
 package consume
 
 import (
+	"context"
+
 	"github.com/holdfast/holdfast/internal/core/foreign"
 	"github.com/holdfast/holdfast/internal/core/guard"
 	"github.com/holdfast/holdfast/transport"
@@ -22,6 +24,15 @@ func (e *Engine) identify(m *transport.Message) (o origin) {
 		o.alias = &alias{came, handled}
 	}
 	return o
+}
+
+// AsSent returns m, or a copy with the ID and topic that it had before [Config.Identify].
+func AsSent(ctx context.Context, m *transport.Message) *transport.Message {
+	if a := attemptOf(ctx); a != nil && a.job.alias != nil {
+		m = new(*m)
+		m.ID, m.Topic = a.job.alias.came.ID, a.job.alias.came.Topic
+	}
+	return m
 }
 
 // toStore lets an operator find a dead letter by the ID that the log has for it.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -17,6 +18,7 @@ type job struct {
 	batch     *Batch
 	stage     stage
 	arrived   time.Time // kept only under a MaxHeld
+	growth    int       // the size of its body once unpacked, under a MaxUnpacked
 	number    uint64    // among those that were received
 
 	retries, returns int // they go up with each attempt in place
@@ -72,6 +74,9 @@ func (e *Engine) enqueue(d *transport.Delivery, o origin) {
 	j := &job{Delivery: d, id: m.ID, topic: m.Topic, number: e.received, retries: d.Retries, returns: d.Returns, origin: o}
 	if e.cfg.MaxHeld > 0 {
 		j.arrived = e.clock.Now()
+	}
+	if e.cfg.MaxUnpacked > 0 {
+		j.growth = packing.Growth(m)
 	}
 	if e.cfg.BatchOf != nil {
 		j.batch = e.cfg.BatchOf(m)

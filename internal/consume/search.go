@@ -126,6 +126,10 @@ func (s *search) call(seats []*seat) (result error) {
 	e, first := s.e, seats[0].job.attempt
 	first.began, first.calling = e.clock.Now(), true
 	defer func() { first.calling = false }()
+	attempts := make([]*attempt, len(seats))
+	for i, st := range seats {
+		attempts[i] = st.job.attempt
+	}
 	e.unlocked(func() {
 		ctx, cancel := context.WithCancelCause(e.work)
 		defer cancel(nil)
@@ -139,7 +143,7 @@ func (s *search) call(seats []*seat) (result error) {
 			}
 		}
 		ctx = middleware.WithDelivery(batch.WithEvents(ctx, events, e.cfg.Ordered), middleware.Delivery{Group: e.cfg.Group, Ephemeral: e.cfg.Ephemeral})
-		result = e.cfg.AroundBatch(ctx, events, func(ctx context.Context) error { return s.handle(ctx, values) })
+		result = e.cfg.AroundBatch(ctx, events, func(ctx context.Context) error { return concealBatch(s.handle(ctx, values), attempts) })
 		if ctx.Err() != nil {
 			result = interrupted(result, len(seats))
 		}
@@ -165,27 +169,19 @@ func interrupted(result error, events int) error {
 
 // forAll hides the secrets of all of a call's events in its error, which others than they will be given.
 func (s *search) forAll(err error, seats []*seat) error {
-	shared := &sharedError{error: err}
 	messages := make([]*transport.Message, len(seats))
 	for i, st := range seats {
 		messages[i] = st.job.attempt.message
 	}
 	s.e.unlocked(func() {
-		shared.text = err.Error()
+		text := err.Error()
 		for _, m := range messages {
-			shared.text = s.e.cfg.Redact(m, shared.text)
+			text = s.e.cfg.Redact(m, text)
 		}
+		err = Reworded(err, text)
 	})
-	return shared
+	return err
 }
-
-type sharedError struct {
-	error
-	text string
-}
-
-func (e *sharedError) Error() string { return e.text }
-func (e *sharedError) Unwrap() error { return e.error }
 
 func (s *search) handle(ctx context.Context, values []any) (result error) {
 	if crash := guard.Call(func() {

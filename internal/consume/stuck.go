@@ -35,7 +35,7 @@ type stall struct {
 type watch struct {
 	running    []*attempt
 	stalls     map[string]*stall  // see stallID
-	orphans    map[string]*orphan // by topic
+	orphans    map[string]*orphan // by the name of their need
 	discarding []string           // the unbound topics that have been logged
 	lostAt     time.Time          // when the transport was closed under the engine
 
@@ -53,7 +53,7 @@ func (j *job) stallID() string {
 
 func (e *Engine) begin(j *job) {
 	j.stage, j.attempt = running, &attempt{engine: e, job: j, message: j.Message, began: e.clock.Now(), place: len(e.running)}
-	e.running = append(e.running, j.attempt)
+	e.running, e.unpacked = append(e.running, j.attempt), e.unpacked+j.growth
 	if s := e.stalls[j.stallID()]; s != nil {
 		s.held = j
 	}
@@ -61,6 +61,7 @@ func (e *Engine) begin(j *job) {
 }
 
 func (e *Engine) end(j *job) {
+	e.unpacked -= j.growth
 	last := len(e.running) - 1
 	moved := e.running[last]
 	moved.place, e.running[j.attempt.place] = j.attempt.place, moved
@@ -169,9 +170,9 @@ func (e *Engine) health() middleware.ConsumerHealth {
 				blame(middleware.Stuck, *s, e.obstacle())
 			}
 		}
-		for topic, o := range e.orphans {
+		for _, o := range e.orphans {
 			if o.shows(e, now) {
-				blame(middleware.Stuck, stall{id: o.id, topic: topic, since: now.Add(-o.waited)}, "has a topic that no member has handled for")
+				blame(middleware.Stuck, stall{id: o.id, topic: o.topic, since: now.Add(-o.waited)}, o.obstacle())
 			}
 		}
 	}

@@ -25,8 +25,34 @@ const (
 	maxOrphans = 1024
 )
 
-// orphan is a topic that the group gets, and none of its members handles.
+// need is what a member has to handle in order to take an event: its topic, in some version of the schema.
+type need struct {
+	topic   string
+	version int // 0 is any
+}
+
+// Versioned returns the pattern by which a member tells its group that it reads that version of a pattern's events. It
+// is among the [transport.Subscription.Handles], and so a stored format.
+func Versioned(pattern string, version int) string { return fmt.Sprintf("~v%d.%s", version, pattern) }
+
+// name is what a member's patterns are matched against.
+func (n need) name() string {
+	if n.version == 0 {
+		return n.topic
+	}
+	return Versioned(n.topic, n.version)
+}
+
+func (n need) obstacle() string {
+	if n.version == 0 {
+		return "has a topic that no member has handled for"
+	}
+	return fmt.Sprintf("has schema version %d, which no member has read for", n.version)
+}
+
+// orphan is a need that none of the group's members meets.
 type orphan struct {
+	need
 	id     string // of its latest event
 	waited time.Duration
 	seen   time.Time
@@ -36,29 +62,40 @@ type orphan struct {
 //
 // While two deploys share the group, another member may have one. The event is then left to it, at no cost of an attempt.
 func Unmatched(ctx context.Context, topic string) error {
-	err := fmt.Errorf("no handler for topic %q", topic)
+	return leave(ctx, need{topic: topic}, fmt.Errorf("no handler for topic %q", topic))
+}
+
+// Newer is [Unmatched] for an event whose schema is newer than this member's, as err says.
+func Newer(ctx context.Context, topic string, version int, err error) error {
+	return leave(ctx, need{topic, version}, err)
+}
+
+func leave(ctx context.Context, n need, err error) error {
 	a := attemptOf(ctx)
 	if a == nil || a.engine.cfg.Ephemeral {
 		return err
 	}
 	e := a.engine
-	taker, unknown := e.takerOf(ctx, topic, a.job)
+	taker, unknown := e.takerOf(ctx, n, a.job)
 	if errors.Is(unknown, transport.ErrUnavailable) || errors.Is(unknown, transport.ErrClosed) {
 		return &verdict.Error{Err: fmt.Errorf("%w: %w", err, unknown), Kind: verdict.Unavailable, Delay: verdict.ReleasePause}
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	switch taker {
-	case transport.Unwanted:
-		return e.unwanted(topic, a.job, err)
-	case transport.AnotherMember:
-		delete(e.orphans, topic)
-		a.yields = topic
+	switch {
+	case taker == transport.Unwanted && n.version == 0: // an unbound wildcard may match a version's name
+		return e.unwanted(n.topic, a.job, err)
+	case taker == transport.AnotherMember:
+		delete(e.orphans, n.name())
+		a.yields = n.name()
 		return &verdict.Error{Err: err, Kind: verdict.Unmatched, Delay: verdict.ReleasePause}
 	}
-	switch waited := e.orphaned(topic, a.job.id); {
+	switch waited := e.orphaned(n, a.job.id); {
 	case waited >= e.cfg.UnmatchedWait && unknown != nil: // its retries may yet find a member
 		return err
+	case waited >= e.cfg.UnmatchedWait && n.version != 0:
+		err = fmt.Errorf("%w; no newer member has come in %v, so deploy one and replay", err, e.cfg.UnmatchedWait)
+		return &verdict.Error{Err: err, Kind: verdict.Refused}
 	case waited >= e.cfg.UnmatchedWait:
 		err = fmt.Errorf("%w, and no member with one has come in %v; deploy one and replay, or unbind the topic", err, e.cfg.UnmatchedWait)
 		return &verdict.Error{Err: err, Kind: verdict.Refused}
@@ -69,11 +106,11 @@ func Unmatched(ctx context.Context, topic string) error {
 }
 
 // takerOf runs without the lock.
-func (e *Engine) takerOf(ctx context.Context, topic string, j *job) (transport.Taker, error) {
+func (e *Engine) takerOf(ctx context.Context, n need, j *job) (transport.Taker, error) {
 	if e.yielder == nil {
 		return transport.NoMember, transport.ErrUnsupported
 	}
-	taker, err := e.yielder.Taker(ctx, topic)
+	taker, err := e.yielder.Taker(ctx, n.name())
 	if taker == transport.NoMember && j.alias != nil { // a group is unbound by the broker's name for a topic
 		if bound, _ := e.yielder.Taker(ctx, j.alias.came.Topic); bound == transport.Unwanted {
 			return bound, nil
@@ -96,9 +133,9 @@ func (e *Engine) unwanted(topic string, j *job, err error) error {
 	return nil
 }
 
-// orphaned notes an event of topic, and returns how long the topic has been without a member.
-func (e *Engine) orphaned(topic, id string) time.Duration {
-	now := e.clock.Now()
+// orphaned notes an event, and returns how long its need has been without a member.
+func (e *Engine) orphaned(n need, id string) time.Duration {
+	now, topic := e.clock.Now(), n.name()
 	over := func(_ string, o *orphan) bool {
 		// An event that waits in the broker may be long in coming back. Otherwise silence means that a member has come.
 		gap, away := now.Sub(o.seen), !e.inPlace() && o.waited < e.cfg.UnmatchedWait
@@ -113,10 +150,13 @@ func (e *Engine) orphaned(topic, id string) time.Duration {
 	if o == nil || over(topic, o) {
 		o = &orphan{seen: now}
 		e.orphans[topic] = o
-		e.cfg.Log(slog.LevelWarn, "holdfast: no member is known to handle this topic; its events wait for one, and then go to dead letters",
-			"group", e.cfg.Group, "topic", topic, "wait", e.cfg.UnmatchedWait)
+		what, args := "handle this topic", []any{"group", e.cfg.Group, "topic", n.topic, "wait", e.cfg.UnmatchedWait}
+		if n.version != 0 {
+			what, args = "read this schema version", append(args, "version", n.version)
+		}
+		e.cfg.Log(slog.LevelWarn, "holdfast: no member is known to "+what+"; its events wait for one, and then go to dead letters", args...)
 	}
-	o.id, o.waited, o.seen = id, o.waited+min(now.Sub(o.seen), maxOrphanGap), now
+	o.need, o.id, o.waited, o.seen = n, id, o.waited+min(now.Sub(o.seen), maxOrphanGap), now
 	return o.waited
 }
 

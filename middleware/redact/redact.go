@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/holdfast/holdfast/internal/core/foreign"
+	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -44,12 +45,13 @@ type View struct {
 	Headers map[string]string
 
 	// Body is a JSON object or array, or a URL-encoded form, with secret values [Hidden]. Any other body,
-	// unless it is empty, is [Withheld].
+	// unless it is empty, is [Withheld], as is one that was encrypted or is to be.
 	Body string
 
 	names   names
 	secrets *scrubber
-	partial bool // secrets has only the start of a withheld body
+	private *privateBody // nil unless the whole body is secret
+	partial bool         // secrets has only the start of a withheld body
 }
 
 // View returns what may be shown of m, which may be nil.
@@ -64,7 +66,12 @@ func (p Policy) View(m *transport.Message) View {
 		headers[name] = s.header(name, value)
 	}
 	plain := foreign.Legible(m) // as a typed handler sees it, whose errors may quote it
-	body := s.body(m.ContentType, plain)
+	body := func(*scrubber) string { return Withheld }
+	if packing.IsPrivate(m) {
+		v.private = &privateBody{body: plain}
+	} else {
+		body = s.body(m.ContentType, plain)
+	}
 	delete(s.found, m.Topic) // it is shown anyway, and errors need it
 	found := slices.Collect(maps.Keys(s.found))
 
@@ -74,12 +81,14 @@ func (p Policy) View(m *transport.Message) View {
 		headers[name] = repeats.replace(value)
 	}
 	v.Headers, v.Body, v.secrets = headers, body(repeats), &scrubber{values: found, min: minQuoted}
-	v.partial = v.Body == Withheld && max(len(m.Body), len(plain)) > maxSecret
+	v.partial = v.private == nil && v.Body == Withheld && max(len(m.Body), len(plain)) > maxSecret
 	return v
 }
 
 // Text hides, in an error or other text about the event, the event's own secrets and whatever is labelled
 // as one, such as password=… or a URL's password. If a withheld body is over 64 KiB, it cuts the text to that.
+//
+// For an encrypted event it hides every word that the body's values have.
 func (v View) Text(text string) string {
 	if v.partial && len(text) > maxSecret {
 		text = text[:maxSecret]
@@ -87,5 +96,5 @@ func (v View) Text(text string) string {
 	if v.secrets != nil {
 		text = v.secrets.replace(text)
 	}
-	return search{names: v.names}.text(text)
+	return v.private.hide(search{names: v.names}.text(text))
 }

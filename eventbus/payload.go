@@ -1,0 +1,95 @@
+package eventbus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/holdfast/holdfast/internal/consume"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/packing"
+	"github.com/holdfast/holdfast/middleware"
+	"github.com/holdfast/holdfast/transport"
+)
+
+// Payload compresses, encrypts and stores bodies, and undoes that. Package middleware/payload makes one.
+type Payload = packing.Packer
+
+// Payload returns [Config.Payload], which may be nil. An outbox needs the same, and it unpacks the events of dead
+// letters and drops.
+func (b *Bus) Payload() Payload { return b.cfg.Payload }
+
+// pack goes before the links that record an event, so that none of them sees what is to be encrypted. They are shown an
+// event that could not be packed without its body.
+func (b *Bus) pack(recorders []middleware.Publish) middleware.Publish {
+	return func(next Publisher) Publisher {
+		if b.cfg.Payload == nil {
+			return next
+		}
+		return PublisherFunc(func(ctx context.Context, msgs ...*Message) error {
+			var stopped map[string]error // the keys whose later events would otherwise pass one that is sent again
+			return event.Forward(ctx, next, msgs, func(m *Message) (packed *Message, err error) {
+				if m == nil {
+					return nil, m.Validate()
+				}
+				if err = stopped[m.Key]; err == nil {
+					if packed, err = packing.Pack(ctx, b.cfg.Payload, m); err == nil {
+						return packed, nil
+					}
+				}
+				if err = event.NotSent(err); errors.Is(err, ErrUnavailable) {
+					if stopped == nil {
+						stopped = map[string]error{}
+					}
+					stopped[m.Key] = err
+				}
+				bodiless := *m
+				bodiless.Body = nil
+				refuse := PublisherFunc(func(context.Context, ...*Message) error { return err })
+				_ = middleware.ChainPublish(refuse, recorders...).Publish(ctx, &bodiless) // it returns err
+				return nil, err
+			})
+		})
+	}
+}
+
+// unpack gives the rest of the handle chain a plain copy. What is retried or dead-lettered stays packed.
+func (b *Bus) unpack(next Handler) Handler {
+	return func(ctx context.Context, m *Message) error {
+		if b.cfg.Payload == nil && !packing.IsPrivate(m) {
+			return next(ctx, m)
+		}
+		sent := consume.AsSent(ctx, m) // encryption is bound to the names that it was sent under
+		plain, err := packing.Unpack(ctx, b.cfg.Payload, sent)
+		switch {
+		case err != nil:
+			return permanentUnlessAway(err)
+		case plain == sent:
+			return next(ctx, m)
+		}
+		plain.ID, plain.Key, plain.Topic = m.ID, m.Key, m.Topic
+		return next(withMessage(ctx, plain), plain)
+	}
+}
+
+// permanentUnlessAway is the verdict on a body that could not be read or written. An outage is no fault of the event's.
+func permanentUnlessAway(err error) error {
+	if errors.Is(err, transport.ErrUnavailable) {
+		return err
+	}
+	return Permanent(err)
+}
+
+// checkRoutes refuses a route that could never be given an event.
+func (b *Bus) checkRoutes(routes []Route) error {
+	for _, r := range routes {
+		s := r.Schema()
+		if s.Err != nil {
+			return s.Err
+		}
+		if (s.Encrypted || s.Output != nil && s.Output.Encrypted) && b.cfg.Payload == nil {
+			return fmt.Errorf("the route for %s requires encryption; give Config.Payload the keys", r.Topic)
+		}
+	}
+	return nil
+}

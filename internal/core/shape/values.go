@@ -1,0 +1,94 @@
+package shape
+
+import (
+	"encoding"
+	"encoding/hex"
+	"fmt"
+	"reflect"
+)
+
+const (
+	maxParts = 4 << 20
+	maxDepth = 1000
+
+	// Longer byte slices are not also looked for as numbers.
+	maxSpelled = 4 << 10
+)
+
+// Values is what a value holds, as an error might print it. Field names are not among them.
+type Values struct {
+	Strings []string
+	Others  []string // numbers, times and bytes
+	Partial bool     // the value is too large or too deep to list
+
+	parts   int
+	visited map[reference]bool
+}
+
+type reference struct {
+	to uintptr
+	as reflect.Type
+}
+
+// ValuesOf lists what v holds. Like package fmt it reads unexported fields, and does not follow their pointers.
+func ValuesOf(v any) *Values {
+	all := &Values{visited: map[reference]bool{}}
+	all.add(reflect.ValueOf(v), 0)
+	return all
+}
+
+func (all *Values) add(v reflect.Value, depth int) {
+	if all.parts++; all.parts > maxParts || depth > maxDepth {
+		all.Partial = true
+	}
+	if all.Partial || !v.IsValid() || v.IsZero() {
+		return
+	}
+	switch k := v.Kind(); {
+	case k == reflect.String:
+		all.Strings = append(all.Strings, v.String())
+	case k == reflect.Bool:
+	case isScalar(k):
+		all.Others = append(all.Others, fmt.Sprint(v))
+		if v.CanFloat() {
+			all.Others = append(all.Others, fmt.Sprintf("%f %.2[1]f", v.Float()))
+		}
+	case k == reflect.Interface:
+		all.add(v.Elem(), depth+1)
+	case all.addText(v):
+	case k == reflect.Pointer:
+		if r := (reference{v.Pointer(), v.Type()}); v.CanInterface() && !all.visited[r] {
+			all.visited[r] = true
+			all.add(v.Elem(), depth+1)
+		}
+	case k == reflect.Struct:
+		for _, field := range v.Fields() {
+			all.add(field, depth+1)
+		}
+	case k == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8:
+		start := v.Bytes()[:min(v.Len(), maxSpelled)]
+		all.Others = append(all.Others, string(v.Bytes()), hex.EncodeToString(start), fmt.Sprint(start))
+	case k == reflect.Slice, k == reflect.Array:
+		for i := range v.Len() {
+			all.add(v.Index(i), depth+1)
+		}
+	case k == reflect.Map:
+		for key, element := range v.Seq2() {
+			all.add(key, depth+1)
+			all.add(element, depth+1)
+		}
+	}
+}
+
+// addText lists v if it is one piece of text, as a time, a UUID or an address is.
+func (all *Values) addText(v reflect.Value) bool {
+	if !v.CanInterface() {
+		return false
+	}
+	marshaler, ok := reflect.TypeAssert[encoding.TextMarshaler](v)
+	if ok {
+		text, _ := marshaler.MarshalText() // fmt's form is there in any case
+		all.Others = append(all.Others, string(text), fmt.Sprint(v))
+	}
+	return ok
+}

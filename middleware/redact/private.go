@@ -1,0 +1,106 @@
+package redact
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+	"sync"
+	"unicode/utf8"
+)
+
+const (
+	// A shorter word is hidden only if the body has it as a whole word, since it is part of so many others.
+	minPiece = 4
+
+	// maxScanned bounds the bytes that are searched for one text. Words past it are hidden unseen.
+	maxScanned = 4 << 30
+)
+
+var (
+	// The first branch passes over what stands between words: a mark, and the escapes of Go, JSON and URLs.
+	wordInText = regexp.MustCompile(`\[(?:redacted|withheld)\]|\\u[0-9a-fA-F]{4}|\\x[0-9a-f]{2}|\\[nrt]|%[0-9A-F]{2}|[\pL\pN\pM]+`)
+	fieldName  = regexp.MustCompile(`^[A-Za-z_][A-Za-z_-]*[0-9]{0,2}$`)
+)
+
+// privateBody is a body of which every value is secret. An error may quote a value in part, in another case or among
+// other text, so it is hidden word by word.
+type privateBody struct {
+	body []byte
+
+	once   sync.Once
+	values []byte // in lower case
+	short  map[string]bool
+	whole  scrubber
+}
+
+// hide returns text as it is if p is nil.
+func (p *privateBody) hide(text string) string {
+	if p == nil || text == "" {
+		return text
+	}
+	p.once.Do(p.learn)
+	seen, scanned := map[string]bool{}, int64(0)
+	return wordInText.ReplaceAllStringFunc(p.whole.replace(text), func(word string) string {
+		if first, _ := utf8.DecodeRuneInString(word); first < utf8.RuneSelf && !isPart(first) {
+			return word
+		}
+		lower := strings.ToLower(word)
+		secret, known := seen[lower]
+		if !known {
+			if len(lower) < minPiece && utf8.RuneCountInString(lower) == len(lower) {
+				secret = p.short[lower]
+			} else {
+				scanned += int64(len(p.values))
+				secret = scanned > maxScanned || bytes.Contains(p.values, []byte(lower))
+			}
+			seen[lower] = secret
+		}
+		if secret {
+			return Hidden
+		}
+		return word
+	})
+}
+
+func (p *privateBody) learn() {
+	p.values, p.short, p.whole.min = p.body, map[string]bool{}, minPiece
+	if len(p.body) <= maxBody {
+		if tree, ok := parseJSON(p.body); ok {
+			p.values = nil
+			p.collect(tree)
+		}
+	}
+	p.values = bytes.ToLower(p.values)
+	for word := range bytes.FieldsFuncSeq(p.values, func(r rune) bool { return !isPart(r) }) {
+		if len(word) < minPiece && !p.short[string(word)] {
+			p.short[string(word)] = true
+		}
+	}
+}
+
+// collect leaves out the names of fields, which errors need. A name that does not look like one is the key of a map.
+func (p *privateBody) collect(n *node) {
+	if !fieldName.MatchString(n.name) {
+		p.add(n.name)
+	}
+	switch v := n.token.(type) {
+	case string:
+		p.add(v)
+	case json.Number:
+		number, _ := v.Float64() // one out of range is infinite, and harmless
+		p.add(v.String())
+		p.add(fmt.Sprint(number))
+	}
+	for _, child := range n.children {
+		p.collect(child)
+	}
+}
+
+func (p *privateBody) add(value string) {
+	p.values = append(append(p.values, value...), 0)
+	if len(value) >= minPiece {
+		p.whole.values = append(p.whole.values, value[:min(len(value), maxSecret)])
+	}
+}
