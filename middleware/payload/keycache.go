@@ -1,0 +1,169 @@
+package payload
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/holdfast/holdfast/internal/core/keytext"
+	"github.com/holdfast/holdfast/transport"
+)
+
+const (
+	// An answer is asked for again after refreshEvery. While that fails it is tried each retryEvery, for refreshPatience,
+	// and the old answer serves until it is maxStale old.
+	refreshEvery    = time.Minute
+	retryEvery      = 10 * time.Second
+	refreshPatience = time.Second
+	maxStale        = time.Hour
+
+	maxCached = 10_000
+)
+
+// keyCache spares the Keys a call for each event, and rides out their outages.
+type keyCache struct {
+	sealers cache[*sealer]       // by topic
+	secrets cache[func() []byte] // by ID, and out of reach of fmt
+}
+
+func newKeyCache(keys Keys, timeout time.Duration) *keyCache {
+	k := &keyCache{}
+	k.sealers.timeout, k.secrets.timeout = timeout, timeout
+	k.sealers.fetch = func(ctx context.Context, topic string) (*sealer, error) {
+		id, secret, err := keys.Current(ctx, topic)
+		switch {
+		case err != nil:
+			return nil, failure("get the current key", err)
+		case !isKeyID(id): // it is not quoted, in case it is the secret
+			return nil, fmt.Errorf("the current key's ID must be 1 to %d visible ASCII characters, with no comma", maxKeyID)
+		case len(secret) != keytext.SecretBytes:
+			return nil, wrongSize(id, secret)
+		}
+		return newSealer(id, secret)
+	}
+	k.secrets.fetch = func(ctx context.Context, id string) (func() []byte, error) {
+		secret, err := keys.Find(ctx, id)
+		switch {
+		case err != nil:
+			return nil, failure(fmt.Sprintf("find the key %.100q", id), err)
+		case len(secret) != keytext.SecretBytes:
+			return nil, wrongSize(id, secret)
+		}
+		secret = bytes.Clone(secret)
+		return func() []byte { return secret }, nil
+	}
+	return k
+}
+
+func wrongSize(id string, secret []byte) error {
+	return fmt.Errorf("the secret of the key %.100q has %d bytes; it must have %d", id, len(secret), keytext.SecretBytes)
+}
+
+func (k *keyCache) current(ctx context.Context, topic string) (*sealer, error) {
+	return k.sealers.get(ctx, topic)
+}
+
+func (k *keyCache) find(ctx context.Context, id string) ([]byte, error) {
+	secret, err := k.secrets.get(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return secret(), nil
+}
+
+// cache remembers answers by name.
+type cache[V any] struct {
+	fetch   func(ctx context.Context, name string) (V, error)
+	timeout time.Duration
+
+	mu      sync.Mutex
+	entries map[string]*entry[V]
+}
+
+type entry[V any] struct {
+	asking *semaphore.Weighted // held by the one caller who waits for a first answer
+
+	value        V
+	fetched, due time.Time // when it was last answered, and is to be asked for again
+}
+
+func (e *entry[V]) usable(now time.Time) bool {
+	return !e.fetched.IsZero() && now.Sub(e.fetched) < maxStale
+}
+
+func (c *cache[V]) get(ctx context.Context, name string) (V, error) {
+	now := time.Now()
+	c.mu.Lock()
+	e := c.entryOf(name)
+	old, usable, due := e.value, e.usable(now), !now.Before(e.due)
+	if due {
+		e.due = now.Add(retryEvery) // so that other callers go on with the old answer
+	}
+	c.mu.Unlock()
+	switch {
+	case !usable:
+		return c.await(ctx, name, e)
+	case due:
+		if v, err := c.ask(ctx, name, e, min(refreshPatience, c.timeout)); !errors.Is(err, transport.ErrUnavailable) {
+			return v, err
+		}
+	}
+	return old, nil
+}
+
+func (c *cache[V]) entryOf(name string) *entry[V] {
+	e := c.entries[name]
+	if e != nil {
+		return e
+	}
+	if c.entries == nil {
+		c.entries = map[string]*entry[V]{}
+	}
+	for other := range c.entries { // in no particular order
+		if len(c.entries) < maxCached {
+			break
+		}
+		delete(c.entries, other)
+	}
+	e = &entry[V]{asking: semaphore.NewWeighted(1)}
+	c.entries[name] = e
+	return e
+}
+
+// await gets an answer that the caller cannot do without.
+func (c *cache[V]) await(ctx context.Context, name string, e *entry[V]) (v V, err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	if err := e.asking.Acquire(ctx, 1); err != nil {
+		return v, failure("wait for the key", err)
+	}
+	defer e.asking.Release(1)
+	c.mu.Lock()
+	v, usable := e.value, e.usable(time.Now())
+	c.mu.Unlock()
+	if usable {
+		return v, nil
+	}
+	return c.ask(ctx, name, e, c.timeout)
+}
+
+func (c *cache[V]) ask(ctx context.Context, name string, e *entry[V], patience time.Duration) (V, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	v, err := c.fetch(ctx, name)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch now := time.Now(); {
+	case err == nil:
+		e.value, e.fetched, e.due = v, now, now.Add(refreshEvery)
+	case !errors.Is(err, transport.ErrUnavailable): // the key has been withdrawn, or never was
+		e.fetched = time.Time{}
+		delete(c.entries, name)
+	}
+	return v, err
+}
