@@ -14,6 +14,8 @@ var ErrInUse = errors.New("the group is in use")
 // finishes it.
 //
 // It never deletes or changes an object that another program owns, such as a queue or stream that a group only reads.
+// Kafka has exceptions: Reshape adds partitions to a topic unless it is listed as Existing, and Delete removes a
+// read-only group's offsets and may remove a consumer group that the first release took over.
 type Registry interface {
 	// Groups lists the groups. It creates nothing.
 	Groups(ctx context.Context) (GroupNames, error)
