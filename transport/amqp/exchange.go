@@ -154,7 +154,7 @@ func (e Exchange) topicHeader() string {
 }
 
 func (e Exchange) carries(topic string) bool {
-	return slices.ContainsFunc(e.Topics, func(pattern string) bool { return transport.Match(pattern, topic) })
+	return transport.MatchAny(e.Topics, topic)
 }
 
 // exchangeFor returns the exchange that topic is published to, under its full name.

@@ -140,7 +140,7 @@ func (g *group) plan(plan func(*builder)) []step {
 
 // wants reports whether an event of this topic may be for the group. Bindings of the user's own may bring any.
 func (g *group) wants(topic string) bool {
-	return len(g.settings.Bindings) > 0 || slices.ContainsFunc(g.Topics, func(pattern string) bool { return transport.Match(pattern, topic) })
+	return len(g.settings.Bindings) > 0 || transport.MatchAny(g.Topics, topic)
 }
 
 func (g *group) isUnbound(pattern string) bool {
