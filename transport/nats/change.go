@@ -120,7 +120,7 @@ func (g *group) begin(ctx context.Context, s *session, lost *jetstream.ConsumerI
 		config.DeliverPolicy, config.OptStartTime = jetstream.DeliverByStartTimePolicy, &start.At
 	}
 	if g.partition == 0 && !g.sub.Ephemeral && !g.sub.ReadOnly {
-		keeper, err := (&group{name: g.name + keeperSuffix}).lookUp(ctx, s)
+		keeper, err := s.findPlan(ctx, g.name)
 		if plan := planOf(keeper); plan != nil {
 			return config, plan.unfinished()
 		}

@@ -73,7 +73,7 @@ func (v *visit) find(ctx context.Context, partition int) (*jetstream.ConsumerInf
 }
 
 func (v *visit) findKeeper(ctx context.Context) (*jetstream.ConsumerInfo, error) {
-	keeper, err := (&group{name: v.name + keeperSuffix}).lookUp(ctx, v.s)
+	keeper, err := v.s.findPlan(ctx, v.name)
 	if plan := planOf(keeper); plan != nil && plan.Group == v.group {
 		v.plan = plan
 		return keeper, nil
