@@ -142,21 +142,26 @@ func (s *session) awaitAttendance(ctx context.Context, groupID string, patience 
 	}
 }
 
-// groupIDs lists the consumer groups of those brokers that answer. Each knows the ones that it coordinates.
+// groupIDs lists the consumer groups of those brokers that answer.
 func (s *session) groupIDs(ctx context.Context) (ids []string, failure error) {
 	for _, addr := range s.listed() {
-		listed, err := call[*listgroups.Response](ctx, s, addr, &listgroups.Request{})
-		if err != nil {
-			failure = cmp.Or(failure, err)
-			continue
-		}
-		failure = cmp.Or(failure, refusal(listed.ErrorCode, ""))
-		for _, g := range listed.Groups {
-			ids = append(ids, g.GroupID)
-		}
+		listed, err := s.groupIDsAt(ctx, addr)
+		ids, failure = append(ids, listed...), cmp.Or(failure, err)
 	}
 	slices.Sort(ids)
 	return slices.Compact(ids), failure
+}
+
+// groupIDsAt lists the consumer groups that one broker coordinates. It may return some together with an error.
+func (s *session) groupIDsAt(ctx context.Context, addr string) (ids []string, err error) {
+	listed, err := call[*listgroups.Response](ctx, s, addr, &listgroups.Request{})
+	if err != nil {
+		return nil, err
+	}
+	for _, g := range listed.Groups {
+		ids = append(ids, g.GroupID)
+	}
+	return ids, refusal(listed.ErrorCode, "")
 }
 
 // deleteGroup removes a consumer group and its offsets. Kafka refuses that while it has members, so with evict it first

@@ -12,7 +12,6 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/deletegroups"
 	"github.com/segmentio/kafka-go/protocol/deletetopics"
-	"github.com/segmentio/kafka-go/protocol/listgroups"
 
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
@@ -89,16 +88,12 @@ func (s *session) deleteTopics(ctx context.Context, topics []string) error {
 // removeGroups is removeTopics for groups. Each broker lists and deletes those that it coordinates.
 func (s *session) removeGroups(ctx context.Context, prefix string) (found []string, failure error) {
 	for _, addr := range s.listed() {
-		listed, err := call[*listgroups.Response](ctx, s, addr, &listgroups.Request{})
-		if err != nil {
-			failure = cmp.Or(failure, err)
-			continue
-		}
-		failure = cmp.Or(failure, refusal(listed.ErrorCode, ""))
+		ids, err := s.groupIDsAt(ctx, addr)
+		failure = cmp.Or(failure, err)
 		request := &deletegroups.Request{}
-		for _, g := range listed.Groups {
-			if strings.HasPrefix(g.GroupID, prefix) {
-				request.GroupIDs, found = append(request.GroupIDs, g.GroupID), append(found, fmt.Sprintf("group %q", g.GroupID))
+		for _, id := range ids {
+			if strings.HasPrefix(id, prefix) {
+				request.GroupIDs, found = append(request.GroupIDs, id), append(found, fmt.Sprintf("group %q", id))
 			}
 		}
 		if request.GroupIDs == nil {
