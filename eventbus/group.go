@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -118,7 +119,7 @@ func (g Group) Unbind(ctx context.Context, topic string) error {
 			return err
 		}
 		if slices.Contains(shape.Served, topic) {
-			return fmt.Errorf("%w: %w: a member of %q still subscribes to %q", ErrPermanent, ErrInUse, g.name, topic)
+			return event.InUse("a member of %q still subscribes to %q", g.name, topic)
 		}
 	}
 	return g.registry.Unbind(ctx, g.name, topic)
@@ -136,11 +137,11 @@ func (g Group) Delete(ctx context.Context) error {
 			if _, err := g.registry.Describe(ctx, g.name); err != nil {
 				return err
 			}
-			return fmt.Errorf("%w: %w: only a part of %q is left, which may hold events; finish the change that was cut short, or force this", ErrPermanent, ErrInUse, g.name)
+			return event.InUse("only a part of %q is left, which may hold events; finish the change that was cut short, or force this", g.name)
 		case err != nil:
 			return err
 		case s.Members > 0 || s.Backlog > 0 || s.Dead > 0:
-			return fmt.Errorf("%w: %w: %q has members (%d), a backlog (%d) or dead letters (%d)", ErrPermanent, ErrInUse, g.name, s.Members, s.Backlog, s.Dead)
+			return event.InUse("%q has members (%d), a backlog (%d) or dead letters (%d)", g.name, s.Members, s.Backlog, s.Dead)
 		}
 	}
 	return g.registry.Delete(ctx, g.name)

@@ -80,7 +80,7 @@ func (m move) awaitIdle(ctx context.Context) (amqp091.Queue, error) {
 		case err != nil || q.Consumers == 0:
 			return q, err
 		case time.Since(began) > leaveTime:
-			return q, fmt.Errorf("%w: %w: the queue has a consumer", transport.ErrPermanent, transport.ErrInUse)
+			return q, event.InUse("the queue has a consumer")
 		case !pace.Sleep(ctx, settledPoll):
 			return q, event.Interrupted(ctx)
 		}

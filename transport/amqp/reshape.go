@@ -145,7 +145,7 @@ func (a *anatomy) awaitNoMembers(ctx context.Context) error {
 		case members == 0:
 			return nil
 		case time.Since(began) > leaveTime:
-			return fmt.Errorf("%w: %w: %q has members (%d); stop them first", transport.ErrPermanent, transport.ErrInUse, a.Group, members)
+			return event.InUse("%q has members (%d); stop them first", a.Group, members)
 		case !pace.Sleep(ctx, leaveTime/6):
 			return event.Interrupted(ctx)
 		}

@@ -99,8 +99,7 @@ func (s *session) awaitQuiet(ctx context.Context, topic string) (last []int64, e
 		}
 		last = now
 	}
-	return nil, fmt.Errorf("%w: %w: some publisher does not hold its events, as other clients and the first release do not; stop it while partitions are added",
-		transport.ErrPermanent, transport.ErrInUse)
+	return nil, event.InUse("some publisher does not hold its events, as other clients and the first release do not; stop it while partitions are added")
 }
 
 // releaseStale ends a hold that a call which was cut short has left, unless one on another topic is running.

@@ -11,6 +11,7 @@ import (
 	kafkago "github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol/createpartitions"
 
+	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -35,7 +36,7 @@ func (r groups) Reshape(ctx context.Context, to transport.Reshape) error {
 		return nil
 	}
 	if !g.exists() {
-		return cmp.Or(s.checkChangeable(ctx, g.name), inUse("group %q has just been made", g.name))
+		return cmp.Or(s.checkChangeable(ctx, g.name), event.InUse("group %q has just been made", g.name))
 	}
 	if g.Arriving || g.LeavingFor != "" && g.LeavingFor != to.Name {
 		return g.halfRenamed()
@@ -59,15 +60,11 @@ func (r groups) Reshape(ctx context.Context, to transport.Reshape) error {
 	return s.rename(ctx, c, g, c.group(to.Name))
 }
 
-func inUse(format string, args ...any) error {
-	return fmt.Errorf("%w: %w: %s", transport.ErrPermanent, transport.ErrInUse, fmt.Sprintf(format, args...))
-}
-
 // checkIdle also knows of this transport's members that have yet to join.
 func (s *session) checkIdle(ctx context.Context, g *storedGroup) error {
 	present, err := s.attendance(ctx, g.id(s.t.names))
 	if len(present.members) > 0 || slices.ContainsFunc(s.t.consumers.All(), func(c *consumer) bool { return c.sub.Group == g.name }) {
-		return inUse("group %q has members; stop them first", g.name)
+		return event.InUse("group %q has members; stop them first", g.name)
 	}
 	return aboutGroup(g.name, err)
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -57,7 +58,7 @@ func (r registry) Reshape(ctx context.Context, change transport.Reshape) error {
 	return admin(r).with(ctx, change.Group, func(g *group) error {
 		switch named := g.broker.named; {
 		case len(g.members) > 0:
-			return fmt.Errorf("%w: %w: %q has members; stop them first", transport.ErrPermanent, transport.ErrInUse, g.name)
+			return event.InUse("%q has members; stop them first", g.name)
 		case change.Partitions > 0 && !change.Ordered && !g.ordered:
 			return fmt.Errorf("%w: Partitions is set, but group %q is not ordered", transport.ErrPermanent, g.name)
 		case named[change.Name] != nil:

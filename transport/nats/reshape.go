@@ -131,7 +131,7 @@ func (v *visit) takeUp(ctx context.Context, want transport.Reshape, keeper *jets
 func (v *visit) checkIdle(ctx context.Context) error {
 	roll, err := v.callRoll(ctx)
 	if err == nil && roll.members > 0 {
-		return fmt.Errorf("%w: %w: group %q has %d members; stop them first", transport.ErrPermanent, transport.ErrInUse, v.group, roll.members)
+		return event.InUse("group %q has %d members; stop them first", v.group, roll.members)
 	}
 	return err
 }

@@ -70,3 +70,8 @@ func NoSubscriber(topic string) error {
 func NoGroup(name string) error {
 	return fmt.Errorf("%w: %w: %q", transport.ErrPermanent, transport.ErrNoGroup, name)
 }
+
+// InUse is the error of a change that a group's members or events stand in the way of. The text says what does.
+func InUse(format string, args ...any) error {
+	return fmt.Errorf("%w: %w: %s", transport.ErrPermanent, transport.ErrInUse, fmt.Sprintf(format, args...))
+}
