@@ -6,7 +6,6 @@ import (
 	"iter"
 	"slices"
 	"strings"
-	"time"
 
 	natsgo "github.com/nats-io/nats.go"
 
@@ -111,20 +110,10 @@ func decode(m *transport.Message, header natsgo.Header) *transport.Message {
 		m.Time = cmp.Or(cloudevent.ParseTime(spare), m.Time)
 	}
 	binding.Decode(m, fields(header))
-	m.Time, m.ExpiresAt = writable(m.Time), writable(m.ExpiresAt)
 	if m.ID == "" {
 		m.ID = cmp.Or(header.Get(natsgo.MsgIdHdr), cloudevent.Unescape(header.Get(spareIDHeader)))
 	}
 	return m
-}
-
-// writable puts in UTC a time with a zone such as +24:00, which Go reads but will not write as JSON.
-func writable(t time.Time) time.Time {
-	const day = 24 * 60 * 60
-	if _, offset := t.Zone(); offset <= -day || offset >= day {
-		return t.UTC()
-	}
-	return t
 }
 
 // fields yields the headers, with repeated ones joined as in HTTP.
