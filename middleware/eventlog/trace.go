@@ -80,8 +80,8 @@ func (t *tracer) grow(ctx context.Context, id string) (*Node, error) {
 	top := &Node{ID: id}
 	t.seen[id] = true
 	err := t.rd.each(ctx, Query{ID: id}, func(r Record) bool { return t.take(top, r) })
-	for todo := []*Node{top}; len(todo) > 0 && err == nil && !t.truncated; todo = todo[1:] {
-		parent, children := todo[0], map[string]*Node{}
+	for queue := []*Node{top}; len(queue) > 0 && err == nil && !t.truncated; queue = queue[1:] {
+		parent, children := queue[0], map[string]*Node{}
 		err = t.rd.each(ctx, Query{CausationID: parent.ID}, func(r Record) bool {
 			if child := children[r.ID]; child != nil && r.ID != "" {
 				return t.placed[r.Seq] || t.take(child, r)
@@ -92,7 +92,7 @@ func (t *tracer) grow(ctx context.Context, id string) (*Node, error) {
 			}
 			parent.Caused, children[r.ID] = append(parent.Caused, child), child
 			if r.ID != "" && !child.Repeat {
-				t.seen[r.ID], todo = true, append(todo, child)
+				t.seen[r.ID], queue = true, append(queue, child)
 			}
 			return true
 		})
