@@ -13,11 +13,10 @@ type Schema struct {
 	Ref   string    `json:"$ref,omitempty"`
 	AnyOf []*Schema `json:"anyOf,omitempty"` // only ever a reference, and then null
 
-	Type        Types  `json:"type,omitempty"` // with none, any value fits
-	Format      string `json:"format,omitempty"`
-	Pattern     string `json:"pattern,omitempty"`
-	Encoding    string `json:"contentEncoding,omitempty"`
-	Description string `json:"description,omitempty"`
+	Type     Types  `json:"type,omitempty"` // with none, any value fits
+	Format   string `json:"format,omitempty"`
+	Pattern  string `json:"pattern,omitempty"`
+	Encoding string `json:"contentEncoding,omitempty"`
 
 	Properties map[string]*Schema `json:"properties,omitempty"`
 	Required   []string           `json:"required,omitempty"`
