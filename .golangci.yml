@@ -120,6 +120,11 @@ linters:
           deny:
             - {pkg: github.com/jackc, desc: the application picks the SQL driver}
             - {pkg: github.com/holdfast/holdfast/eventbus/outbox/pgx, desc: the application picks the SQL driver}
+        s3-stays-in-its-package:
+          files: ["**", "!${base-path}/middleware/payload/s3/**", "!${base-path}/cmd/holdfast/**", "!${base-path}/internal/testkit/s3test/**", "!$test"]
+          deny:
+            - {pkg: github.com/aws, desc: a program links the S3 client only if it asks for it}
+            - {pkg: github.com/holdfast/holdfast/middleware/payload/s3, desc: a program links the S3 client only if it asks for it}
         otel-stays-in-its-package:
           files: ["${base-path}/{buffer,middleware,eventbus,transport,internal,cmd}/**", "!${base-path}/middleware/otel/**", "!$test"]
           deny:

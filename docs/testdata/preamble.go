@@ -29,6 +29,8 @@ import (
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/eventlog"
 	"github.com/holdfast/holdfast/middleware/otel"
+	"github.com/holdfast/holdfast/middleware/payload"
+	"github.com/holdfast/holdfast/middleware/payload/s3"
 	"github.com/holdfast/holdfast/middleware/redact"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/amqp"
@@ -43,6 +45,7 @@ var _ = []any{
 	errors.Join, fmt.Sprint, log.Fatal, slog.Default, os.Getenv, signal.Stop, syscall.SIGTERM, time.Now, wire.Build,
 	buffer.Config{}, disk.Open, bustest.New, middleware.Recover, redact.Policy{}, pgx.NewListener,
 	amqp.New, kafka.New, memory.New, nats.New, transporttest.Run,
+	payload.New, s3.Open,
 }
 
 // The reader's application.
