@@ -52,7 +52,7 @@ func (s *deadSelection) filtered() bool {
 }
 
 // eachDead shows visit each dead letter that s picks, and leaves it in place. An ID that picks none is an error.
-func (a *app) eachDead(ctx context.Context, g remoteGroup, s deadSelection, visit func(eventbus.Dead) error) error {
+func (a *app) eachDead(ctx context.Context, g remoteGroup, s deadSelection, visit func(context.Context, eventbus.Dead) error) error {
 	unseen, picked := map[string]bool{}, 0
 	for _, id := range s.IDs {
 		unseen[id] = true
@@ -63,7 +63,7 @@ func (a *app) eachDead(ctx context.Context, g remoteGroup, s deadSelection, visi
 		s.Progress = func(read, picked int) { p.report("read %d dead letters, and picked %d", read, picked) }
 		for d, err := range g.Dead(ctx, s.DeadFilter) {
 			if err = cmp.Or(stopped.Err(), err); err == nil {
-				err = p.print(func() error { return visit(d) })
+				err = p.print(func() error { return visit(stopped, d) })
 			}
 			if err != nil {
 				return err
@@ -92,7 +92,7 @@ func (a *app) eachDead(ctx context.Context, g remoteGroup, s deadSelection, visi
 
 func (a *app) deadListCommand() *cobra.Command {
 	screen := a.newScreen()
-	screen.rawHint = showRaw
+	screen.rawFlag = showRaw
 	return a.deadReader(screen, screen.listDead, &cobra.Command{
 		Use:     "list --group NAME [ID...]",
 		Short:   "List dead letters, oldest first, and leave them in place",
@@ -114,10 +114,11 @@ func (a *app) deadShowCommand() *cobra.Command {
 }
 
 // deadReader makes cmd show each dead letter that it picks.
-func (a *app) deadReader(screen *screen, show func(eventbus.Dead) error, cmd *cobra.Command) *cobra.Command {
+func (a *app) deadReader(screen *screen, show func(context.Context, eventbus.Dead) error, cmd *cobra.Command) *cobra.Command {
 	var s deadSelection
 	s.addFlags(cmd)
 	screen.addFlags(cmd)
+	screen.addPayloadFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := s.complete(args); err != nil {
 			return err
@@ -127,7 +128,10 @@ func (a *app) deadReader(screen *screen, show func(eventbus.Dead) error, cmd *co
 	return cmd
 }
 
-func (s *screen) deadRow(d eventbus.Dead) []field {
+func (s *screen) deadRow(ctx context.Context, d eventbus.Dead) []field {
+	if len(s.policy.Fields) > 0 { // the cause may quote such a field, which the service did not know to hide
+		d.Message, _ = s.unpack(ctx, d.Message)
+	}
 	m, cause := s.redact(d.Message, d.Cause)
 	return []field{
 		{"dead at", formatTime(d.Time)}, {"id", m.ID}, {"topic", m.Topic}, {"key", m.Key},
@@ -135,29 +139,28 @@ func (s *screen) deadRow(d eventbus.Dead) []field {
 	}
 }
 
-func (s *screen) listDead(d eventbus.Dead) error {
+func (s *screen) listDead(ctx context.Context, d eventbus.Dead) error {
 	if s.json {
-		return s.showDead(d)
+		return s.showDead(ctx, d)
 	}
-	return s.row(s.deadRow(d))
+	return s.row(s.deadRow(ctx, d))
 }
 
-func (s *screen) showDead(d eventbus.Dead) error {
-	m, cause := s.redact(d.Message, d.Cause)
-	s.explainWithheld(m)
+func (s *screen) showDead(ctx context.Context, d eventbus.Dead) error {
+	m, cause, p := s.view(ctx, d.Message, d.Cause)
 	if s.json {
 		return s.object(struct {
 			DeadAt   time.Time `json:"dead_at,omitzero"`
 			Attempts int       `json:"attempts"`
 			Cause    string    `json:"cause"`
 			jsonEvent
-		}{d.Time.UTC(), d.Attempts, cause, newJSONEvent(m)})
+		}{d.Time.UTC(), d.Attempts, cause, newJSONEvent(m, p)})
 	}
 	return s.describe(slices.Concat([]field{
 		{"id", m.ID}, {"topic", m.Topic}, {"key", m.Key}, {"version", formatNumber(m.Version)}, {"source", m.Source},
 		{"time", formatTime(m.Time)}, {"expires at", formatTime(m.ExpiresAt)},
 		{"correlation id", m.CorrelationID}, {"causation id", m.CausationID},
 		{"dead at", formatTime(d.Time)}, {"attempts", strconv.Itoa(d.Attempts)}, {"cause", cause},
-		{"content type", m.ContentType},
+		{"content type", m.ContentType}, {"payload", p.String()},
 	}, headerFields(m.Headers), []field{{"body", string(m.Body)}}))
 }

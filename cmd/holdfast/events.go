@@ -40,7 +40,7 @@ func (a *app) eventsListCommand() *cobra.Command {
 			for _, o := range outcomes {
 				q.Outcomes = append(q.Outcomes, eventlog.Outcome(o))
 			}
-			return screen.finish(a.withLog(cmd.Context(), log, nil, func(ctx context.Context, p *progress, reader *eventlog.Reader) error {
+			return screen.finish(screen.withLog(cmd.Context(), log, func(ctx context.Context, p *progress, reader *eventlog.Reader) error {
 				return a.listRecords(ctx, p, reader, q, screen)
 			}))
 		},
@@ -56,7 +56,7 @@ func (a *app) eventsListCommand() *cobra.Command {
 	addPeriodFlags(cmd, "begun", &q.Since, &q.Until)
 	flags.Var((*limitFlag)(&q.Limit), "limit", "only the latest `N` that match; 0 is all")
 	log.addFlags(cmd)
-	screen.addFlags(cmd)
+	screen.addRecordFlags(cmd)
 	return cmd
 }
 
@@ -84,10 +84,10 @@ func (a *app) listRecords(ctx context.Context, p *progress, reader *eventlog.Rea
 	return err
 }
 
-func printRecords(ctx context.Context, p *progress, reader *eventlog.Reader, q eventlog.Query, show func(eventlog.Record) error) (n int, err error) {
+func printRecords(ctx context.Context, p *progress, reader *eventlog.Reader, q eventlog.Query, show func(context.Context, eventlog.Record) error) (n int, err error) {
 	for r, err := range reader.Records(ctx, q) {
 		if err == nil {
-			err = p.print(func() error { return show(r) })
+			err = p.print(func() error { return show(ctx, r) })
 		}
 		if err != nil {
 			return n, err
@@ -139,7 +139,7 @@ func (a *app) eventsShowCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return screen.finish(a.withLog(cmd.Context(), log, nil, func(ctx context.Context, p *progress, reader *eventlog.Reader) error {
+			return screen.finish(screen.withLog(cmd.Context(), log, func(ctx context.Context, p *progress, reader *eventlog.Reader) error {
 				var missing []error
 				for _, ref := range refs {
 					switch n, err := printRecords(ctx, p, reader, eventlog.Query{ID: ref.ID, Seq: ref.Seq}, screen.showRecord); {
@@ -157,6 +157,6 @@ func (a *app) eventsShowCommand() *cobra.Command {
 	}
 	addRecordFlag(cmd, &records)
 	log.addFlags(cmd)
-	screen.addFlags(cmd)
+	screen.addRecordFlags(cmd)
 	return cmd
 }

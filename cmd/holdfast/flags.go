@@ -65,7 +65,7 @@ func checkPeriod(since, until time.Time) error {
 	return nil
 }
 
-func parseTime(text string, now time.Time) (time.Time, error) {
+func parseAge(text string) (d time.Duration, ok bool) {
 	// "M" is left alone, and so refused: it may mean months.
 	age := strings.NewReplacer(" ", "", "D", "d", "H", "h", "S", "s").Replace(text)
 	if days, ok := strings.CutSuffix(age, "d"); ok {
@@ -73,7 +73,12 @@ func parseTime(text string, now time.Time) (time.Time, error) {
 			age = strconv.FormatUint(n*24, 10) + "h"
 		}
 	}
-	if d, err := time.ParseDuration(age); err == nil && d >= 0 {
+	d, err := time.ParseDuration(age)
+	return d, err == nil && d >= 0
+}
+
+func parseTime(text string, now time.Time) (time.Time, error) {
+	if d, ok := parseAge(text); ok {
 		return now.Add(-d), nil
 	}
 

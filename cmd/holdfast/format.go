@@ -27,16 +27,17 @@ type jsonEvent struct {
 	Headers       map[string]string `json:"headers,omitempty"`
 	Body          *string           `json:"body,omitempty"`
 	BodyBase64    []byte            `json:"body_base64,omitempty"`
+	Payload       *packed           `json:"payload,omitempty"`
 
 	// Exact has the fields above that are not UTF-8, which JSON cannot hold.
 	Exact map[string][]byte `json:"exact_base64,omitempty"`
 }
 
-func newJSONEvent(m *eventbus.Message) jsonEvent {
+func newJSONEvent(m *eventbus.Message, p *packed) jsonEvent {
 	e := jsonEvent{
 		Topic: m.Topic, ID: m.ID, Key: m.Key, Version: m.Version, Source: m.Source,
 		Time: m.Time.UTC(), ExpiresAt: m.ExpiresAt.UTC(), CorrelationID: m.CorrelationID, CausationID: m.CausationID,
-		ContentType: m.ContentType, Headers: m.Headers,
+		ContentType: m.ContentType, Headers: m.Headers, Payload: p,
 	}
 	e.keepExact(map[string]string{
 		"topic": m.Topic, "id": m.ID, "key": m.Key, "source": m.Source,

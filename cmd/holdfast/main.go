@@ -50,7 +50,7 @@ type app struct {
 
 // run returns the exit status. ctx ends at the first signal.
 func run(ctx context.Context, p process) int {
-	secrets := findSecrets(slices.Concat(splitURLs(p.getenv(urlVariable)), []string{p.getenv(dbVariable), p.getenv(inboxVariable), p.getenv(managementVariable)}, p.args))
+	secrets := findSecrets(slices.Concat(splitURLs(p.getenv(urlVariable)), []string{p.getenv(dbVariable), p.getenv(inboxVariable), p.getenv(managementVariable), p.getenv(storeVariable)}, p.args))
 	a := &app{process: p, console: &console{out: secrets.hideIn(p.stderr)}}
 
 	root := &cobra.Command{
@@ -65,7 +65,7 @@ func run(ctx context.Context, p process) int {
 	root.SetErr(a.console.out)
 	root.SetFlagErrorFunc(usageError)
 	a.addBrokerFlags(root)
-	root.AddCommand(a.publishCommand(), a.tailCommand(), a.spoolCommand(), a.statusCommand(), a.groupCommand(), a.deadCommand(), a.eventsCommand(), a.doctorCommand())
+	root.AddCommand(a.publishCommand(), a.tailCommand(), a.spoolCommand(), a.statusCommand(), a.groupCommand(), a.deadCommand(), a.eventsCommand(), a.payloadCommand(), a.doctorCommand())
 
 	if err := root.ExecuteContext(ctx); err != nil && !errors.Is(err, errReaderLeft) {
 		a.console.say("%v", err)

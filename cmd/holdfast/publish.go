@@ -21,12 +21,16 @@ func (a *app) publishCommand() *cobra.Command {
 		template eventbus.Message
 		headers  []string
 		delivery delivery
+		pack     packFlags
+
+		file, version string
 	)
 	cmd := &cobra.Command{
 		Use:   "publish TOPIC",
 		Short: "Publish each line of standard input as an event",
 		Long: `Publish each line of standard input as an event, in order. Blank lines are
-skipped, and a line may be up to 16 MiB.
+skipped, and a line may be up to 16 MiB. With --file, a whole file is one event.
+Given keys it encrypts, and given a store it puts large bodies there.
 
 It waits through an outage. The exit status is 0 only if the broker confirmed
 every event; the lines that failed are named on standard error. With --spool
@@ -38,16 +42,28 @@ it does not wait, and an event that is safe in the spool counts as a success.`,
 			if template.Headers, err = parseHeaders(headers); err != nil {
 				return err
 			}
-			if err := errors.Join(refuseURL("--content-type", template.ContentType), template.Validate()); err != nil {
+			if err := errors.Join(refuseURL("--content-type", template.ContentType), setSchemaVersion(template.Headers, version), template.Validate()); err != nil {
 				return err
 			}
-			return a.publish(cmd.Context(), template, delivery)
+			input, done, err := a.openSource(file)
+			if err != nil {
+				return err
+			}
+			defer done()
+			packer, err := a.newPacker(cmd, pack, delivery.timeout)
+			if err != nil {
+				return err
+			}
+			return a.publish(cmd.Context(), template, delivery, packer, input)
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&template.Key, "key", "", "the `key` of every event")
 	flags.StringArrayVar(&headers, "header", nil, "a header of every event, as `name=value`; repeat it for more")
 	flags.StringVar(&template.ContentType, "content-type", "", "the media `type` of every event, such as application/json")
+	flags.Var((*nameFlag)(&version), "schema-version", "the `version` of every event's schema, if it is not 1")
+	flags.Var((*nameFlag)(&file), "file", "publish all of this `file` as one event, of up to 256 MiB; - is standard input")
+	pack.addFlags(cmd)
 	delivery.addFlags(cmd, "keep events in this `file` while the broker is away, and first send what it has")
 	return cmd
 }
@@ -91,8 +107,8 @@ func (d *delivery) addFlags(cmd *cobra.Command, spoolUsage string) {
 	}
 }
 
-// newPublisher returns a publisher whose bus the caller closes.
-func (a *app) newPublisher(d delivery) (*publisher, transport.Transport, error) {
+// newPublisher returns a publisher whose bus the caller closes. packer may be nil.
+func (a *app) newPublisher(d delivery, packer eventbus.Payload) (*publisher, transport.Transport, error) {
 	p := &publisher{console: a.console, failures: newFailures(a.console), delivery: d}
 	cfg := buffer.Config{
 		Async:    true, // the buffer batches whatever has been read while the last batch was out
@@ -107,7 +123,7 @@ func (a *app) newPublisher(d delivery) (*publisher, transport.Transport, error) 
 		cfg.Store = store
 	}
 	// Failures and watch say what the log would, in terms of lines.
-	bus, t, err := a.newBus(eventbus.Config{Logger: slog.New(slog.DiscardHandler), Buffer: cfg})
+	bus, t, err := a.newBus(eventbus.Config{Logger: slog.New(slog.DiscardHandler), Buffer: cfg, Payload: packer})
 	if err != nil && cfg.Store != nil {
 		err = errors.Join(err, cfg.Store.Close())
 	}
@@ -115,8 +131,8 @@ func (a *app) newPublisher(d delivery) (*publisher, transport.Transport, error) 
 	return p, t, err
 }
 
-func (a *app) publish(signalled context.Context, template eventbus.Message, d delivery) error {
-	p, t, err := a.newPublisher(d)
+func (a *app) publish(signalled context.Context, template eventbus.Message, d delivery, packer eventbus.Payload, input source) error {
+	p, t, err := a.newPublisher(d, packer)
 	if err != nil {
 		return err
 	}
@@ -129,7 +145,7 @@ func (a *app) publish(signalled context.Context, template eventbus.Message, d de
 			return err
 		}
 	}
-	return p.run(signalled, a.stdin)
+	return p.run(signalled, input)
 }
 
 func connect(ctx context.Context, bus *eventbus.Bus, timeout time.Duration) error {

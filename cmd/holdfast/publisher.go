@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,7 +36,7 @@ var errKept = errors.New("the broker is away")
 
 // run returns nil only if it read all of input and the broker confirmed every event, or the spool has
 // it and may keep it. It closes the bus.
-func (p *publisher) run(signalled context.Context, input io.Reader) error {
+func (p *publisher) run(signalled context.Context, input source) error {
 	ctx, stop := context.WithCancelCause(signalled)
 	var watching sync.WaitGroup
 	watching.Go(func() { stop(p.watch(ctx)) })
@@ -69,8 +68,8 @@ func (e *stopError) Error() string {
 }
 
 // send hands each line to the bus, and returns nil at the end of the input.
-func (p *publisher) send(ctx context.Context, input io.Reader) *stopError {
-	lines := readLines(ctx, input)
+func (p *publisher) send(ctx context.Context, input source) *stopError {
+	lines := input(ctx)
 	for next := int64(1); ; {
 		p.reading.Store(true)
 		batch, more := gather(ctx, lines)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"slices"
 	"strconv"
 	"time"
@@ -41,34 +42,35 @@ type jsonRecord struct {
 	BodyBytes     int               `json:"body_bytes"`
 	Cut           bool              `json:"cut,omitempty"`
 	KeyID         string            `json:"key_id,omitempty"`
+	Payload       *packed           `json:"payload,omitempty"`
 }
 
-func (s *screen) jsonRecord(r eventlog.Record) jsonRecord {
-	r = s.redactRecord(r)
+func (s *screen) jsonRecord(ctx context.Context, r eventlog.Record) jsonRecord {
+	r, p := s.viewRecord(ctx, r)
 	return jsonRecord{
 		Record: r.Seq, Time: r.Time.UTC(), TookSeconds: r.Took.Seconds(), Outcome: r.Outcome, Error: r.Error,
 		Service: r.Service, Group: r.Group, Attempt: r.Attempt, ID: r.ID, Topic: r.Topic, Key: r.Key, Source: r.Source,
 		CorrelationID: r.CorrelationID, CausationID: r.CausationID, ContentType: r.ContentType,
-		Headers: r.Headers, Body: r.Body, BodyBytes: r.BodyBytes, Cut: r.Cut, KeyID: r.KeyID,
+		Headers: r.Headers, Body: r.Body, BodyBytes: r.BodyBytes, Cut: r.Cut, KeyID: r.KeyID, Payload: p,
 	}
 }
 
-func (s *screen) listRecord(r eventlog.Record) error {
+func (s *screen) listRecord(ctx context.Context, r eventlog.Record) error {
 	if s.json {
-		return s.object(s.jsonRecord(r))
+		return s.object(s.jsonRecord(ctx, r))
 	}
-	r = s.redactRecord(r)
+	r = s.briefRecord(ctx, r)
 	return s.row([]field{
 		{"time", formatTime(r.Time)}, {"id", r.ID}, {"topic", r.Topic}, {"key", r.Key}, {"service", r.Service},
 		{"group", r.Group}, {"attempt", formatNumber(r.Attempt)}, {"outcome", string(r.Outcome)}, {"error", shorten(r.Error)},
 	})
 }
 
-func (s *screen) showRecord(r eventlog.Record) error {
+func (s *screen) showRecord(ctx context.Context, r eventlog.Record) error {
 	if s.json {
-		return s.object(s.jsonRecord(r))
+		return s.object(s.jsonRecord(ctx, r))
 	}
-	r = s.redactRecord(r)
+	r, p := s.viewRecord(ctx, r)
 	size, original := counted(r.BodyBytes, "byte"), "not kept"
 	if r.Cut {
 		size += "; the log left out some of the headers or body"
@@ -81,6 +83,6 @@ func (s *screen) showRecord(r eventlog.Record) error {
 		{"outcome", string(r.Outcome)}, {"error", r.Error},
 		{"service", r.Service}, {"group", r.Group}, {"attempt", formatNumber(r.Attempt)},
 		{"id", r.ID}, {"topic", r.Topic}, {"key", r.Key}, {"source", r.Source},
-		{"correlation id", r.CorrelationID}, {"causation id", r.CausationID}, {"content type", r.ContentType},
+		{"correlation id", r.CorrelationID}, {"causation id", r.CausationID}, {"content type", r.ContentType}, {"payload", p.String()},
 	}, headerFields(r.Headers), []field{{"body", r.Body}, {"size", size}, {"original", original}}))
 }

@@ -64,7 +64,7 @@ func fingerprintOf(d eventbus.Dead) fingerprint {
 
 func (a *app) repairCommand(kind repair) *cobra.Command {
 	r := &repairing{repair: kind, app: a, screen: a.newScreen(), pending: map[fingerprint]int{}}
-	r.screen.rawHint = showRaw
+	r.screen.rawFlag = showRaw
 	cmd := &cobra.Command{
 		Use:   kind.verb + " --group NAME [ID...]",
 		Short: kind.help,
@@ -91,6 +91,7 @@ and leaves alone the dead letters that arrive meanwhile.`,
 	cmd.Flags().BoolVar(&r.selection.All, "all", false, "every dead letter of the group")
 	r.consent.addFlags(cmd)
 	r.screen.addFlags(cmd)
+	r.screen.addPayloadFlags(cmd)
 	return cmd
 }
 
@@ -123,16 +124,16 @@ func (r *repairing) run(ctx context.Context, g remoteGroup) error {
 	return r.screen.result(r.verb, total, done, err)
 }
 
-func (r *repairing) pick(d eventbus.Dead) error {
+func (r *repairing) pick(ctx context.Context, d eventbus.Dead) error {
 	if r.picked.count == maxPicked {
 		return fmt.Errorf("more than %d dead letters match, which is the limit of one run; use --limit", maxPicked)
 	}
-	r.picked.add(func() []field { return r.screen.deadRow(d) })
+	r.picked.add(func() []field { return r.screen.deadRow(ctx, d) })
 	if d.Message.Expired() {
 		r.expired++
 	}
 	if r.consent.dryRun {
-		return r.screen.listDead(d)
+		return r.screen.listDead(ctx, d)
 	}
 	r.pending[fingerprintOf(d)]++
 	return nil

@@ -50,10 +50,11 @@ It checks every event, says what it will do and asks first.`,
 		},
 	}
 	addRecordFlag(cmd, &records)
-	cmd.Flags().Var((*nameFlag)(&r.keyFile), "key-file", "the `file` of the event log's keys (or set "+keysVariable+" to the keys)")
+	addLogKeyFlag(cmd, &r.keyFile)
 	r.log.addFlags(cmd)
 	r.consent.addFlags(cmd)
 	r.screen.addFlags(cmd)
+	r.screen.addPayloadFlags(cmd)
 	return cmd
 }
 
@@ -82,7 +83,7 @@ func (r *resending) run(ctx context.Context, refs []eventlog.Ref) error {
 	total := len(r.originals)
 	plan := fmt.Sprintf("send %s again, to every group that subscribes", counted(total, "event"))
 	if r.consent.dryRun {
-		return r.rehearse(plan)
+		return r.rehearse(ctx, plan)
 	}
 	var picked preview
 	for _, m := range r.originals {
@@ -110,6 +111,9 @@ func (r *resending) decrypt(ctx context.Context, p *progress, reader *eventlog.R
 		if err := r.admit(m); err != nil {
 			return r.failure(m, err)
 		}
+		if err := p.print(func() error { return r.checkOpens(ctx, m) }); err != nil { // a download has a time limit of its own
+			return r.failure(m, err)
+		}
 		if size += m.Size(); size > maxResendBytes {
 			return fmt.Errorf("the first %d events are over %d MiB, which is the limit of one run", i+1, maxResendBytes>>20)
 		}
@@ -129,6 +133,15 @@ func (r *resending) admit(m *transport.Message) error {
 	return r.transport.Capabilities().Admit(m)
 }
 
+// checkOpens refuses a packed event that no handler could unpack, as when its key was retired or its stored body pruned.
+// What is sent is still the packed one.
+func (r *resending) checkOpens(ctx context.Context, m *transport.Message) error {
+	if _, err := r.screen.unpacking.packer.Unpack(ctx, m); err != nil {
+		return fmt.Errorf("it is packed, and is sent only if it can still be unpacked: %s", unpackProblem(err))
+	}
+	return nil
+}
+
 // failure does not wrap err, whose text may quote the event.
 func (r *resending) failure(m *transport.Message, err error) error {
 	_, text := r.screen.redact(m, err.Error())
@@ -139,12 +152,12 @@ func originalRow(m *transport.Message) []field {
 	return []field{{"time", formatTime(m.Time)}, {"id", m.ID}, {"topic", m.Topic}, {"key", m.Key}, {"source", m.Source}}
 }
 
-func (r *resending) rehearse(plan string) (err error) {
+func (r *resending) rehearse(ctx context.Context, plan string) (err error) {
 	s := r.screen
 	for _, m := range r.originals {
 		if s.json {
-			m, _ = s.redact(m, "")
-			err = s.object(newJSONEvent(m))
+			m, _, p := s.view(ctx, m, "")
+			err = s.object(newJSONEvent(m, p))
 		} else {
 			err = s.row(originalRow(m))
 		}

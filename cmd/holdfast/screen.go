@@ -19,7 +19,10 @@ type screen struct {
 	app       *app
 	policy    redact.Policy
 	json, raw bool
-	rawHint   string // how to see a withheld body, until that has been said
+	rawFlag   string // how to see a withheld body, if there is a way
+	saidRaw   bool
+	unpacking unpacking
+	originals originals
 }
 
 func (a *app) newScreen() *screen { return &screen{printer: newPrinter(a.stdout), app: a} }
@@ -36,7 +39,7 @@ func (s *screen) addFlags(cmd *cobra.Command) {
 }
 
 func (s *screen) addRawFlag(cmd *cobra.Command) {
-	s.rawHint = "--raw"
+	s.rawFlag = "--raw"
 	cmd.Flags().BoolVar(&s.raw, "raw", false, "hide nothing, not even passwords; with --json, print the exact bytes")
 }
 
@@ -86,8 +89,8 @@ func (s *screen) redact(m *eventbus.Message, about string) (*eventbus.Message, s
 
 // explainWithheld is called with a redacted event whose body is to be printed. It speaks once.
 func (s *screen) explainWithheld(shown *eventbus.Message) {
-	if !s.raw && s.rawHint != "" && string(shown.Body) == redact.Withheld {
-		s.app.console.say("a body that is not a JSON object, an array or a form is withheld, since it may hold a secret; %s shows it", s.rawHint)
-		s.rawHint = ""
+	if !s.raw && s.rawFlag != "" && !s.saidRaw && string(shown.Body) == redact.Withheld {
+		s.app.console.say("a body that is not a JSON object, an array or a form is withheld, since it may hold a secret; %s shows it", s.rawFlag)
+		s.saidRaw = true
 	}
 }

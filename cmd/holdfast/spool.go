@@ -50,6 +50,7 @@ func (a *app) spoolListCommand() *cobra.Command {
 	cmd.Flags().Var((*limitFlag)(&limit), "limit", "list only the oldest `N`; 0 is all")
 	screen.addFlags(cmd)
 	screen.addRawFlag(cmd)
+	screen.addPayloadFlags(cmd)
 	return cmd
 }
 
@@ -62,7 +63,7 @@ func (a *app) listSpool(ctx context.Context, p *progress, s *screen, path string
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
-		if err := p.print(func() error { return s.spooled(r) }); err != nil {
+		if err := p.print(func() error { return s.spooled(ctx, r) }); err != nil {
 			return err
 		}
 		if listed++; listed == limit {
@@ -76,14 +77,13 @@ func (a *app) listSpool(ctx context.Context, p *progress, s *screen, path string
 	return nil
 }
 
-func (s *screen) spooled(r buffer.Record) error {
-	m, _ := s.redact(r.Message, "")
-	s.explainWithheld(m)
+func (s *screen) spooled(ctx context.Context, r buffer.Record) error {
+	m, _, p := s.view(ctx, r.Message, "")
 	if s.json {
 		return s.object(struct {
 			HeldAt time.Time `json:"held_at"`
 			jsonEvent
-		}{r.Added.UTC(), newJSONEvent(m)})
+		}{r.Added.UTC(), newJSONEvent(m, p)})
 	}
 	body := string(m.Body)
 	if !s.raw {
@@ -99,7 +99,7 @@ func (a *app) drain(signalled context.Context, d delivery) error {
 	if _, err := os.Stat(d.spool); err != nil { // a mistyped path must not pass for an empty spool
 		return fmt.Errorf("no spool: %w", err)
 	}
-	p, _, err := a.newPublisher(d)
+	p, _, err := a.newPublisher(d, nil)
 	if err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func (a *app) drain(signalled context.Context, d delivery) error {
 	if err := connect(signalled, p.bus, d.timeout); err != nil {
 		return fmt.Errorf("%w; %s kept in %s", err, events(p.bus.Stats().Held), d.spool)
 	}
-	if err := p.run(signalled, strings.NewReader("")); err != nil {
+	if err := p.run(signalled, linesOf(strings.NewReader(""))); err != nil {
 		return err
 	}
 	a.console.say("%s sent; %s is empty", events(p.bus.Stats().Confirmed), d.spool)

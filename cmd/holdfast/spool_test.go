@@ -121,7 +121,7 @@ func TestALineThatWasOnItsWayAtASignalIsNotCalledUnsent(t *testing.T) {
 		p := &publisher{bus: bus, console: c, failures: newFailures(c), template: eventbus.Message{Topic: "t"}, mayKeep: true}
 		signalled, cancel := context.WithTimeout(t.Context(), time.Second/2)
 		defer cancel()
-		c.say("%v", p.run(signalled, strings.NewReader("a\nb\n")))
+		c.say("%v", p.run(signalled, linesOf(strings.NewReader("a\nb\n"))))
 		for _, want := range []string{"lines 1-2: not confirmed, but may have arrived", "nothing from line 3 on was sent"} {
 			if !strings.Contains(said.String(), want) {
 				t.Errorf("it did not say %q:\n%s", want, &said)

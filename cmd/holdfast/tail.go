@@ -33,15 +33,15 @@ what is published while it is not connected.`,
 	}
 	screen.addFlags(cmd)
 	screen.addRawFlag(cmd)
+	screen.addPayloadFlags(cmd)
 	cmd.Flags().Uint64Var(&count, "count", 0, "end after `N` events; 0 is no end")
 	return cmd
 }
 
-func (s *screen) tailLine(m *eventbus.Message) (string, error) {
-	m, _ = s.redact(m, "")
-	s.explainWithheld(m)
+func (s *screen) tailLine(ctx context.Context, m *eventbus.Message) (string, error) {
+	m, _, p := s.view(ctx, m, "")
 	if s.json {
-		return formatJSON(newJSONEvent(m))
+		return formatJSON(newJSONEvent(m, p))
 	}
 	return escape(m.Topic) + "\t" + escape(string(m.Body)), nil
 }
@@ -63,7 +63,7 @@ func (a *app) tail(signalled context.Context, pattern string, screen *screen, co
 		if ctx.Err() != nil {
 			return nil
 		}
-		line, err := screen.tailLine(m)
+		line, err := screen.tailLine(ctx, m)
 		if err != nil {
 			a.console.say("skipped an event of topic %q: %v", m.Topic, err)
 			return nil

@@ -26,14 +26,12 @@ func (a *app) traceCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var trace eventlog.Trace
-			err := a.withLog(cmd.Context(), log, nil, func(ctx context.Context, _ *progress, reader *eventlog.Reader) (err error) {
-				trace, err = reader.Trace(ctx, args[0], cmp.Or(limit, maxTraceRecords))
-				return err
-			})
-			if err != nil {
-				return err
-			}
-			err = screen.finish(screen.tree(branch{Node: trace.Root}))
+			err := screen.finish(screen.withLog(cmd.Context(), log, func(ctx context.Context, p *progress, reader *eventlog.Reader) (err error) {
+				if trace, err = reader.Trace(ctx, args[0], cmp.Or(limit, maxTraceRecords)); err != nil {
+					return err
+				}
+				return p.print(func() error { return screen.tree(ctx, branch{Node: trace.Root}) })
+			}))
 			if trace.Truncated {
 				a.console.say("the tree stops at %s, and there may be more; see --limit", counted(cmp.Or(limit, maxTraceRecords), "record"))
 			}
@@ -42,7 +40,7 @@ func (a *app) traceCommand() *cobra.Command {
 	}
 	cmd.Flags().Var((*limitFlag)(&limit), "limit", "read at most `N` records; 0 is the most there can be, 100000")
 	log.addFlags(cmd)
-	screen.addFlags(cmd)
+	screen.addRecordFlags(cmd)
 	return cmd
 }
 
@@ -56,12 +54,12 @@ type branch struct {
 	lead, indent string // of its first line, and of those below
 }
 
-func (s *screen) tree(b branch) error {
+func (s *screen) tree(ctx context.Context, b branch) error {
 	show := s.drawBranch
 	if s.json {
 		show = s.encodeBranch
 	}
-	if err := show(b); err != nil {
+	if err := cmp.Or(show(ctx, b), ctx.Err()); err != nil {
 		return err
 	}
 	for i, caused := range b.Caused {
@@ -72,17 +70,17 @@ func (s *screen) tree(b branch) error {
 		if b.depth >= maxIndent {
 			indent = ""
 		}
-		if err := s.tree(branch{caused, b.ID, b.depth + 1, b.indent + lead, b.indent + indent}); err != nil {
+		if err := s.tree(ctx, branch{caused, b.ID, b.depth + 1, b.indent + lead, b.indent + indent}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *screen) encodeBranch(b branch) error {
+func (s *screen) encodeBranch(ctx context.Context, b branch) error {
 	records := []jsonRecord{}
 	for _, r := range b.Records {
-		records = append(records, s.jsonRecord(r))
+		records = append(records, s.jsonRecord(ctx, r))
 	}
 	return s.object(struct {
 		ID       string       `json:"id"`
@@ -94,14 +92,14 @@ func (s *screen) encodeBranch(b branch) error {
 	}{b.ID, b.parent, b.depth, b.Indirect, b.Repeat, records})
 }
 
-func (s *screen) drawBranch(b branch) error {
+func (s *screen) drawBranch(ctx context.Context, b branch) error {
 	rail := "   "
 	if len(b.Caused) > 0 {
 		rail = "│  "
 	}
 	err := s.line(b.lead + b.title())
 	for _, r := range b.Records {
-		err = cmp.Or(err, s.line(b.indent+rail+step(s.redactRecord(r))))
+		err = cmp.Or(err, s.line(b.indent+rail+step(s.briefRecord(ctx, r))))
 	}
 	return err
 }
