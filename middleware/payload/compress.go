@@ -27,12 +27,17 @@ type compressor interface {
 	inflate(packed []byte, limit int) ([]byte, error)
 }
 
-var compressors = map[Compression]compressor{Zstd: zstdFormat{}, Gzip: gzipFormat{}}
+func (c Compression) known() bool { return c == Zstd || c == Gzip }
+
+// newCompressors returns what reads each format, and writes the given one.
+func newCompressors(writes Compression) map[Compression]compressor {
+	return map[Compression]compressor{Zstd: newZstd(writes == Zstd), Gzip: gzipFormat{}}
+}
 
 var errGrows = errors.New("it inflates past its limit")
 
-func inflate(c Compression, packed []byte, size int) ([]byte, error) {
-	plain, err := compressors[c].inflate(packed, size)
+func (p *Packer) inflate(c Compression, packed []byte, size int) ([]byte, error) {
+	plain, err := p.compressors[c].inflate(packed, size)
 	switch {
 	case errors.Is(err, errGrows):
 		return nil, fmt.Errorf("%w: it inflates past the %d bytes that it declares", ErrTooLarge, size)
@@ -42,21 +47,26 @@ func inflate(c Compression, packed []byte, size int) ([]byte, error) {
 	return plain, nil
 }
 
-// With no stream they start no goroutine, and with these options they cannot fail.
-var (
-	zstdEncoder = sync.OnceValue(func() *zstd.Encoder { e, _ := zstd.NewWriter(nil); return e })
-	zstdDecoder = sync.OnceValue(func() *zstd.Decoder {
-		d, _ := zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(maxMaxBytes))
-		return d
-	})
-)
+type zstdFormat struct {
+	encoder *zstd.Encoder
+	decoder *zstd.Decoder
+}
 
-type zstdFormat struct{}
+// newZstd gives each Packer its own channels, and makes them at once: one that a testing/synctest bubble has made
+// crashes the process when it is used outside. With no stream it starts no goroutine, and these options cannot fail.
+func newZstd(writes bool) (z zstdFormat) {
+	z.decoder, _ = zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(maxMaxBytes))
+	if writes {
+		z.encoder, _ = zstd.NewWriter(nil)
+		z.compress([]byte{0})
+	}
+	return z
+}
 
-func (zstdFormat) compress(plain []byte) []byte { return zstdEncoder().EncodeAll(plain, nil) }
+func (z zstdFormat) compress(plain []byte) []byte { return z.encoder.EncodeAll(plain, nil) }
 
-func (zstdFormat) inflate(packed []byte, limit int) ([]byte, error) {
-	plain, err := zstdDecoder().DecodeAll(packed, make([]byte, 0, limit))
+func (z zstdFormat) inflate(packed []byte, limit int) ([]byte, error) {
+	plain, err := z.decoder.DecodeAll(packed, make([]byte, 0, limit))
 	if errors.Is(err, zstd.ErrDecoderSizeExceeded) {
 		err = errGrows
 	}

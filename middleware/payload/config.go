@@ -47,7 +47,7 @@ const (
 func (c Config) complete() (Config, error) {
 	ring, isRing := c.Keys.(Keyring)
 	switch {
-	case c.Compression != "" && compressors[c.Compression] == nil:
+	case c.Compression != "" && !c.Compression.known():
 		return c, fmt.Errorf("the Compression is %.40q; it must be %q or %q", c.Compression, Zstd, Gzip)
 	case c.CompressAbove != 0 && c.Compression == "":
 		return c, errors.New("the setting CompressAbove needs a Compression")

@@ -20,8 +20,9 @@ const packedType = "application/octet-stream"
 
 // Packer packs and unpacks bodies. It is safe for concurrent use, and needs no closing.
 type Packer struct {
-	cfg  Config
-	keys *keyCache // nil without Keys
+	cfg         Config
+	compressors map[Compression]compressor
+	keys        *keyCache // nil without Keys
 }
 
 // New returns a Packer. It does no I/O.
@@ -30,7 +31,7 @@ func New(cfg Config) (*Packer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("payload: %w", err)
 	}
-	p := &Packer{cfg: cfg}
+	p := &Packer{cfg: cfg, compressors: newCompressors(cfg.Compression)}
 	if cfg.Keys != nil {
 		p.keys = newKeyCache(cfg.Keys, cfg.Timeout)
 	}
@@ -76,7 +77,7 @@ func (p *Packer) pack(ctx context.Context, m *transport.Message) (*transport.Mes
 	var done steps
 	data := m.Body
 	if compress {
-		if small := compressors[p.cfg.Compression].compress(data); len(small) < len(data) {
+		if small := p.compressors[p.cfg.Compression].compress(data); len(small) < len(data) {
 			data, done.compression = small, p.cfg.Compression
 		} else if !encrypt && !store(data) && !looksPacked {
 			return m, nil
@@ -155,7 +156,7 @@ func (p *Packer) unpack(ctx context.Context, m *transport.Message) (*transport.M
 		}
 	}
 	if done.compression != "" {
-		if data, err = inflate(done.compression, data, frame.Size); err != nil {
+		if data, err = p.inflate(done.compression, data, frame.Size); err != nil {
 			return nil, err
 		}
 	}

@@ -47,7 +47,7 @@ func parseSteps(text string) (s steps, err error) {
 			s.keyID = id
 		case step == storedStep:
 			s.stored = true
-		case compressors[Compression(step)] != nil:
+		case Compression(step).known():
 			s.compression = Compression(step)
 		}
 	}
