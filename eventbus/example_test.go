@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/transport/memory"
@@ -78,4 +79,80 @@ func ExampleBus_SubscribeRoutes() {
 	// Output:
 	// new: Hello
 	// likes: 3
+}
+
+// An event that an older program wrote reaches the handler as today's type.
+func ExampleTopic_WithSchemaVersion() {
+	type UserV1 struct{ Name string }
+	type User struct{ First, Last string }
+
+	createdV1 := eventbus.NewTopic[UserV1]("user.created")
+	created := eventbus.NewTopic[User]("user.created").WithSchemaVersion(2, eventbus.Upgrade(createdV1, func(u UserV1) (User, error) {
+		first, last, _ := strings.Cut(u.Name, " ")
+		return User{first, last}, nil
+	}))
+
+	old, _ := createdV1.Message(UserV1{Name: "Ada Lovelace"})
+	show(created, old)
+	// Output: handled {First:Ada Last:Lovelace}
+}
+
+func ExampleTopic_Strict() {
+	type User struct {
+		Name  string  `json:"name"`
+		Email *string `json:"email"` // optional
+	}
+	created := eventbus.NewTopic[User]("user.created").Strict()
+
+	show(created, &eventbus.Message{Body: []byte(`{"name":"Ada"}`)})
+	show(created, &eventbus.Message{Body: []byte(`{"fullName":"Ada"}`)})
+	// Output:
+	// handled {Name:Ada Email:<nil>}
+	// dead letter: decode user.created as eventbus_test.User: the field "fullName" is unknown
+}
+
+func ExampleTopic_WithValidation() {
+	positive := func(cents int) error {
+		if cents <= 0 {
+			return errors.New("the amount must be positive")
+		}
+		return nil
+	}
+
+	paid := eventbus.NewTopic[int]("order.paid").WithValidation(positive)
+
+	_, err := paid.Message(-5) // as Publish would
+	fmt.Println("publish:", errors.Is(err, eventbus.ErrInvalid))
+	show(paid, &eventbus.Message{Body: []byte("-5")})
+	// Output:
+	// publish: true
+	// dead letter: decode order.paid as int: validation failed: the amount must be positive
+}
+
+// plainText writes a string as it is, and names its language in a header.
+type plainText struct{}
+
+func (plainText) Encode(text string, m *eventbus.Message) error {
+	m.Body, m.ContentType, m.Headers["language"] = []byte(text), "text/plain", "en"
+	return nil
+}
+
+func (plainText) Decode(m *eventbus.Message) (string, error) {
+	return m.Headers["language"] + ": " + string(m.Body), nil
+}
+
+func ExampleTopic_WithMessageCodec() {
+	said := eventbus.NewTopic[string]("chat.said").WithMessageCodec(plainText{})
+
+	m, _ := said.Message("hello")
+	show(said, m)
+	// Output: handled en: hello
+}
+
+// show prints what a subscriber to topic makes of m.
+func show[T any](topic eventbus.Topic[T], m *eventbus.Message) {
+	route := topic.Route(func(_ context.Context, v T) error { fmt.Printf("handled %+v\n", v); return nil })
+	if err := route.Handler(context.Background(), m); err != nil {
+		fmt.Println("dead letter:", err)
+	}
 }
