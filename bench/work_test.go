@@ -93,7 +93,7 @@ func consumes(l load, backlog int) work {
 		c := who.open(t, l)
 		var next atomic.Int64
 		callers, perCall := 64, 1 // the peers' fastest way
-		if who.name == ours || who.name == bare {
+		if _, isBus := c.(*bus); isBus || who.name == ours || who.name == bare {
 			callers, perCall = 1, batch
 		}
 		t.sendWhile(who.nearby(t, l, c), callers, perCall, &next, func() bool { return next.Load() < int64(backlog) })
