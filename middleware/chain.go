@@ -1,10 +1,10 @@
 // Package middleware holds the links of a bus's two chains:
 //
-//	publish:  custom… → watchers → logging → expiry → buffer → transport
-//	handle:   watchers → logging → retry → expiry → recover → timeout → custom… → handler
+//	publish:  custom… → pack → watchers → logging → expiry → buffer → transport
+//	handle:   watchers → logging → retry → expiry → recover → unpack → timeout → custom… → handler
 //
-// Each link also works on a bare [transport.Publisher] or [transport.Handler]. None changes the
-// message that it is given: it passes on a copy.
+// Package payload packs and unpacks. Each other link also works on a bare [transport.Publisher] or
+// [transport.Handler]. None changes the message that it is given: it passes on a copy.
 package middleware
 
 import (

@@ -108,6 +108,7 @@ var (
 	lease     *leader.Lease
 	store     *eventlog.SQLStore
 	telemetry *otel.Telemetry
+	packer    *payload.Packer
 )
 
 // A plain NATS client.
