@@ -32,6 +32,9 @@ func (t Topic[T]) concealValue(ctx context.Context, m *Message, tombstone bool) 
 		if packing.IsPrivate(m) || !shows(foreign.Legible(m), values) {
 			return hideValues(hide, values, text)
 		}
+		if _, raw := any(v).([]byte); raw { // it has no fields
+			return text
+		}
 		named, _ := json.Marshal(v) // without it no field is known to be secret
 		return hide(&Message{Topic: m.Topic, Body: named}, text)
 	})
@@ -59,9 +62,15 @@ func hideValues(hide consume.Redactor, values *shape.Values, text string) string
 // A format may escape or split any other text.
 var plainWord = regexp.MustCompile(`[A-Za-z0-9]{4,32}`)
 
-const maxSampled = 256
+const (
+	maxSampled = 256
 
-// shows reports whether a value's text can be read in its body. If not, the codec may have encrypted it.
+	// Shorter bytes could be in any body by chance, and the start of longer ones is enough.
+	minBlob, maxBlob = 8, 64
+)
+
+// shows reports whether a value's text can be read in its body. If not, the codec may have encrypted it. A value
+// with no text is judged by its bytes.
 func shows(body []byte, values *shape.Values) (shown bool) {
 	for _, text := range values.Strings[:min(len(values.Strings), maxSampled)] {
 		if word := plainWord.FindString(text); word != "" {
@@ -70,5 +79,7 @@ func shows(body []byte, values *shape.Values) (shown bool) {
 			}
 		}
 	}
-	return shown
+	blobs := values.Blobs[:min(len(values.Blobs), maxSampled)]
+	lacks := func(blob []byte) bool { return !bytes.Contains(body, blob[:min(len(blob), maxBlob)]) }
+	return shown || slices.ContainsFunc(blobs, func(blob []byte) bool { return len(blob) >= minBlob }) && !slices.ContainsFunc(blobs, lacks)
 }

@@ -35,10 +35,13 @@ type privateBody struct {
 	whole  scrubber
 }
 
-// hide returns text as it is if p is nil.
+// hide returns text as it is if p is nil. It withholds all of it if the body is too large to search.
 func (p *privateBody) hide(text string) string {
 	if p == nil || text == "" {
 		return text
+	}
+	if len(p.body) > maxBody {
+		return Withheld
 	}
 	p.once.Do(p.learn)
 	seen, scanned := map[string]bool{}, int64(0)
@@ -66,11 +69,9 @@ func (p *privateBody) hide(text string) string {
 
 func (p *privateBody) learn() {
 	p.values, p.short, p.whole.min = p.body, map[string]bool{}, minPiece
-	if len(p.body) <= maxBody {
-		if tree, ok := parseJSON(p.body); ok {
-			p.values = nil
-			p.collect(tree)
-		}
+	if tree, ok := parseJSON(p.body); ok {
+		p.values = nil
+		p.collect(tree)
 	}
 	p.values = bytes.ToLower(p.values)
 	for word := range bytes.FieldsFuncSeq(p.values, func(r rune) bool { return !isPart(r) }) {

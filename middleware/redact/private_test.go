@@ -19,7 +19,7 @@ func TestEveryWordOfAPrivateBodyIsHidden(t *testing.T) {
 		{person, "no MX for mail.example, cut to seni", "no MX for *.*, cut to *"},
 		{person, "Zoë failed as [redacted]", "* failed as *"},
 		{"\x0a\x08Lovelace\x10\x24", "no user lovelace", "no user *"},
-		{`"` + strings.Repeat("x", 16<<20) + " " + `Lovelace"`, "no user Lovelace", "no user *"},
+		{`"` + strings.Repeat("x", 16<<20) + " " + `Lovelace"`, "no user Lovelace", redact.Withheld},
 	} {
 		view := redact.Policy{}.View(&transport.Message{Body: []byte(c.body), Headers: map[string]string{"hf-private": "true"}})
 		check.Equal(t, "the body", view.Body, redact.Withheld)

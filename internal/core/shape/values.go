@@ -10,6 +10,7 @@ import (
 const (
 	maxParts = 4 << 20
 	maxDepth = 1000
+	maxBytes = 4 << 20 // of strings and byte slices together
 
 	// Longer byte slices are not also looked for as numbers.
 	maxSpelled = 4 << 10
@@ -19,10 +20,11 @@ const (
 type Values struct {
 	Strings []string
 	Others  []string // numbers, times and bytes
+	Blobs   [][]byte // its byte slices, which are not copied
 	Partial bool     // the value is too large or too deep to list
 
-	parts   int
-	visited map[reference]bool
+	parts, bytes int
+	visited      map[reference]bool
 }
 
 type reference struct {
@@ -34,6 +36,7 @@ type reference struct {
 func ValuesOf(v any) *Values {
 	all := &Values{visited: map[reference]bool{}}
 	all.add(reflect.ValueOf(v), 0)
+	all.Partial = all.Partial || all.bytes > maxBytes
 	return all
 }
 
@@ -46,7 +49,7 @@ func (all *Values) add(v reflect.Value, depth int) {
 	}
 	switch k := v.Kind(); {
 	case k == reflect.String:
-		all.Strings = append(all.Strings, v.String())
+		all.Strings, all.bytes = append(all.Strings, v.String()), all.bytes+v.Len()
 	case k == reflect.Bool:
 	case isScalar(k):
 		all.Others = append(all.Others, fmt.Sprint(v))
@@ -66,8 +69,10 @@ func (all *Values) add(v reflect.Value, depth int) {
 			all.add(field, depth+1)
 		}
 	case k == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8:
-		start := v.Bytes()[:min(v.Len(), maxSpelled)]
-		all.Others = append(all.Others, string(v.Bytes()), hex.EncodeToString(start), fmt.Sprint(start))
+		if all.Blobs, all.bytes = append(all.Blobs, v.Bytes()), all.bytes+v.Len(); all.bytes <= maxBytes {
+			start := v.Bytes()[:min(v.Len(), maxSpelled)]
+			all.Others = append(all.Others, string(v.Bytes()), hex.EncodeToString(start), fmt.Sprint(start))
+		}
 	case k == reflect.Slice, k == reflect.Array:
 		for i := range v.Len() {
 			all.add(v.Index(i), depth+1)
