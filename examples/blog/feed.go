@@ -27,9 +27,11 @@ type course struct {
 
 // Start subscribes an untyped handler to the wildcard "#", which matches every topic.
 func (f *Feed) Start(ctx context.Context) error {
-	_, err := f.Bus.Subscribe(ctx, eventbus.Subscription{Topics: []string{"#"}, Ephemeral: true}, f.print)
+	_, err := f.Bus.Subscribe(ctx, feedSubscription, f.print)
 	return err
 }
+
+var feedSubscription = eventbus.Subscription{Topics: []string{"#"}, Ephemeral: true}
 
 func (f *Feed) print(_ context.Context, m *eventbus.Message) error {
 	fmt.Fprintf(f.Out, "%-18s %s\n", m.Topic, m.Body)

@@ -2,6 +2,7 @@
 //
 //	go run ./examples/blog                                      # no broker needed
 //	go run ./examples/blog --url amqp://guest:guest@localhost/  # on RabbitMQ; or nats://, kafka://
+//	go run ./examples/blog --asyncapi                           # print its contract
 //
 // Read events.go and services.go first. wire.go puts the parts together.
 package main
@@ -24,11 +25,20 @@ import (
 	"github.com/holdfast/holdfast/transport/nats"
 )
 
+const service = "blog"
+
 func main() {
 	log.SetFlags(0)
 	url := flag.String("url", "", "an amqp://, nats:// or kafka:// `URL`; without one, the broker is in memory")
+	asyncAPI := flag.Bool("asyncapi", false, "print the blog's AsyncAPI document, and run nothing")
 	if flag.Parse(); flag.NArg() > 0 {
-		log.Fatal("usage: blog [--url URL]")
+		log.Fatal("usage: blog [--url URL | --asyncapi]")
+	}
+	if *asyncAPI {
+		if err := printContract(os.Stdout); err != nil {
+			log.Fatal("blog: ", err)
+		}
+		return
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := run(ctx, *url, os.Stdout)
@@ -54,7 +64,7 @@ func run(ctx context.Context, url string, out io.Writer) error {
 }
 
 func open(url string, out io.Writer) (*Blog, func(), error) {
-	cfg := eventbus.Config{Service: "blog", PublishMiddleware: []eventbus.PublishMiddleware{tagRequest}}
+	cfg := eventbus.Config{Service: service, PublishMiddleware: []eventbus.PublishMiddleware{tagRequest}}
 	switch scheme, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(url)), "://"); scheme {
 	case "":
 		return blogInMemory(memory.Config{}, cfg, out)

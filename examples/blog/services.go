@@ -25,12 +25,18 @@ func (s Posts) Write(ctx context.Context, p Post) error {
 // Comments takes comments, and leaves the first one on every post.
 type Comments struct{ Bus *eventbus.Bus }
 
-// Start subscribes one typed handler. An error from it would have the event retried.
+// Start subscribes one typed handler, in the default group. An error from it would have the event retried.
 func (s Comments) Start(ctx context.Context) error {
-	_, err := PostCreated.Subscribe(ctx, s.Bus, func(ctx context.Context, p Post) error {
+	_, err := s.Bus.SubscribeRoutes(ctx, commentsGroup, s.route())
+	return err
+}
+
+var commentsGroup eventbus.Subscription
+
+func (s Comments) route() eventbus.Route {
+	return PostCreated.Route(func(ctx context.Context, p Post) error {
 		return s.Add(ctx, p, "editor", "Thanks for posting!")
 	})
-	return err
 }
 
 // Add announces a comment on p.
@@ -44,11 +50,14 @@ type Notifications struct{ Bus *eventbus.Bus }
 // Start subscribes two typed handlers as one group. On RabbitMQ, the group goes on collecting events
 // while the program is stopped.
 func (s Notifications) Start(ctx context.Context) error {
-	_, err := s.Bus.SubscribeRoutes(ctx, eventbus.Subscription{Group: "notifications"},
-		UserCreated.Route(s.welcome),
-		CommentCreated.Route(s.tellAuthor),
-	)
+	_, err := s.Bus.SubscribeRoutes(ctx, notificationsGroup, s.routes()...)
 	return err
+}
+
+var notificationsGroup = eventbus.Subscription{Group: "notifications"}
+
+func (s Notifications) routes() []eventbus.Route {
+	return []eventbus.Route{UserCreated.Route(s.welcome), CommentCreated.Route(s.tellAuthor)}
 }
 
 func (s Notifications) welcome(ctx context.Context, u User) error {

@@ -4,6 +4,7 @@
 //	go run ./examples/wallet                # an Ordered subscription
 //	go run ./examples/wallet --gate         # the version gate, over a shuffled stream
 //	go run ./examples/wallet --url amqp://guest:guest@localhost/
+//	go run ./examples/wallet --asyncapi     # print its contract
 package main
 
 import (
@@ -19,6 +20,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/eventbus/contract"
 	"github.com/holdfast/holdfast/internal/broker"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport/memory"
@@ -42,12 +44,31 @@ func main() {
 	log.SetFlags(0)
 	url := flag.String("url", "", "a broker's `URL`; without one, the broker is in memory")
 	gate := flag.Bool("gate", false, "shuffle the entries, and sort them with the version gate")
+	asyncAPI := flag.Bool("asyncapi", false, "print the wallet's AsyncAPI document, and run nothing")
 	if flag.Parse(); flag.NArg() > 0 {
-		log.Fatal("usage: wallet [--gate] [--url URL]")
+		log.Fatal("usage: wallet [--gate] [--url URL | --asyncapi]")
 	}
-	if err := run(context.Background(), *url, *gate, os.Stdout); err != nil {
+	var err error
+	if *asyncAPI {
+		err = printContract(*gate, os.Stdout)
+	} else {
+		err = run(context.Background(), *url, *gate, os.Stdout)
+	}
+	if err != nil {
 		log.Fatal("wallet: ", err)
 	}
+}
+
+func printContract(gated bool, out io.Writer) error {
+	sub, err := subscription(newDatabase(), gated)
+	if err != nil {
+		return err
+	}
+	document, err := contract.New("wallet", "1.0").Publishes(EntryPosted).Subscribes(sub, EntryPosted.Route(nil)).AsyncAPI()
+	if err == nil {
+		_, err = out.Write(document)
+	}
+	return err
 }
 
 func subscription(db *database, gated bool) (eventbus.Subscription, error) {

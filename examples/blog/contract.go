@@ -1,0 +1,22 @@
+package main
+
+import (
+	"io"
+
+	"github.com/holdfast/holdfast/eventbus/contract"
+)
+
+// Contract is made of the subscriptions and routes that the services start with. It runs no handler, so they need no bus.
+var Contract = contract.New(service, "1.0").
+	Publishes(UserCreated, PostCreated, CommentCreated, NotificationSent).
+	Subscribes(commentsGroup, Comments{}.route()).
+	Subscribes(notificationsGroup, Notifications{}.routes()...).
+	Subscribes(feedSubscription)
+
+func printContract(out io.Writer) error {
+	document, err := Contract.AsyncAPI()
+	if err == nil {
+		_, err = out.Write(document)
+	}
+	return err
+}
