@@ -125,6 +125,15 @@ linters:
           deny:
             - {pkg: github.com/aws, desc: a program links the S3 client only if it asks for it}
             - {pkg: github.com/holdfast/holdfast/middleware/payload/s3, desc: a program links the S3 client only if it asks for it}
+        protobuf-stays-in-its-package:
+          files: ["${base-path}/{buffer,middleware,eventbus,transport,internal,cmd}/**", "!${base-path}/eventbus/protobuf/**", "!$test"]
+          deny:
+            - {pkg: google.golang.org/protobuf, desc: a program links protobuf only if it asks for it}
+            - {pkg: github.com/holdfast/holdfast/eventbus/protobuf, desc: a program links protobuf only if it asks for it}
+        only-tests-validate-json-schemas:
+          files: ["**", "!$test"]
+          deny:
+            - {pkg: github.com/google/jsonschema-go, desc: it is the independent judge of the schemas that package contract writes}
         otel-stays-in-its-package:
           files: ["${base-path}/{buffer,middleware,eventbus,transport,internal,cmd}/**", "!${base-path}/middleware/otel/**", "!$test"]
           deny:

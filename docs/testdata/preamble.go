@@ -21,11 +21,14 @@ import (
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/buffer/disk"
+	"github.com/holdfast/holdfast/docs/testdata/pb"
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/bustest"
+	"github.com/holdfast/holdfast/eventbus/contract"
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/eventbus/outbox/pgx"
+	"github.com/holdfast/holdfast/eventbus/protobuf"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/eventlog"
 	"github.com/holdfast/holdfast/middleware/otel"
@@ -45,6 +48,7 @@ var _ = []any{
 	errors.Join, fmt.Sprint, log.Fatal, slog.Default, os.Getenv, signal.Stop, syscall.SIGTERM, time.Now, wire.Build,
 	buffer.Config{}, disk.Open, bustest.New, middleware.Recover, redact.Policy{}, pgx.NewListener,
 	amqp.New, kafka.New, memory.New, nats.New, transporttest.Run,
+	contract.New, protobuf.JSON[*pb.Order],
 	payload.New, s3.Open,
 }
 
