@@ -196,12 +196,19 @@ func TestPrivateRequestsAndRepliesAreNotQuoted(t *testing.T) {
 				check.OK(t, err)
 				return eventbus.Permanent(quote(p))
 			}},
+			eventbus.Route{Topic: "call", Handler: func(ctx context.Context, _ *eventbus.Message) error {
+				reply, err := r.Request(ctx, &eventbus.Message{Topic: "find", Body: []byte("1")})
+				check.OK(t, err)
+				return eventbus.Permanent(errors.New(string(reply.Body)))
+			}},
 		)
 		_, err := admit.Request(t.Context(), r.Bus, ada)
 		check.Names(t, err, "cannot admit")
 		wantHidden(t, "the error reply", err.Error())
-		r.publish("visit")
-		wantHidden(t, "the cause of the caller's event", r.deadLetter().Cause)
+		for i, topic := range []string{"visit", "call"} {
+			r.publish(topic)
+			wantHidden(t, "the cause of the caller's event", r.broker.DeadLetters("g")[i].Cause)
+		}
 	})
 }
 

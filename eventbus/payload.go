@@ -54,21 +54,25 @@ func (b *Bus) pack(recorders []middleware.Publish) middleware.Publish {
 }
 
 // unpack gives the rest of the handle chain a plain copy. What is retried or dead-lettered stays packed.
-func (b *Bus) unpack(next Handler) Handler {
-	return func(ctx context.Context, m *Message) error {
-		if b.cfg.Payload == nil && !packing.IsPrivate(m) {
-			return next(ctx, m)
+func (b *Bus) unpack(routes []Route) middleware.Handle {
+	return func(next Handler) Handler {
+		return func(ctx context.Context, m *Message) error {
+			if b.cfg.Payload == nil && !packing.IsPrivate(m) {
+				return next(ctx, m)
+			}
+			sent := consume.AsSent(ctx, m) // encryption is bound to the names that it was sent under
+			plain, err := packing.Unpack(ctx, b.cfg.Payload, sent)
+			switch {
+			case err != nil:
+				return permanentUnlessAway(err)
+			case plain == sent:
+				return next(ctx, m)
+			case packing.IsPrivate(plain) && matchRoute(routes, m.Topic).schema != nil:
+				plain.Headers[packing.PrivateHeader] = packing.Typed
+			}
+			plain.ID, plain.Key, plain.Topic = m.ID, m.Key, m.Topic
+			return next(withMessage(ctx, plain), plain)
 		}
-		sent := consume.AsSent(ctx, m) // encryption is bound to the names that it was sent under
-		plain, err := packing.Unpack(ctx, b.cfg.Payload, sent)
-		switch {
-		case err != nil:
-			return permanentUnlessAway(err)
-		case plain == sent:
-			return next(ctx, m)
-		}
-		plain.ID, plain.Key, plain.Topic = m.ID, m.Key, m.Topic
-		return next(withMessage(ctx, plain), plain)
 	}
 }
 

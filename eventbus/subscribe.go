@@ -46,7 +46,7 @@ func (b *Bus) handleChains(s Subscription, routes []Route) (whole, verdicts Hand
 		outer = append(outer, b.discardUnmatched(routes))
 	}
 	inner := []middleware.Handle{
-		answer, middleware.SkipExpired(), consume.Concealing, middleware.Recover(), b.unpack, s.Foreign.unwrap(), timeout(s.Timeout, routes),
+		answer, middleware.SkipExpired(), consume.Concealing, middleware.Recover(), b.unpack(routes), s.Foreign.unwrap(), timeout(s.Timeout, routes),
 	}
 	whole = middleware.ChainHandle(router(routes), slices.Concat(outer, inner, b.cfg.HandleMiddleware, s.Middleware)...)
 	return whole, verdicts, nil

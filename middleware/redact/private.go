@@ -27,7 +27,8 @@ var (
 // privateBody is a body of which every value is secret. An error may quote a value in part, in another case or among
 // other text, so it is hidden word by word.
 type privateBody struct {
-	body []byte
+	body  []byte
+	typed bool // the keys of its maps are hidden elsewhere
 
 	once   sync.Once
 	values []byte // in lower case
@@ -81,9 +82,9 @@ func (p *privateBody) learn() {
 	}
 }
 
-// collect leaves out the names of fields, which errors need. A name that does not look like one is the key of a map.
+// collect leaves out the names of a typed event's fields, which errors need.
 func (p *privateBody) collect(n *node) {
-	if !fieldName.MatchString(n.name) {
+	if !p.typed || !fieldName.MatchString(n.name) {
 		p.add(n.name)
 	}
 	switch v := n.token.(type) {

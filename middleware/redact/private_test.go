@@ -21,7 +21,7 @@ func TestEveryWordOfAPrivateBodyIsHidden(t *testing.T) {
 		{"\x0a\x08Lovelace\x10\x24", "no user lovelace", "no user *"},
 		{`"` + strings.Repeat("x", 16<<20) + " " + `Lovelace"`, "no user Lovelace", redact.Withheld},
 	} {
-		view := redact.Policy{}.View(&transport.Message{Body: []byte(c.body), Headers: map[string]string{"hf-private": "true"}})
+		view := redact.Policy{}.View(&transport.Message{Body: []byte(c.body), Headers: map[string]string{"hf-private": "typed"}})
 		check.Equal(t, "the body", view.Body, redact.Withheld)
 		check.Equal(t, c.text, strings.ReplaceAll(view.Text(c.text), redact.Hidden, "*"), c.want)
 	}

@@ -68,7 +68,7 @@ func (p Policy) View(m *transport.Message) View {
 	plain := foreign.Legible(m) // as a typed handler sees it, whose errors may quote it
 	body := func(*scrubber) string { return Withheld }
 	if packing.IsPrivate(m) {
-		v.private = &privateBody{body: plain}
+		v.private = &privateBody{body: plain, typed: m.Headers[packing.PrivateHeader] == packing.Typed}
 	} else {
 		body = s.body(m.ContentType, plain)
 	}

@@ -24,6 +24,10 @@ const (
 	VersionHeader = "hf-schema-version"
 )
 
+// Typed, as the value of the [PrivateHeader], lets errors name the fields of a JSON body. Only a Go type can tell those
+// from the keys of a map, which are data.
+const Typed = "typed"
+
 // Packer changes bodies on their way out, and changes them back. Neither method changes the message that it is given,
 // and each returns that message if there is nothing to do.
 type Packer interface {
