@@ -1,8 +1,9 @@
 # shellcheck shell=bash disable=SC2154
 # Finds or installs SeaweedFS, the S3 server of internal/testkit/s3test. Source it after install.sh.
 
-# The kit's flags, which keep the server on loopback, are those of this release.
-seaweedfs_series=4.18
+# The kit's flags, which keep the server on loopback, are those of this release. 4.18 holds up writes for its
+# first 15 seconds, and leaves sockets in /tmp.
+seaweedfs_series=4.09
 
 # use_seaweedfs exports HOLDFAST_TEST_SEAWEEDFS.
 use_seaweedfs() {

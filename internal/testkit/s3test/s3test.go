@@ -33,7 +33,7 @@ var shared struct {
 func Main(m *testing.M) int {
 	code := m.Run()
 	if shared.server != nil {
-		if err := shared.server.remove(); err != nil {
+		if err := shared.server.box.Close(); err != nil {
 			fmt.Fprintln(os.Stderr, "s3test:", err)
 			return 1
 		}
@@ -55,7 +55,7 @@ func Start(tb testing.TB) *Server {
 	tb.Helper()
 	s, err := newServer(programOrSkip(tb))
 	check(tb, err)
-	tb.Cleanup(func() { check(tb, s.remove()) })
+	tb.Cleanup(func() { check(tb, s.box.Close()) })
 	return s
 }
 

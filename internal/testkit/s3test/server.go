@@ -22,7 +22,6 @@ type Server struct {
 	admin, user login
 	box         *sandbox.Box
 	process     *sandbox.Process
-	sockets     []string // those that SeaweedFS makes in /tmp, whatever it is told
 }
 
 type login struct {
@@ -39,7 +38,7 @@ func newServer(program string) (*Server, error) {
 	}
 	s := &Server{box: box, admin: newLogin(), user: newLogin()}
 	if err := s.boot(program); err != nil {
-		return nil, errors.Join(err, s.remove())
+		return nil, errors.Join(err, box.Close())
 	}
 	return s, nil
 }
@@ -61,13 +60,15 @@ func (s *Server) boot(program string) (err error) {
 			return err
 		}
 		args = append(args, fmt.Sprintf("-%s.port=%d", part, http), fmt.Sprintf("-%s.port.grpc=%d", part, grpc))
-		s.sockets = append(s.sockets, fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", part, grpc))
 		if part == "s3" {
 			s.addr = fmt.Sprintf("127.0.0.1:%d", http)
 		}
 	}
 	cmd := exec.Command(program, args...)
-	cmd.Env = []string{"HOME=" + s.box.Dir(), "TMPDIR=" + s.box.Dir()} // it takes settings and logins from variables
+	cmd.Env = []string{ // and none of ours, since it takes settings and logins from variables
+		"HOME=" + s.box.Dir(), "TMPDIR=" + s.box.Dir(),
+		"WEED_MASTER_VOLUME_GROWTH_COPY_1=1", // a new master may wait for seconds before it makes a second volume
+	}
 	if s.process, err = s.box.Start(cmd, "weed.log"); err != nil {
 		return err
 	}
@@ -106,12 +107,4 @@ func (s *Server) awaitWrites() error {
 		_, err := admin.PutObject(ctx, &s3.PutObjectInput{Bucket: new(Bucket), Key: new("s3test/ready"), Body: strings.NewReader("ready")})
 		return err
 	})
-}
-
-func (s *Server) remove() error {
-	err := s.box.Close()
-	for _, path := range s.sockets {
-		_ = os.Remove(path) // a server that failed to start has not made them all
-	}
-	return err
 }
