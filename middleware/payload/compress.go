@@ -63,7 +63,10 @@ func newZstd(writes bool) (z zstdFormat) {
 	return z
 }
 
-func (z zstdFormat) compress(plain []byte) []byte { return z.encoder.EncodeAll(plain, nil) }
+// compress makes room first, since growing would copy a large body that does not shrink several times.
+func (z zstdFormat) compress(plain []byte) []byte {
+	return z.encoder.EncodeAll(plain, make([]byte, 0, z.encoder.MaxEncodedSize(len(plain))))
+}
 
 func (z zstdFormat) inflate(packed []byte, limit int) ([]byte, error) {
 	plain, err := z.decoder.DecodeAll(packed, make([]byte, 0, limit))
