@@ -9,6 +9,9 @@ type Yielder interface {
 	// Taker says who would take an event of topic. It is called for each such delivery, so it answers from what it
 	// learned in the last second or two. Within about a minute it stops counting a member that has died. If the
 	// broker does not let it find out, it fails with [ErrUnsupported] or [ErrPermanent].
+	//
+	// For an event of a later schema, topic begins with a word for the version, as in "~v2.order.placed". Only a pattern
+	// that begins with the same word matches that: a member that handles "#" does not thereby read every version.
 	Taker(ctx context.Context, topic string) (Taker, error)
 
 	// Yield is for a delivery whose Taker is [AnotherMember]. If the transport ties d to this member, as it ties a

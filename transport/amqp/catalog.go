@@ -13,6 +13,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/holdfast/holdfast/internal/driver/handles"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -52,9 +53,9 @@ func memberOf(key string) (id string) {
 
 func (m member) handles(topic string) bool {
 	if len(m.Handles) > 0 {
-		return transport.MatchAny(m.Handles, topic)
+		return handles.Match(m.Handles, topic)
 	}
-	return transport.MatchAny(m.Topics, topic)
+	return handles.Match(m.Topics, topic)
 }
 
 // record is what is known of one group.

@@ -9,7 +9,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 	wire "github.com/segmentio/kafka-go/protocol/consumer"
 
-	"github.com/holdfast/holdfast/transport"
+	"github.com/holdfast/holdfast/internal/driver/handles"
 )
 
 // offer is what a member tells the group's leader. It travels in Kafka's own consumer format, which
@@ -28,9 +28,9 @@ type offer struct {
 
 func (o offer) handles(topic string) bool {
 	if o.Handles != nil {
-		return transport.MatchAny(o.Handles, topic)
+		return handles.Match(o.Handles, topic)
 	}
-	return transport.MatchAny(o.Patterns, topic)
+	return handles.Match(o.Patterns, topic)
 }
 
 func (o offer) encode() ([]byte, error) {

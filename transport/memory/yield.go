@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/driver/handles"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -13,9 +14,9 @@ var errYielded = event.Unavailable(errors.New("the delivery was left to another 
 
 func (c *consumer) handles(topic string) bool {
 	if len(c.sub.Handles) > 0 {
-		return transport.MatchAny(c.sub.Handles, topic)
+		return handles.Match(c.sub.Handles, topic)
 	}
-	return transport.MatchAny(c.sub.Topics, topic)
+	return handles.Match(c.sub.Topics, topic)
 }
 
 func (g *group) handles(topic string) bool {

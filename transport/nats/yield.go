@@ -14,6 +14,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/driver/handles"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -88,7 +89,7 @@ func (p *peers) handling(topic string) (ids []string) {
 	defer p.mu.Unlock()
 	maps.DeleteFunc(p.byID, func(_ string, other peer) bool { return !other.asked.IsZero() && time.Since(other.asked) > peerAbsence })
 	for id, other := range p.byID {
-		if transport.MatchAny(other.handles, topic) {
+		if handles.Match(other.handles, topic) {
 			ids = append(ids, id)
 		}
 	}
