@@ -46,9 +46,7 @@ func TestATopicsRulesAreCompared(t *testing.T) {
 }
 
 func TestWhatOthersWaitForCannotBeRemoved(t *testing.T) {
-	in := func(s eventbus.Subscription, routes ...eventbus.Route) contract.Contract {
-		return shop.Subscribes(s, routes...)
-	}
+	in := shop.Subscribes
 	mail, route := eventbus.Subscription{Group: "mail"}, topic[order]().Route(nil)
 	priced := eventbus.NewTopic[order]("order.priced")
 	price := eventbus.NewFunction(topic[order](), priced)

@@ -49,8 +49,8 @@ type (
 	omitted[T any] struct {
 		V T `json:"v,omitzero"`
 	}
-	inString[T any] struct {
-		V T `json:"v,string"`
+	inString struct {
+		V string `json:"v,string"`
 	}
 
 	// own and ownToo encode themselves.
@@ -58,8 +58,9 @@ type (
 	ownToo[T any] struct{ V T }
 )
 
-func (o own[T]) MarshalJSON() ([]byte, error)    { return json.Marshal([]T{o.V}) }
-func (o ownToo[T]) MarshalJSON() ([]byte, error) { return own[T](o).MarshalJSON() }
+func (o own[T]) MarshalJSON() ([]byte, error)     { return json.Marshal([]T{o.V}) }
+func (o ownToo[T]) MarshalJSON() ([]byte, error)  { return own[T](o).MarshalJSON() }
+func (o *own[T]) UnmarshalJSON(text []byte) error { return json.Unmarshal(text, &[]*T{&o.V}) }
 
 func TestAFieldsBreakingChangeIsNamedAtAnyDepth(t *testing.T) {
 	testChanges(t, []change{
@@ -87,7 +88,7 @@ func TestAChangeOfTypeIsFoundWhereJSONsOwnTypeStays(t *testing.T) {
 		{"UUID", of[field[string]](), of[field[uuid.UUID]](), "to string (uuid)"},
 		{"Bytes", of[field[string]](), of[field[[]byte]](), "to string (base64)"},
 		{"Text", of[field[netip.Addr]](), of[field[netip.Prefix]](), "from string Addr to string Prefix"},
-		{"Quoted", of[field[string]](), of[inString[string]](), `"v" changed its type`},
+		{"Quoted", of[field[string]](), of[inString](), `"v" changed its type`},
 		{"Map", of[field[map[string]int]](), of[field[order]](), "from map to object"},
 		{"Keys", of[field[map[string]int]](), of[field[map[int]int]](), "to map with keys of string (int64)"},
 		{"Length", of[field[[2]int]](), of[field[[3]int]](), "from array of 2 to array of 3"},

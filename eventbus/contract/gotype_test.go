@@ -6,6 +6,7 @@ import (
 	"math/big"
 	"net"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/holdfast/holdfast/eventbus/contract"
+	"github.com/holdfast/holdfast/internal/core/shape"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 )
 
@@ -63,12 +65,13 @@ type (
 		Deep     deep[order]
 		Inline   struct{ X uint16 }
 		Skipped  chan int `json:"-"`
-		Dash     int      `json:"-,"`
+		Dash     int      `json:"-,"` //nolint:staticcheck // its name is a dash
 	}
 )
 
 func (g grade) MarshalText() ([]byte, error)    { return []byte{'A' + byte(g)}, nil }
 func (*byPointer) MarshalText() ([]byte, error) { return []byte("text"), nil }
+func (*byPointer) UnmarshalText([]byte) error   { return nil }
 
 // validator returns a function that checks JSON against the payload of order.placed, with a library that knows nothing
 // of this package.
@@ -142,9 +145,13 @@ func TestASchemaRequiresTheFieldsThatAStrictTopicDoes(t *testing.T) {
 	valid, body := validator(t, of[everything]()), fullBody(t)
 	var members map[string]json.RawMessage
 	check.OK(t, json.Unmarshal(body, &members))
+	check.OK(t, shape.Exact(reflect.TypeFor[everything](), body))
 	var left []string
 	for name := range members {
-		if valid(edited(t, body, name, "")) == nil {
+		without := edited(t, body, name, "")
+		optional := valid(without) == nil
+		check.Equal(t, "whether strict decoding does without "+name, shape.Exact(reflect.TypeFor[everything](), without) == nil, optional)
+		if optional {
 			left = append(left, name)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"time"
 
 	pb "google.golang.org/protobuf/types/known/apipb" // any generated package will do
 
@@ -17,7 +18,9 @@ func Example() {
 	added := eventbus.NewTopic[*pb.Method]("method.added").WithMessageCodec(protobuf.Binary[*pb.Method]())
 	asJSON := added.WithMessageCodec(protobuf.JSON[*pb.Method]())
 
-	ctx, got := context.Background(), make(chan string, 2)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	got := make(chan string, 2)
 	broker, err := memory.New(memory.Config{})
 	must(err)
 	bus, err := eventbus.New(broker, eventbus.Config{Service: "catalogue"})
@@ -31,8 +34,13 @@ func Example() {
 
 	must(asJSON.Publish(ctx, bus, &pb.Method{Name: "Pay"}))
 	must(added.Publish(ctx, bus, &pb.Method{Name: "Refund"}))
-	fmt.Println(<-got)
-	fmt.Println(<-got)
+	for range 2 {
+		select {
+		case line := <-got:
+			fmt.Println(line)
+		case <-ctx.Done():
+		}
+	}
 	// Output:
 	// Pay came as application/json
 	// Refund came as application/protobuf; proto=google.protobuf.Method
