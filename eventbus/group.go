@@ -126,7 +126,8 @@ func (g Group) Unbind(ctx context.Context, topic string) error {
 }
 
 // Delete removes the group for good, with all that was made for it in the broker. It returns [ErrInUse] if the group
-// has members, a backlog or dead letters, as far as the broker can tell. Objects that others own stay.
+// has members, a backlog or dead letters, as far as the broker can tell. Objects that others own stay, with the
+// exceptions that [transport.Registry] lists.
 func (g Group) Delete(ctx context.Context) error {
 	if err := g.checkRegistry(); err != nil {
 		return err
