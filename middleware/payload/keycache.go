@@ -10,13 +10,15 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/holdfast/holdfast/internal/core/guard"
 	"github.com/holdfast/holdfast/internal/core/keytext"
+	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
 )
 
 const (
-	// An answer is asked for again after refreshEvery. While that fails it is tried each retryEvery, for refreshPatience,
-	// and the old answer serves until it is maxStale old.
+	// An answer is asked for again after refreshEvery, and one caller waits refreshPatience for that. While it fails it
+	// is tried each retryEvery, and the old answer serves until it is maxStale old.
 	refreshEvery    = time.Minute
 	retryEvery      = 10 * time.Second
 	refreshPatience = time.Second
@@ -86,7 +88,7 @@ type cache[V any] struct {
 }
 
 type entry[V any] struct {
-	asking *semaphore.Weighted // held by the one caller who waits for a first answer
+	asking *semaphore.Weighted // held while the service is being asked
 
 	value        V
 	fetched, due time.Time // when it was last answered, and is to be asked for again
@@ -108,10 +110,25 @@ func (c *cache[V]) get(ctx context.Context, name string) (V, error) {
 	switch {
 	case !usable:
 		return c.await(ctx, name, e)
-	case due:
-		if v, err := c.ask(ctx, name, e, min(refreshPatience, c.timeout)); !errors.Is(err, transport.ErrUnavailable) {
-			return v, err
-		}
+	case due && e.asking.TryAcquire(1):
+		return c.refresh(ctx, name, e, old)
+	}
+	return old, nil
+}
+
+// refresh lets a slow service answer after the caller has gone on. Its goroutine ends within the timeout.
+func (c *cache[V]) refresh(ctx context.Context, name string, e *entry[V], old V) (V, error) {
+	var v V
+	err, done := transport.ErrUnavailable, make(chan struct{})
+	go func() {
+		defer close(done)
+		defer e.asking.Release(1)
+		_ = guard.Call(func() { v, err = c.ask(context.WithoutCancel(ctx), name, e) }) // a caller meets the panic once old is too old
+	}()
+	patience, cancel := context.WithTimeout(ctx, refreshPatience)
+	defer cancel()
+	if pace.Wait(patience, done) && !errors.Is(err, transport.ErrUnavailable) {
+		return v, err
 	}
 	return old, nil
 }
@@ -149,11 +166,11 @@ func (c *cache[V]) await(ctx context.Context, name string, e *entry[V]) (v V, er
 	if usable {
 		return v, nil
 	}
-	return c.ask(ctx, name, e, c.timeout)
+	return c.ask(ctx, name, e)
 }
 
-func (c *cache[V]) ask(ctx context.Context, name string, e *entry[V], patience time.Duration) (V, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (c *cache[V]) ask(ctx context.Context, name string, e *entry[V]) (V, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	v, err := c.fetch(ctx, name)
 	c.mu.Lock()

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/middleware/payload"
 	"github.com/holdfast/holdfast/transport"
@@ -20,6 +21,7 @@ type service struct {
 	current string
 	err     error
 	hangs   bool
+	takes   time.Duration
 	calls   check.Record[string]
 }
 
@@ -28,7 +30,9 @@ func (s *service) answer(ctx context.Context, call string) error {
 		<-ctx.Done()
 		return ctx.Err()
 	}
-	time.Sleep(time.Millisecond)
+	if !pace.Sleep(ctx, time.Millisecond+s.takes) {
+		return ctx.Err()
+	}
 	return s.err
 }
 
@@ -100,8 +104,23 @@ func TestAKeyServiceThatIsDownIsAnOutageOnlyWithoutARecentAnswer(t *testing.T) {
 			_, err = p.Unpack(t.Context(), packed)
 			check.Is(t, err, transport.ErrUnavailable)
 			check.Names(t, err, `find the key "k1": unavailable`)
+			time.Sleep(time.Hour) // for the calls that hang
 		})
 	}
+}
+
+func TestASlowKeyServiceIsStillHeard(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &service{current: "k1", takes: 5 * time.Second}
+		p := packer(t, payload.Config{Keys: s})
+		pack(t, p, event(text))
+		s.current = "k2"
+		time.Sleep(time.Minute)
+		for _, want := range []string{"k1", "k2"} {
+			check.Equal(t, "the steps", pack(t, p, event(text)).Headers["hf-payload"], "aes-256-gcm="+want)
+			time.Sleep(s.takes)
+		}
+	})
 }
 
 func TestAWithdrawnKeyStopsWorkingWithinAMinute(t *testing.T) {
