@@ -218,3 +218,78 @@ func TestTheErrorOfPublishingAPrivateValueDoesNotQuoteIt(t *testing.T) {
 	check.Names(t, err, "cannot admit")
 	wantHidden(t, "the error", err.Error())
 }
+
+func TestABatchsErrorsQuoteNeitherItsOtherEventsNorItsReplies(t *testing.T) {
+	run(t, eventbus.Config{Payload: encrypting(t)}, func(t *testing.T, r *rig) {
+		find := eventbus.NewFunction(eventbus.NewTopic[int]("find"), eventbus.NewTopic[string]("found"))
+		r.route(eventbus.Subscription{Group: "finder"}, find.Route(r.Bus, func(context.Context, int) (string, error) { return "Menabrea", nil }))
+		r.join(eventbus.Subscription{}, admitted.BatchRoute(eventbus.Batch{Size: 2}, func(ctx context.Context, all []patient) error {
+			doctor, err := find.Request(ctx, r.Bus, 1)
+			check.OK(t, err)
+			err = eventbus.Permanent(fmt.Errorf("%s: %w", doctor, quote(all[0])))
+			return eventbus.Outcomes([]error{nil, err})
+		}))
+		emit(r, admitted, ada, patient{Name: "Grace"})
+		cause := r.deadLetter().Cause
+		check.Contains(t, cause, "[redacted]: cannot admit")
+		wantHidden(t, "the cause", cause)
+	})
+}
+
+func TestAnOutputThatFailsValidationIsNotQuotedIfItsInputWasPrivate(t *testing.T) {
+	run(t, eventbus.Config{Payload: encrypting(t)}, func(t *testing.T, r *rig) {
+		find := eventbus.NewFunction(eventbus.NewTopic[int]("find"), admitted.WithValidation(quote))
+		r.join(eventbus.Subscription{}, find.Route(r.Bus, func(context.Context, int) (patient, error) { return ada, nil }))
+		_, err := find.Request(t.Context(), r.Bus, 1)
+		check.Names(t, err, "validation failed: cannot admit")
+		wantHidden(t, "the error reply", err.Error())
+	})
+}
+
+// causeOf returns the cause of the dead letter that an event with this body becomes.
+func causeOf(t *testing.T, cfg eventbus.Config, route eventbus.Route, body []byte) (cause string) {
+	run(t, cfg, func(t *testing.T, r *rig) {
+		r.join(eventbus.Subscription{}, route)
+		check.OK(t, r.Publish(t.Context(), &eventbus.Message{Topic: route.Topic, Body: body}))
+		cause = r.deadLetter().Cause
+	})
+	return cause
+}
+
+func accept[T any](context.Context, T) error { return nil }
+
+func TestAnErrorOfDecodingNamesFieldsAndNotValues(t *testing.T) {
+	private := eventbus.Config{Payload: encrypting(t)}
+	cause := causeOf(t, eventbus.Config{}, admitted.WithCodec(scrambled[patient]{}).Route(accept), scramble([]byte(`{"Born":"10 December 1815"}`)))
+	check.Contains(t, cause, "parsing time [redacted]")
+	wantHidden(t, "a codec's error", cause)
+	wantHidden(t, "the error of a map", causeOf(t, private, eventbus.NewTopic[map[int]int]("a").Route(accept), []byte(`{"Lovelace":1}`)))
+	check.Contains(t, causeOf(t, private, admitted.Route(accept), []byte(`{"Age":"old"}`)), "patient.Age")
+	check.Contains(t, causeOf(t, private, admitted.Strict().Route(accept), []byte(`{"Ward":4}`)), `"Ward" is unknown`)
+}
+
+func TestAFailedValidationKeepsItsCause(t *testing.T) {
+	route := admitted.WithValidation(func(patient) error { return errBoom }).Route(accept)
+	check.Contains(t, causeOf(t, eventbus.Config{Payload: encrypting(t)}, route, []byte(`{"Name":"its validation failed"}`)), "validation failed: ")
+}
+
+func TestAPlainCodecsErrorsStayWhole(t *testing.T) {
+	type price struct {
+		Order, Cents int
+		Currency     string
+	}
+	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
+		priced := eventbus.NewTopic[price]("priced").WithCodec(legible[price]{})
+		find := eventbus.NewFunction(eventbus.NewTopic[int]("find"), priced)
+		r.route(eventbus.Subscription{Group: "finder"}, find.Route(r.Bus, func(context.Context, int) (price, error) { return price{48213, 500, "EUR"}, nil }))
+		r.join(eventbus.Subscription{}, priced.Route(func(ctx context.Context, p price) error {
+			for range 40 {
+				_, err := find.Request(ctx, r.Bus, 1)
+				check.OK(t, err)
+			}
+			return eventbus.Permanent(fmt.Errorf("cannot charge %v", p))
+		}))
+		emit(r, priced, price{48213, 500, "EUR"})
+		check.Equal(t, "the cause", r.deadLetter().Cause, "cannot charge {48213 500 EUR}")
+	})
+}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/buffer"
+	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/middleware/redact"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -55,7 +56,7 @@ type Config struct {
 }
 
 func (c Config) validate(can transport.Capabilities) error {
-	errs := []error{c.Buffer.Validate(), validateRetry(c.Retry, can), c.Redact.Validate()}
+	errs := []error{c.Buffer.Validate(), validateRetry(c.Retry, can), c.Redact.Validate(), packing.Check(c.Payload)}
 	if c.Service != "" {
 		// The name must be good for a group, and "@" keeps two services' default groups apart.
 		group := transport.Subscription{Group: c.Service, Topics: []string{"#"}, Prefetch: 1}

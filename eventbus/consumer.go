@@ -69,7 +69,7 @@ func (b *Bus) newConsumer(s Subscription, routes []Route) (*Consumer, error) {
 		Rate: s.Rate, Breaker: (*consume.Breaker)(s.Breaker), Log: b.monitor.log.add, Report: b.settled,
 		Identify: s.Foreign.identifier(routes), ReadOnly: (*consume.ReadOnly)(s.ReadOnly),
 		UnmatchedWait: s.UnmatchedWait, Discarded: func() { b.monitor.skipped.Add(1) },
-		Redact: func(m *Message, text string) string { return b.cfg.Redact.View(m).Text(text) },
+		Redact: func(m *Message) func(string) string { return b.cfg.Redact.View(m).Text },
 	}
 	if b.cfg.Payload != nil {
 		cfg.MaxUnpacked = cmp.Or(s.PrefetchBytes, transport.DefaultPrefetchBytes)

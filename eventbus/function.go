@@ -22,7 +22,7 @@ func NewFunction[In, Out any](in Topic[In], out Topic[Out]) Function[In, Out] {
 
 // Request calls the function and waits for its result, as [Bus.Request] does.
 func (f Function[In, Out]) Request(ctx context.Context, b *Bus, in In) (out Out, err error) {
-	request, err := f.in.message(in)
+	request, err := f.in.message(ctx, in)
 	if err != nil {
 		return out, err
 	}
@@ -52,7 +52,7 @@ func (f Function[In, Out]) Route(b *Bus, h func(context.Context, In) (Out, error
 		if err != nil {
 			return err
 		}
-		m, err := f.out.message(out)
+		m, err := f.out.message(ctx, out)
 		if err != nil {
 			return permanentUnlessAway(err)
 		}

@@ -1,6 +1,7 @@
 package eventbus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,38 +20,59 @@ type Payload = packing.Packer
 // letters and drops.
 func (b *Bus) Payload() Payload { return b.cfg.Payload }
 
-// pack goes before the links that record an event, so that none of them sees what is to be encrypted. They are shown an
-// event that could not be packed without its body.
+// pack goes before the links that record an event, so that none of them sees what is to be encrypted.
 func (b *Bus) pack(recorders []middleware.Publish) middleware.Publish {
 	return func(next Publisher) Publisher {
 		if b.cfg.Payload == nil {
 			return next
 		}
 		return PublisherFunc(func(ctx context.Context, msgs ...*Message) error {
-			var stopped map[string]error // the keys whose later events would otherwise pass one that is sent again
-			return event.Forward(ctx, next, msgs, func(m *Message) (packed *Message, err error) {
-				if m == nil {
-					return nil, m.Validate()
-				}
-				if err = stopped[m.Key]; err == nil {
-					if packed, err = packing.Pack(ctx, b.cfg.Payload, m); err == nil {
-						return packed, nil
-					}
-				}
-				if err = event.NotSent(err); errors.Is(err, ErrUnavailable) {
-					if stopped == nil {
-						stopped = map[string]error{}
-					}
-					stopped[m.Key] = err
-				}
-				bodiless := *m
-				bodiless.Body = nil
-				refuse := PublisherFunc(func(context.Context, ...*Message) error { return err })
-				_ = middleware.ChainPublish(refuse, recorders...).Publish(ctx, &bodiless) // it returns err
-				return nil, err
-			})
+			call := packingCall{with: b.cfg.Payload, next: next, recorders: recorders}
+			return event.Forward(ctx, &call, msgs, func(m *Message) (*Message, error) { return call.pack(ctx, m) })
 		})
 	}
+}
+
+// packingCall is one Publish call of a bus that has a Payload.
+type packingCall struct {
+	with      Payload
+	next      Publisher
+	recorders []middleware.Publish
+
+	stopped  map[string]error // the keys whose later events would otherwise pass one that is sent again
+	timedOut error            // an outage that took all of the call's time, so that the caller is not blamed for being late
+}
+
+func (c *packingCall) pack(ctx context.Context, m *Message) (packed *Message, err error) {
+	if m == nil {
+		return nil, m.Validate()
+	}
+	if err = cmp.Or(c.timedOut, c.stopped[m.Key]); err == nil {
+		if packed, err = packing.Pack(ctx, c.with, m); err == nil {
+			return packed, nil
+		}
+	}
+	if err = event.NotSent(err); errors.Is(err, ErrUnavailable) {
+		if c.stopped == nil {
+			c.stopped = map[string]error{}
+		}
+		if c.stopped[m.Key] = err; ctx.Err() != nil {
+			c.timedOut = err
+		}
+	}
+	return nil, c.refuse(ctx, err, packing.Refused(m))
+}
+
+func (c *packingCall) Publish(ctx context.Context, packed ...*Message) error {
+	if c.timedOut != nil {
+		return c.refuse(ctx, c.timedOut, packed...)
+	}
+	return c.next.Publish(ctx, packed...)
+}
+
+// refuse returns err, and shows the recorders that it is the outcome of msgs.
+func (c *packingCall) refuse(ctx context.Context, err error, msgs ...*Message) error {
+	return middleware.ChainPublish(PublisherFunc(func(context.Context, ...*Message) error { return err }), c.recorders...).Publish(ctx, msgs...)
 }
 
 // unpack gives the rest of the handle chain a plain copy. What is retried or dead-lettered stays packed.

@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/middleware/payload"
 	"github.com/holdfast/holdfast/transport"
+	"github.com/holdfast/holdfast/transport/memory"
 )
 
 func packer(t *testing.T, cfg payload.Config) *payload.Packer {
@@ -215,11 +216,52 @@ func TestAnEncryptedEventOpensThoughItIsHandledUnderAnotherID(t *testing.T) {
 		var got check.Record[string]
 		r.subscribe(eventbus.Subscription{Foreign: &eventbus.Foreign{ID: eventbus.Header("own-id")}}, func(_ context.Context, m *eventbus.Message) error {
 			got.Add(m.ID + " " + string(m.Body))
-			return nil
+			return eventbus.Permanent(errBoom)
 		})
 		check.OK(t, r.Publish(t.Context(), &eventbus.Message{Topic: "a", Body: []byte("x"), Headers: map[string]string{"own-id": "7"}}))
 		pass(0)
 		check.List(t, "the events", got.All(), "7 x")
+		var opened []string
+		for d, err := range r.Group("g").Dead(t.Context(), eventbus.DeadFilter{IDs: []string{"7"}}) {
+			check.OK(t, err)
+			plain, err := r.Payload().Unpack(t.Context(), d.Message)
+			check.OK(t, err)
+			opened = append(opened, string(plain.Body))
+		}
+		check.List(t, "the dead letters", opened, "x")
+	})
+}
+
+func TestAnEncryptedBodyThatWasMovedToAnotherTopicIsNotHandled(t *testing.T) {
+	run(t, eventbus.Config{Payload: encrypting(t)}, func(t *testing.T, r *rig) {
+		got := r.subscribe(eventbus.Subscription{}, succeed)
+		m, err := r.Payload().Pack(t.Context(), &eventbus.Message{Topic: "a", Body: []byte("x")})
+		check.OK(t, err)
+		m.Topic, m.Headers["original-topic"] = "b", "a"
+		check.OK(t, r.broker.Publish(t.Context(), m))
+		check.Contains(t, r.deadLetter().Cause, payload.ErrTampered.Error())
+		check.List(t, "the events", got.topics())
+	})
+}
+
+func TestANilPackerIsRefused(t *testing.T) {
+	_, err := eventbus.New(newBroker(t, memory.Config{}), eventbus.Config{Payload: (*payload.Packer)(nil)})
+	check.Names(t, err, "Payload is a nil *payload.Packer")
+}
+
+// hung is a store that never answers.
+type hung struct{ payload.Store }
+
+func (hung) Put(ctx context.Context, _ string, _ []byte) error { <-ctx.Done(); return ctx.Err() }
+
+func TestAStoreThatTakesAllOfAHandlersTimeCostsNoAttempt(t *testing.T) {
+	run(t, eventbus.Config{Payload: packer(t, payload.Config{Store: hung{}, StoreAbove: 1})}, func(t *testing.T, r *rig) {
+		r.subscribe(eventbus.Subscription{Topics: []string{"in"}, Timeout: 10 * time.Second}, func(ctx context.Context, _ *eventbus.Message) error {
+			return r.Publish(ctx, &eventbus.Message{Topic: "out", Key: "a"}, &eventbus.Message{Topic: "out", Key: "b", Body: []byte("large")}, &eventbus.Message{Topic: "out", Key: "c"})
+		})
+		r.publish("in")
+		pass(time.Minute)
+		r.wantSettled(settled{released: 5})
 	})
 }
 

@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+
+	"github.com/holdfast/holdfast/internal/core/event"
 )
 
 // The causes of an event that breaks its topic's rules. Publishing such an event fails with [ErrPermanent], and one
 // that arrives goes to dead letters.
 var (
-	ErrInvalid      = errors.New("validation failed")
+	ErrInvalid      = event.ErrInvalid
 	ErrNotEncrypted = errors.New("the topic requires encryption, and the event is not encrypted")
 )
 

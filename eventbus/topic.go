@@ -41,14 +41,14 @@ func (t Topic[T]) Name() string { return t.name }
 
 // Message returns the event that Publish would send, for a caller who adds headers or builds a batch.
 func (t Topic[T]) Message(v T) (*Message, error) {
-	m, err := t.message(v)
+	m, err := t.message(context.Background(), v)
 	if err == nil && m.Headers == nil {
 		m.Headers = map[string]string{}
 	}
 	return m, err
 }
 
-func (t Topic[T]) message(v T) (*Message, error) {
+func (t Topic[T]) message(ctx context.Context, v T) (*Message, error) {
 	if err := t.check(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrPermanent, err)
 	}
@@ -58,7 +58,7 @@ func (t Topic[T]) message(v T) (*Message, error) {
 		err = t.encode(v, m)
 	}
 	if err != nil {
-		if err = fmt.Errorf("encode %s: %w", t.name, t.concealError(err, v)); !errors.Is(err, ErrUnavailable) {
+		if err = fmt.Errorf("encode %s: %w", t.name, t.concealUnsent(ctx, err, v)); !errors.Is(err, ErrUnavailable) {
 			err = fmt.Errorf("%w: %w", ErrPermanent, err)
 		}
 		return nil, err
@@ -87,7 +87,7 @@ func (t Topic[T]) Publish(ctx context.Context, p Publisher, v T) error {
 // PublishAt is Publish for an event that the broker keeps until at, and never delivers sooner. A
 // transport that cannot keep it so long refuses it.
 func (t Topic[T]) PublishAt(ctx context.Context, p Publisher, v T, at time.Time) error {
-	m, err := t.message(v)
+	m, err := t.message(ctx, v)
 	if err != nil {
 		return err
 	}
@@ -143,7 +143,9 @@ func (t Topic[T]) read(ctx context.Context, m *Message) (v T, err error) {
 		v, err = t.versions.readOther(ctx, m, version)
 	default:
 		tombstone := len(m.Body) == 0 && consume.IsTombstone(ctx)
-		if v, err = t.decode(m, tombstone); err == nil && (private || t.codec != nil) {
+		if v, err = t.decode(m, tombstone); err != nil {
+			err = t.concealUnread(ctx, err, m)
+		} else if private || t.codec != nil {
 			t.concealValue(ctx, m, tombstone)
 		}
 	}

@@ -82,7 +82,7 @@ func (s *screen) unpack(ctx context.Context, m *eventbus.Message) (*eventbus.Mes
 		}
 		return m, p
 	}
-	plain, err := s.unpacking.packer.Unpack(ctx, asSent(m))
+	plain, err := s.unpacking.packer.Unpack(ctx, m)
 	if err != nil {
 		p.Error = unpackProblem(err)
 		return m, p
@@ -90,16 +90,6 @@ func (s *screen) unpack(ctx context.Context, m *eventbus.Message) (*eventbus.Mes
 	plain = packing.Without(plain, packing.PrivateHeader) // whoever gave the keys asked to see it
 	plain.ID, plain.Topic = m.ID, m.Topic
 	return plain, p
-}
-
-// asSent undoes the names that a subscription found for m, since encryption is bound to those that it was sent under.
-func asSent(m *eventbus.Message) *eventbus.Message {
-	sent := *m
-	sent.ID, sent.Topic = cmp.Or(m.Headers["original-id"], m.ID), cmp.Or(m.Headers["original-topic"], m.Topic)
-	if frame, _, _ := packing.ParseFrame(m.Body); frame.Binding == packing.Binding(&sent) {
-		return &sent
-	}
-	return m
 }
 
 // view is redact for an event whose body is to be printed. It unpacks the body, or puts a description in its place.

@@ -5,7 +5,6 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/core/foreign"
-	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -76,7 +75,10 @@ func decode[V any](b *Bus, topic eventbus.Topic[V], msgs []*eventbus.Message) (v
 	b.t.Helper()
 	route := topic.Route(func(_ context.Context, v V) error { values = append(values, v); return nil })
 	for _, m := range msgs {
-		plain, err := packing.Unpack(context.Background(), b.Payload(), m)
+		plain, err := m, error(nil)
+		if p := b.Payload(); p != nil {
+			plain, err = p.Unpack(context.Background(), m)
+		}
 		if err == nil {
 			m, err = plain, route.Handler(context.Background(), plain)
 		}

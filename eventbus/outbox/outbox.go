@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/internal/sqlstore"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
@@ -91,7 +92,7 @@ type Outbox struct {
 func New(db *sql.DB, cfg Config) (*Outbox, error) {
 	cfg.MaxEventBytes = cmp.Or(cfg.MaxEventBytes, 1<<20)
 	table, err := sqlstore.NewTable(cfg.Dialect, cmp.Or(cfg.Table, "holdfast_outbox"))
-	err = errors.Join(err, needDB(db), within("MaxEventBytes", cfg.MaxEventBytes, 1, 128<<20))
+	err = errors.Join(err, needDB(db), packing.Check(cfg.Payload), within("MaxEventBytes", cfg.MaxEventBytes, 1, 128<<20))
 	if bad := (&transport.Message{Topic: "t", Source: cfg.Service}).Validate(); bad != nil {
 		err = errors.Join(err, fmt.Errorf("the setting Service cannot be an event's Source: %w", bad))
 	}

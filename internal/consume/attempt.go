@@ -33,7 +33,7 @@ type attempt struct {
 	skipped error // its batch left it out, which no link can turn into another outcome
 	sequels []func(verdict.Outcome)
 
-	concealers []concealer
+	seen sights
 }
 
 // attempt runs j's chain, and hands on the outcome.
@@ -72,7 +72,7 @@ func (a *attempt) judge(ctx context.Context, err error, crash *guard.Crash) verd
 		o.PostponedAt = a.job.PostponedAt
 	}
 	if err != nil {
-		o.Cause = e.cfg.Redact(a.message, o.Cause)
+		o.Cause = e.cfg.Redact(a.message)(o.Cause)
 	}
 	return o
 }
@@ -149,9 +149,10 @@ func (a *attempt) join() context.Context {
 }
 
 func (a *attempt) end() {
+	a.seen.forget()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.ended, a.concealers = true, nil; a.joined != nil {
+	if a.ended = true; a.joined != nil {
 		a.cancel()
 	}
 }

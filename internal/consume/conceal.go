@@ -1,35 +1,152 @@
 package consume
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
+	"errors"
 	"slices"
+	"strings"
+	"sync"
 
 	"github.com/holdfast/holdfast/internal/core/batch"
+	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/foreign"
 	"github.com/holdfast/holdfast/internal/core/guard"
+	"github.com/holdfast/holdfast/internal/core/packing"
+	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
 
-// An attempt that has seen more than this, as by making many private requests, has its errors withheld.
-const maxConcealers = 32
+const (
+	maxSights = 32
+	withheld  = "[withheld]"
+)
 
-const withheld = "[withheld]"
+// Redactor returns the function that hides m's secrets in a text.
+type Redactor func(m *transport.Message) func(text string) string
 
-// Redactor hides m's secrets in text.
-type Redactor func(m *transport.Message, text string) string
+// Sight is something that a handler has seen, whose secrets cannot be found in its event as that came.
+type Sight struct {
+	// Secrets returns a message that has them, or nil if there are none. If they are not known, the handler's error is
+	// withheld. It is called only after a failure.
+	Secrets func() (m *transport.Message, known bool)
 
-// concealer hides in text the secrets of something that an attempt has seen.
-type concealer func(hide Redactor, text string) string
+	// Private says that it was encrypted. Past the bound on sights the error is then withheld; any other is forgotten.
+	Private bool
+}
 
-// Conceal has f go over the text of any error of ctx's attempt. It is for secrets that cannot be found in the event as
-// it came. f is called only after a failure.
-func Conceal(ctx context.Context, f func(hide Redactor, text string) string) {
+// sights are those of one attempt, or of one call of a batch handler.
+type sights struct {
+	mu         sync.Mutex
+	all        []Sight
+	overflowed bool
+}
+
+type sightsKey struct{}
+
+// Conceal keeps what s has out of any error of ctx's handler.
+func Conceal(ctx context.Context, s Sight) {
+	seen, _ := ctx.Value(sightsKey{}).(*sights)
 	if a := attemptOf(ctx); a != nil {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		if !a.ended && len(a.concealers) <= maxConcealers {
-			a.concealers = append(a.concealers, f)
+		seen = &a.seen
+	}
+	if seen == nil {
+		return
+	}
+	seen.mu.Lock()
+	defer seen.mu.Unlock()
+	if len(seen.all) < maxSights {
+		seen.all = append(seen.all, s)
+	} else if s.Private {
+		seen.overflowed = true
+	}
+}
+
+// forget lets go of the bodies, since an attempt outlasts its handler.
+func (seen *sights) forget() {
+	seen.mu.Lock()
+	defer seen.mu.Unlock()
+	seen.all = nil
+}
+
+// secrets are what some sights turn out to have.
+type secrets struct {
+	named   []*transport.Message     // whose fields are secret by their names
+	private map[privateKind][][]byte // bodies of which everything is
+	unknown bool
+}
+
+// privateKind is what the bodies that can be searched as one have in common.
+type privateKind struct {
+	mark   string
+	isJSON bool
+}
+
+func (s *secrets) learn(seen *sights) {
+	seen.mu.Lock()
+	all, overflowed := slices.Clone(seen.all), seen.overflowed
+	seen.mu.Unlock()
+	s.unknown = s.unknown || overflowed
+	for _, sight := range all {
+		var m *transport.Message
+		var known bool
+		_ = guard.Call(func() { m, known = sight.Secrets() }) // after a crash they are not known
+		switch {
+		case !known:
+			s.unknown = true
+		case m == nil:
+		case packing.IsPrivate(m):
+			if s.private == nil {
+				s.private = map[privateKind][][]byte{}
+			}
+			body := foreign.Legible(m)
+			kind := privateKind{m.Headers[packing.PrivateHeader], json.Valid(body)}
+			s.private[kind] = append(s.private[kind], body)
+		default:
+			s.named = append(s.named, m)
 		}
 	}
+}
+
+// hider returns the function that takes the secrets out of an error. It searches many private bodies as one, so that
+// the errors of a batch do not cost the square of its size.
+func (s *secrets) hider(redact Redactor) func(error) error {
+	var steps []func(string) string
+	for _, m := range s.named {
+		steps = append(steps, redact(m))
+	}
+	for kind, bodies := range s.private {
+		all := &transport.Message{Headers: map[string]string{packing.PrivateHeader: kind.mark}, Body: bodies[0]}
+		if len(bodies) > 1 || kind.isJSON {
+			all.Body = slices.Concat([]byte("["), bytes.Join(bodies, []byte(",")), []byte("]"))
+		}
+		steps = append(steps, redact(all))
+	}
+	return func(err error) error {
+		if s.unknown {
+			return concealed(err, withheld)
+		}
+		text := err.Error()
+		for _, hide := range steps {
+			text = hide(text)
+		}
+		return concealed(err, text)
+	}
+}
+
+// concealed is [Reworded] for a text that may have lost the words which an operator looks for.
+func concealed(err error, text string) error {
+	kind := ""
+	if _, panicked := errors.AsType[*middleware.PanicError](err); panicked {
+		kind = "panic"
+	} else if errors.Is(err, event.ErrInvalid) {
+		kind = event.ErrInvalid.Error()
+	}
+	if strings.Contains(err.Error(), kind) && !strings.Contains(text, kind) {
+		text = kind + ": " + text
+	}
+	return Reworded(err, text)
 }
 
 // Concealing is the link that applies [Conceal]. It goes outside recover, and inside all that record an error.
@@ -40,44 +157,42 @@ func Concealing(next transport.Handler) transport.Handler {
 			return nil
 		}
 		if a := attemptOf(ctx); a != nil && a.leftOut() == nil {
-			return Reworded(err, a.conceal(err.Error()))
+			var s secrets
+			s.learn(&a.seen)
+			return s.hider(a.engine.cfg.Redact)(err)
 		}
 		return err
 	}
 }
 
-func (a *attempt) conceal(text string) string {
-	a.mu.Lock()
-	concealers := slices.Clone(a.concealers)
-	a.mu.Unlock()
-	if len(concealers) > maxConcealers {
-		return withheld
-	}
-	for _, f := range concealers {
-		if crash := guard.Call(func() { text = f(a.engine.cfg.Redact, text) }); crash != nil {
-			return withheld
-		}
-	}
-	return text
-}
-
-// concealBatch is [Concealing] for the result of a batch handler, before a watcher sees it.
-func concealBatch(result error, attempts []*attempt) error {
+// concealBatch is [Concealing] for a call of a batch handler, before a watcher sees its result. Any event's error may
+// quote any other event.
+func (e *Engine) concealBatch(ctx context.Context, attempts []*attempt, call func(context.Context) error) error {
+	var seen sights
+	result := call(context.WithValue(ctx, sightsKey{}, &seen))
 	if result == nil {
 		return nil
 	}
-	if errs, own := batch.Split(result, len(attempts)); own {
-		errs = slices.Clone(errs)
-		for i, err := range errs {
-			errs[i] = concealBatch(err, attempts[i:i+1:i+1])
+	var all secrets
+	all.learn(&seen)
+	shared, own := len(all.named), make([]secrets, len(attempts))
+	for i, a := range attempts {
+		before := len(all.named)
+		all.learn(&a.seen)
+		own[i].named = all.named[before:]
+	}
+	errs, each := batch.Split(result, len(attempts))
+	if !each {
+		return all.hider(e.cfg.Redact)(result)
+	}
+	all.named, errs = all.named[:shared], slices.Clone(errs)
+	hide := all.hider(e.cfg.Redact)
+	for i, err := range errs {
+		if err != nil {
+			errs[i] = hide(own[i].hider(e.cfg.Redact)(err))
 		}
-		return batch.Join(errs)
 	}
-	text := result.Error()
-	for _, a := range attempts {
-		text = a.conceal(text)
-	}
-	return Reworded(result, text)
+	return batch.Join(errs)
 }
 
 // Reworded returns an error with that text, which otherwise is err.

@@ -61,7 +61,7 @@ type Config struct {
 	Rate    float64
 	Breaker *Breaker
 
-	// Redact hides m's secrets in text. Log does not block. Report is told how each attempt ended.
+	// Redact hides an event's secrets. Log does not block. Report is told how each attempt ended.
 	Redact Redactor
 	Log    func(level slog.Level, text string, args ...any)
 	Report func(middleware.Settled)

@@ -50,7 +50,7 @@ func (e *Engine) handOver(ctx context.Context, j *job, o verdict.Outcome) (err e
 		err = panicError(crash)
 	}
 	if j.handedOver = err == nil; err != nil {
-		return Reworded(err, "ReadOnly.DeadLetter: "+e.cfg.Redact(j.Message, err.Error()))
+		return Reworded(err, "ReadOnly.DeadLetter: "+e.cfg.Redact(j.Message)(err.Error()))
 	}
 	return nil
 }

@@ -143,7 +143,9 @@ func (s *search) call(seats []*seat) (result error) {
 			}
 		}
 		ctx = middleware.WithDelivery(batch.WithEvents(ctx, events, e.cfg.Ordered), middleware.Delivery{Group: e.cfg.Group, Ephemeral: e.cfg.Ephemeral})
-		result = e.cfg.AroundBatch(ctx, events, func(ctx context.Context) error { return concealBatch(s.handle(ctx, values), attempts) })
+		result = e.cfg.AroundBatch(ctx, events, func(ctx context.Context) error {
+			return e.concealBatch(ctx, attempts, func(ctx context.Context) error { return s.handle(ctx, values) })
+		})
 		if ctx.Err() != nil {
 			result = interrupted(result, len(seats))
 		}
@@ -176,7 +178,7 @@ func (s *search) forAll(err error, seats []*seat) error {
 	s.e.unlocked(func() {
 		text := err.Error()
 		for _, m := range messages {
-			text = s.e.cfg.Redact(m, text)
+			text = s.e.cfg.Redact(m)(text)
 		}
 		err = Reworded(err, text)
 	})

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/buffer"
+	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -83,6 +84,8 @@ func (rd *Reader) Original(ctx context.Context, ref Ref) (*transport.Message, er
 		}
 	}
 	switch {
+	case c.first.Seq == 0 && c.refused:
+		return nil, fmt.Errorf("%w of %s: its body could not be packed", ErrNoOriginal, ref.describe())
 	case c.first.Seq == 0:
 		return nil, fmt.Errorf("%w: the log does not have %s", ErrNotFound, ref.describe())
 	case c.best == nil && c.lacking != "":
@@ -100,9 +103,14 @@ type choice struct {
 	best    *transport.Message
 	from    Record // of best
 	lacking string // the ID of a key that was not given
+	refused bool   // a publish failed before its body was packed
 }
 
 func (c *choice) consider(r Record) (err error) {
+	if packing.IsRefused(r.Headers) { // it has no body to compare
+		c.refused = true
+		return nil
+	}
 	var m *transport.Message
 	if i := slices.IndexFunc(c.keys, func(k Key) bool { return k.id == r.KeyID }); i >= 0 {
 		if m, err = c.keys[i].open(r); err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/internal/core/lineage"
+	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/redact"
@@ -130,7 +131,7 @@ func (e entry) record(cfg Config) (Record, error) {
 	r.Headers, headersCut = fitHeaders(view.Headers)
 	r.Body, r.Cut = fit(view.Body, *cfg.MaxBody)
 	r.Cut = r.Cut || headersCut
-	if len(cfg.Keys) == 0 || m.Size() > cfg.MaxOriginal || m.Validate() != nil {
+	if len(cfg.Keys) == 0 || m.Size() > cfg.MaxOriginal || m.Validate() != nil || packing.IsRefused(m.Headers) {
 		return r, nil
 	}
 	return cfg.Keys[0].seal(r, m)

@@ -4,12 +4,13 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/transport"
 )
 
 // The reasons why a body cannot be unpacked. A bus sends such an event to dead letters as it came.
 var (
-	ErrTampered   = errors.New("the body was changed or damaged")
+	ErrTampered   = packing.ErrTampered
 	ErrUnknownKey = errors.New("unknown key")
 	ErrMissing    = errors.New("the stored body is missing")
 	ErrTooLarge   = errors.New("the body is too large")

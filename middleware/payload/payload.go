@@ -7,6 +7,7 @@
 package payload
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -114,7 +115,7 @@ func (p *Packer) pack(ctx context.Context, m *transport.Message) (*transport.Mes
 // packed. A bus calls it for a handler; call it yourself for a dead letter or a drop.
 //
 // An event that was encrypted gets the header "hf-private". Redaction then withholds its body, and it is published again
-// only encrypted.
+// only encrypted. It has the ID and topic that it was sent under, even if a subscription knew it by others.
 //
 // An error is [transport.ErrUnavailable] if the store or the key service is down.
 func (p *Packer) Unpack(ctx context.Context, m *transport.Message) (*transport.Message, error) {
@@ -136,6 +137,7 @@ func (p *Packer) unpack(ctx context.Context, m *transport.Message) (*transport.M
 	if frame.Size > p.cfg.MaxBytes {
 		return nil, p.tooLarge(frame.Size)
 	}
+	m = asSent(m, frame)
 	var secret []byte
 	if done.keyID != "" { // before a download that would be of no use without it
 		if p.keys == nil {
@@ -168,6 +170,16 @@ func (p *Packer) unpack(ctx context.Context, m *transport.Message) (*transport.M
 		packing.MarkPrivate(plain)
 	}
 	return plain, nil
+}
+
+// asSent undoes the names that a subscription's Foreign settings gave m, if it was encrypted under the earlier ones.
+func asSent(m *transport.Message, frame packing.Frame) *transport.Message {
+	if frame.Binding == 0 || frame.Binding == packing.Binding(m) {
+		return m
+	}
+	sent := *m
+	sent.ID, sent.Topic = cmp.Or(m.Headers["original-id"], m.ID), cmp.Or(m.Headers["original-topic"], m.Topic)
+	return &sent
 }
 
 // parse splits a packed event.

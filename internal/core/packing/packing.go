@@ -4,8 +4,10 @@ package packing
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 
 	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/transport"
@@ -27,6 +29,9 @@ const (
 // Typed, as the value of the [PrivateHeader], lets errors name the fields of a JSON body. Only a Go type can tell those
 // from the keys of a map, which are data.
 const Typed = "typed"
+
+// ErrTampered is the error of a body that is not as it was packed.
+var ErrTampered = errors.New("the body was changed or damaged")
 
 // Packer changes bodies on their way out, and changes them back. Neither method changes the message that it is given,
 // and each returns that message if there is nothing to do.
@@ -58,6 +63,27 @@ func Without(m *transport.Message, names ...string) *transport.Message {
 		delete(c.Headers, name)
 	}
 	return &c
+}
+
+// refused is the [StepsHeader] of an event that could not be packed. No such event is sent.
+const refused = "refused"
+
+// Refused returns what may be recorded of an event that could not be packed, which is all but its body.
+func Refused(m *transport.Message) *transport.Message {
+	m = Without(m)
+	m.Body, m.Headers[StepsHeader] = nil, refused
+	return m
+}
+
+// IsRefused reports whether these are the headers of a [Refused] event.
+func IsRefused(headers map[string]string) bool { return headers[StepsHeader] == refused }
+
+// Check refuses a nil pointer, which would pass for a Packer until the first event.
+func Check(p Packer) error {
+	if v := reflect.ValueOf(p); v.Kind() == reflect.Pointer && v.IsNil() {
+		return fmt.Errorf("the Payload is a nil %T; leave it unset to have none", p)
+	}
+	return nil
 }
 
 // Pack returns m as it may be stored and sent. p may be nil. m has its ID.
@@ -92,5 +118,8 @@ func Unpack(ctx context.Context, p Packer, m *transport.Message) (plain *transpo
 		return m, nil
 	}
 	err = verdict.InTime(ctx, func() (err error) { plain, err = p.Unpack(ctx, m); return err })
+	if err == nil && (plain.ID != m.ID || plain.Topic != m.Topic) {
+		return nil, fmt.Errorf("%w: it was encrypted under another topic or ID", ErrTampered)
+	}
 	return plain, err
 }

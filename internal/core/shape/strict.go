@@ -25,15 +25,15 @@ func Exact(t reflect.Type, body []byte) error {
 	return nil
 }
 
-// mismatch is a field with what is wrong with it.
-type mismatch struct{ path, problem string }
+// Mismatch is a field with what is wrong with it.
+type Mismatch struct{ path, problem string }
 
-func (m *mismatch) Error() string {
+func (m *Mismatch) Error() string {
 	return fmt.Sprintf("the field %.200q %s", m.path, m.problem)
 }
 
 // under puts m inside a member or an element. A path is only made for a field that has failed.
-func (m *mismatch) under(step string) *mismatch {
+func (m *Mismatch) under(step string) *Mismatch {
 	if m.path != "" && m.path[0] != '[' {
 		step += "."
 	}
@@ -41,14 +41,14 @@ func (m *mismatch) under(step string) *mismatch {
 	return m
 }
 
-func compare(t reflect.Type, tree any) *mismatch {
+func compare(t reflect.Type, tree any) *Mismatch {
 	if p := reflect.PointerTo(t); p.Implements(reflect.TypeFor[json.Unmarshaler]()) || p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) {
 		return nil
 	}
 	members, _ := tree.(map[string]any)
 	switch k := t.Kind(); {
 	case tree == nil && (isScalar(k) || k == reflect.Struct || k == reflect.Array): // it would be read as its zero value
-		return &mismatch{problem: "is null"}
+		return &Mismatch{problem: "is null"}
 	case tree == nil:
 	case k == reflect.Pointer:
 		return compare(t.Elem(), tree)
@@ -63,7 +63,7 @@ func compare(t reflect.Type, tree any) *mismatch {
 	case k == reflect.Slice, k == reflect.Array:
 		elements, _ := tree.([]any)
 		if k == reflect.Array && len(elements) != t.Len() {
-			return &mismatch{problem: fmt.Sprintf("has %d elements, and not %d", len(elements), t.Len())}
+			return &Mismatch{problem: fmt.Sprintf("has %d elements, and not %d", len(elements), t.Len())}
 		}
 		for i, element := range elements {
 			if m := compare(t.Elem(), element); m != nil {
@@ -74,17 +74,17 @@ func compare(t reflect.Type, tree any) *mismatch {
 	return nil
 }
 
-func compareStruct(fields []Field, members map[string]any) *mismatch {
+func compareStruct(fields []Field, members map[string]any) *Mismatch {
 	for _, name := range slices.Sorted(maps.Keys(members)) {
 		if !slices.ContainsFunc(fields, func(f Field) bool { return f.Name == name }) {
-			return &mismatch{name, "is unknown"}
+			return &Mismatch{name, "is unknown"}
 		}
 	}
 	for _, f := range fields {
 		switch member, present := members[f.Name]; {
 		case f.Optional && member == nil:
 		case !present:
-			return &mismatch{f.Name, "is missing"}
+			return &Mismatch{f.Name, "is missing"}
 		default:
 			if m := compare(f.Type, member); m != nil {
 				return m.under(f.Name)
