@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"time"
 
@@ -21,6 +22,7 @@ type Group struct {
 	Name, Topic string // with no name it is ephemeral
 	Ordered     bool
 	Codec       bool // the handler is a typed one, with a codec of the user's own
+	JSON        bool // the handler is a typed one, with the default codec
 }
 
 // Attempt is one call of a handler.
@@ -54,6 +56,11 @@ func (r *Replica) Join(groups []Group, _ *None) error {
 		route := eventbus.Route{Topic: g.Topic, Handler: r.handle}
 		if g.Codec {
 			route = eventbus.NewTopic[[]byte](g.Topic).WithCodec(rawCodec{}).Route(r.handleDecoded)
+		}
+		if g.JSON {
+			route = eventbus.NewTopic[json.RawMessage](g.Topic).Route(func(ctx context.Context, body json.RawMessage) error {
+				return r.handleDecoded(ctx, body)
+			})
 		}
 		sub := eventbus.Subscription{
 			Group: g.Name, Ephemeral: g.Name == "", Ordered: g.Ordered, Concurrency: 4,
