@@ -1,7 +1,7 @@
 // Package s3test runs private S3 servers for tests, on loopback only. The server is SeaweedFS.
 //
 // HOLDFAST_TEST_SEAWEEDFS names its program; scripts/test arranges it. Without the variable, a test that
-// asks for a server is skipped, or fails if HOLDFAST_TEST_NO_SKIP is 1.
+// asks for a server is skipped, or fails if HOLDFAST_TEST_NO_SKIP is 1. The value "none" always skips it.
 package s3test
 
 import (
@@ -110,7 +110,9 @@ func setenv(tb testing.TB, variables []string) {
 
 func programOrSkip(tb testing.TB) string {
 	tb.Helper()
-	if program := os.Getenv(programVar); program != "" {
+	if program := os.Getenv(programVar); program == "none" {
+		tb.Skip("needs SeaweedFS, and " + programVar + " is none")
+	} else if program != "" {
 		return program
 	}
 	const reason = "needs SeaweedFS, and " + programVar + " is unset: run scripts/test"
