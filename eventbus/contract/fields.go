@@ -181,7 +181,7 @@ func (d *fieldDiff) compareEnum(at location, before, after map[string]int32) {
 	numbers := slices.Collect(maps.Values(after))
 	for _, name := range slices.Sorted(maps.Keys(before)) {
 		switch number, kept := after[name]; {
-		case kept && d.byNumber && number != before[name]:
+		case kept && number != before[name] && (d.byNumber || before[name] == 0): // JSON leaves out the value that is 0
 			d.broke("the value %s of %v changed its number from %d to %d", name, at, before[name], number)
 		case !kept && (d.byName || !slices.Contains(numbers, before[name])):
 			d.broke("the value %s of %v was renamed or removed", name, at)

@@ -137,3 +137,8 @@ func TestAMessagesSchemaFitsProtobufsJSON(t *testing.T) {
 		}
 	}
 }
+
+func TestTheValueThatJSONLeavesOutMustKeepItsName(t *testing.T) {
+	shifted := compile(t, asJSON, `"NEW" number: 0`, `"UNSPECIFIED" number: 0 } value { name: "NEW" number: 2`)
+	testChanges(t, []change{{"Shifted", with(compile(t, asJSON)), with(shifted), `NEW of the field "state" changed its number from 0 to 2`}})
+}
