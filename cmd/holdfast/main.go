@@ -23,7 +23,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	os.Exit(run(ctx, process{
-		args: os.Args[1:], getenv: os.Getenv,
+		args: os.Args[1:], lookupEnv: os.LookupEnv,
 		stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr,
 		newTransport: broker.New,
 	}))
@@ -32,10 +32,15 @@ func main() {
 // process is all that the command takes from outside.
 type process struct {
 	args           []string
-	getenv         func(name string) string
+	lookupEnv      func(name string) (value string, set bool)
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	newTransport   func(broker.Config) (transport.Transport, error)
+}
+
+func (p process) getenv(name string) string {
+	value, _ := p.lookupEnv(name)
+	return value
 }
 
 // app is what the subcommands share. They write data to stdout, and all else to console.

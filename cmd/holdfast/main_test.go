@@ -58,15 +58,15 @@ func startIn(t *testing.T, env map[string]string, connect func() transport.Trans
 	go func() {
 		defer cancel()
 		c.status <- run(ctx, process{
-			args: args, getenv: lookIn(variables), stdin: stdin, stdout: c.stdout, stderr: c.stderr,
+			args: args, lookupEnv: lookIn(variables), stdin: stdin, stdout: c.stdout, stderr: c.stderr,
 			newTransport: func(broker.Config) (transport.Transport, error) { return connect(), nil },
 		})
 	}()
 	return c
 }
 
-func lookIn(env map[string]string) func(string) string {
-	return func(name string) string { return env[name] }
+func lookIn(env map[string]string) func(string) (string, bool) {
+	return func(name string) (string, bool) { value, set := env[name]; return value, set }
 }
 
 // spawn runs the command as a process of its own, after adjust, if any, has had its say.

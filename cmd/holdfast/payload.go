@@ -49,15 +49,19 @@ func (f *payloadFlags) addStoreFlag(cmd *cobra.Command) {
 
 // payloadKeys takes no key from an argument, which the process list would show.
 func (a *app) payloadKeys(f payloadFlags) (payload.Keys, error) {
-	source, text := payloadKeysVariable, a.getenv(payloadKeysVariable)
-	if f.keyFile != "" {
+	source := payloadKeysVariable
+	text, set := a.lookupEnv(source)
+	switch {
+	case f.keyFile != "":
 		content, err := readKeyFile(f.keyFile)
 		if err != nil {
 			return nil, fmt.Errorf("--payload-key-file takes the path of a file of keys: %w", err)
 		}
 		source, text = f.keyFile, string(content)
-	} else if text == "" {
+	case !set:
 		return nil, errNoPayloadKeys
+	case text == "": // as when a script failed to fetch them, which must not turn encryption off
+		return nil, errors.New(payloadKeysVariable + " is set but empty; give it the keys, or unset it")
 	}
 	keys, err := payload.ParseKeys(text)
 	if err != nil {

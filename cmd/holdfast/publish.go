@@ -50,7 +50,7 @@ it does not wait, and an event that is safe in the spool counts as a success.`,
 				return err
 			}
 			defer done()
-			packer, err := a.newPacker(cmd, pack, delivery.timeout)
+			packer, err := a.newPacker(cmd, pack, template.Headers, delivery.timeout)
 			if err != nil {
 				return err
 			}

@@ -38,7 +38,7 @@ func (f *packFlags) addFlags(cmd *cobra.Command) {
 }
 
 // newPacker returns nil if there is nothing to do to a body.
-func (a *app) newPacker(cmd *cobra.Command, f packFlags, timeout time.Duration) (eventbus.Payload, error) {
+func (a *app) newPacker(cmd *cobra.Command, f packFlags, headers map[string]string, timeout time.Duration) (eventbus.Payload, error) {
 	cfg := payload.Config{
 		Compression: payload.Compression(strings.ToLower(strings.TrimSpace(f.compression))),
 		StoreAbove:  f.storeAbove, MaxBytes: maxFile, Timeout: transferTimeout(timeout),
@@ -56,6 +56,9 @@ func (a *app) newPacker(cmd *cobra.Command, f packFlags, timeout time.Duration) 
 			return nil, err
 		}
 		cfg.Keys = keys
+	}
+	if cfg.Keys != nil && headers[packing.StepsHeader] != "" {
+		return nil, fmt.Errorf("the header %s says that a body is packed already, so it would not be encrypted; publish the plain body without it", packing.StepsHeader)
 	}
 	switch store, err := a.openStore(cmd.Context(), f.payloadFlags, readWrite); {
 	case err == nil:

@@ -114,3 +114,16 @@ func TestAFileOverTheBrokersLimitGoesThroughS3(t *testing.T) {
 	check(t, store.Put(t.Context(), "20000101T000000Z-"+strings.Repeat("A", 26), content[:1]))
 	holdfast(server.Addr(), "payload", "prune", "--older-than", "1d", "--yes").ends(0, "deleted 1 stored body")
 }
+
+func TestPublishSendsNoPlainTextWhereKeysWereMeant(t *testing.T) {
+	v, mem := newVault(t), newMemory(t, memory.Config{})
+	g := join(t, mem)
+	blank := map[string]string{payloadKeysVariable: ""} // as after KEYS=$(cat no-such-file)
+	startWith(t, blank, mem, "secret\n", "publish", "t").ends(1, payloadKeysVariable+" is set but empty")
+
+	compressed := packWith(t, newPacker(t, payload.Config{Compression: payload.Gzip}), "one", privateBody)
+	startWith(t, v.env, mem, string(compressed.Body), "publish", "t", "--encrypt", "--file", "-", "--header", "hf-payload=gzip").ends(1, "would not be encrypted")
+
+	startWith(t, blank, mem, "public\n", "publish", "t", "--encrypt=false").ends(0)
+	g.gets("public")
+}
