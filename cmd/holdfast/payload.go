@@ -74,8 +74,9 @@ func (a *app) storeName(f payloadFlags) string {
 	return strings.TrimSpace(cmp.Or(f.store, a.getenv(storeVariable)))
 }
 
-// openStore creates no directory. Only with readWrite does it make a store of one that is not yet one.
-func (a *app) openStore(ctx context.Context, f payloadFlags, mode fileMode) (payload.PrunableStore, error) {
+// openStore makes no store. A directory that is not yet one may be where a volume should be mounted, and no reader would
+// find a body there.
+func (a *app) openStore(ctx context.Context, f payloadFlags) (payload.PrunableStore, error) {
 	where := a.storeName(f)
 	switch {
 	case where == "":
@@ -92,7 +93,7 @@ func (a *app) openStore(ctx context.Context, f payloadFlags, mode fileMode) (pay
 	if err != nil {
 		return nil, fmt.Errorf("the store is neither an s3:// URL nor a directory: %w", err)
 	}
-	if _, err := os.Stat(filepath.Join(where, storeMarker)); mode == readOnly && errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(filepath.Join(where, storeMarker)); errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s is not a store, since it has no file %s; check the path, and that its volume is mounted", where, storeMarker)
 	}
 	return payload.OpenDir(where)
@@ -112,7 +113,7 @@ func (a *app) newUnpacker(ctx context.Context, f payloadFlags) (*payload.Packer,
 		}
 		cfg.Keys = lacking{&lackError{err}}
 	}
-	switch store, err := a.openStore(ctx, f, readOnly); {
+	switch store, err := a.openStore(ctx, f); {
 	case err == nil:
 		cfg.Store = &resting{Store: store}
 	case f.store != "":

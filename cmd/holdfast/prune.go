@@ -67,7 +67,7 @@ func (r *pruning) run(ctx context.Context) (err error) {
 		return errors.New("give --older-than an age such as 36h or 14d")
 	}
 	r.before = time.Now().Add(-r.age)
-	if r.store, err = a.openStore(ctx, r.flags, readOnly); err != nil {
+	if r.store, err = a.openStore(ctx, r.flags); err != nil {
 		return err
 	}
 	defer r.disconnect()

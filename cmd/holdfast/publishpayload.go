@@ -60,7 +60,7 @@ func (a *app) newPacker(cmd *cobra.Command, f packFlags, headers map[string]stri
 	if cfg.Keys != nil && headers[packing.StepsHeader] != "" {
 		return nil, fmt.Errorf("the header %s says that a body is packed already, so it would not be encrypted; publish the plain body without it", packing.StepsHeader)
 	}
-	switch store, err := a.openStore(cmd.Context(), f.payloadFlags, readWrite); {
+	switch store, err := a.openStore(cmd.Context(), f.payloadFlags); {
 	case err == nil:
 		cfg.Store = store
 	case given("store-above") || !errors.Is(err, errNoStore):

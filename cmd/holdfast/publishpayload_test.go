@@ -127,3 +127,11 @@ func TestPublishSendsNoPlainTextWhereKeysWereMeant(t *testing.T) {
 	startWith(t, blank, mem, "public\n", "publish", "t", "--encrypt=false").ends(0)
 	g.gets("public")
 }
+
+func TestPublishPutsNoBodyWhereAVolumeIsNotMounted(t *testing.T) {
+	mem, mountPoint := newMemory(t, memory.Config{}), t.TempDir()
+	startWith(t, nil, mem, "large\n", "publish", "t", "--payload-store", mountPoint, "--store-above", "1").ends(1, "is not a store", "mounted")
+	if made, err := os.ReadDir(mountPoint); len(made) > 0 || err != nil {
+		t.Errorf("the command made %v (%v)", made, err)
+	}
+}
