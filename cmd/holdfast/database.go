@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -137,9 +138,15 @@ func (a *app) readKeys(path string) ([]eventlog.Key, error) {
 	return keys, nil
 }
 
+// keyLike finds a secret of 32 bytes in base64, with or without its ID and its padding.
+var keyLike = regexp.MustCompile(`(^|[^\w+/-])[\w+/-]{43}($|[=,\s"'])`)
+
 func readKeyFile(path string) ([]byte, error) {
 	const limit = 64 << 10
 	file, err := os.Open(path)
+	if failed, ok := errors.AsType[*fs.PathError](err); ok && keyLike.MatchString(path) {
+		return nil, fmt.Errorf("%w (the path is not shown, since it looks like a key)", failed.Err)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -263,3 +263,12 @@ func TestResendSendsAPackedEventAsItIsAndOnlyIfItStillOpens(t *testing.T) {
 	a.events("resend", "one", "--yes").ends(1, "missing", "nothing was sent")
 	a.gotNothingElse()
 }
+
+func TestAKeyInPlaceOfItsFileIsNotRepeated(t *testing.T) {
+	y := newGraveyard(t)
+	secret := strings.Trim(strings.TrimPrefix(keyText("p"), "k1:"), "=")
+	for _, typed := range []string{secret + "=", "k1:" + secret, "k1: " + secret + "=", "k1:'" + secret + "',k2:" + secret} {
+		y.show(nil, "--payload-key-file", typed).ends(1, "path of a file", "no such file").omits(secret)
+	}
+	y.show(nil, "--payload-key-file", "no-such-keys").ends(1, "no-such-keys")
+}
