@@ -99,13 +99,26 @@ func (a *app) openStore(ctx context.Context, f payloadFlags) (payload.PrunableSt
 	return payload.OpenDir(where)
 }
 
-// transferTimeout turns a --timeout, for which 0 is never, into a Packer's.
-func transferTimeout(flag time.Duration) time.Duration { return cmp.Or(flag, math.MaxInt64) }
+// transferLimit is the flag that bounds each transfer to or from a store. A value of 0 is never.
+type transferLimit struct {
+	flag  string
+	value time.Duration
+}
+
+func (l transferLimit) timeout() time.Duration { return cmp.Or(l.value, math.MaxInt64) }
+
+// explain names the flag in the error of a transfer whose time has run out.
+func (l transferLimit) explain(ctx context.Context, err error) error {
+	if err != nil && l.value > 0 && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("not done within the %s of %v: %w", l.flag, l.value, err)
+	}
+	return err
+}
 
 // newUnpacker returns a Packer for reading. A mistake in a flag is an error. What is wrong with a variable, or is not given
 // at all, stops only the events that need it, with a *lackError.
-func (a *app) newUnpacker(ctx context.Context, f payloadFlags) (*payload.Packer, error) {
-	cfg := payload.Config{MaxBytes: maxUnpacked, Timeout: transferTimeout(a.timeout)}
+func (a *app) newUnpacker(ctx context.Context, f payloadFlags, limit transferLimit) (*payload.Packer, error) {
+	cfg := payload.Config{MaxBytes: maxUnpacked, Timeout: limit.timeout()}
 	var err error
 	if cfg.Keys, err = a.payloadKeys(f); err != nil {
 		if f.keyFile != "" {
@@ -115,7 +128,7 @@ func (a *app) newUnpacker(ctx context.Context, f payloadFlags) (*payload.Packer,
 	}
 	switch store, err := a.openStore(ctx, f); {
 	case err == nil:
-		cfg.Store = &resting{Store: store}
+		cfg.Store = &resting{Store: store, limit: limit}
 	case f.store != "":
 		return nil, err
 	default:
@@ -149,6 +162,7 @@ const storeRest = 30 * time.Second
 // resting keeps a listing from waiting for a store that is down once for each event. It is for one goroutine.
 type resting struct {
 	payload.Store
+	limit   transferLimit
 	failure error
 	until   time.Time
 }
@@ -158,8 +172,29 @@ func (r *resting) Get(ctx context.Context, name string) (io.ReadCloser, error) {
 		return nil, r.failure
 	}
 	body, err := r.Store.Get(ctx, name)
-	if err != nil && !errors.Is(err, payload.ErrMissing) {
-		r.failure, r.until = &lackError{fmt.Errorf("the store has just failed: %w", err)}, time.Now().Add(storeRest)
+	note := func(err error) error {
+		if !errors.Is(err, payload.ErrMissing) {
+			err = r.limit.explain(ctx, err)
+			r.failure, r.until = &lackError{fmt.Errorf("the store has just failed: %w", err)}, time.Now().Add(storeRest)
+		}
+		return err
 	}
-	return body, err
+	if err != nil {
+		return nil, note(err)
+	}
+	return download{body, note}, nil
+}
+
+// download passes the error that breaks off a body through failed.
+type download struct {
+	io.ReadCloser
+	failed func(error) error
+}
+
+func (d download) Read(p []byte) (int, error) {
+	n, err := d.ReadCloser.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = d.failed(err)
+	}
+	return n, err
 }

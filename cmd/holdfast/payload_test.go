@@ -8,16 +8,20 @@ import (
 	"io/fs"
 	"log/slog"
 	"maps"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/core/foreign"
+	"github.com/holdfast/holdfast/internal/testkit/s3test"
 	"github.com/holdfast/holdfast/middleware/payload"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/memory"
@@ -271,4 +275,51 @@ func TestAKeyInPlaceOfItsFileIsNotRepeated(t *testing.T) {
 		y.show(nil, "--payload-key-file", typed).ends(1, "path of a file", "no such file").omits(secret)
 	}
 	y.show(nil, "--payload-key-file", "no-such-keys").ends(1, "no-such-keys")
+}
+
+type breakingStore struct{ brokenStore }
+
+func (b *breakingStore) Get(context.Context, string) (io.ReadCloser, error) {
+	b.gets++
+	return io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF)), nil
+}
+
+func TestAStoreThatBreaksOffADownloadIsLeftAloneToo(t *testing.T) {
+	m, breaking := newVault(t).packLongAgo("one"), &breakingStore{}
+	packer := newPacker(t, payload.Config{Store: &resting{Store: breaking}})
+	for range 2 {
+		if _, err := packer.Unpack(t.Context(), m); err == nil || breaking.gets != 1 {
+			t.Fatalf("the store was asked %d times, and the error is %v; want once", breaking.gets, err)
+		}
+	}
+}
+
+// silentStore returns the variables for an S3 server that never answers.
+func silentStore(t *testing.T) map[string]string {
+	ended := make(chan struct{})
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-ended }))
+	t.Cleanup(func() { close(ended); server.Close() })
+	s3test.Isolate(t, server.Listener.Addr().String())
+	return map[string]string{storeVariable: "s3://bucket/bodies?endpoint=" + server.URL}
+}
+
+func TestASilentStoreIsNamedAndHoldsNothingUpForLong(t *testing.T) {
+	env, m, y := silentStore(t), newVault(t).packLongAgo("one"), newGraveyard(t)
+	y.bury(y.mem, "failed", m)
+	t.Run("dead", func(t *testing.T) {
+		startWith(t, env, y.mem, "", "dead", "show", "--group", "test", "--timeout", "1s").ends(0, "within the --timeout of 1s", "s3://bucket/bodies/")
+	})
+	t.Run("publish", func(t *testing.T) {
+		startWith(t, env, y.mem, "large\n", "publish", "t", "--store-above", "1", "--timeout", "1s").ends(1, "within the --timeout of 1s", "s3://bucket/bodies/")
+	})
+	t.Run("prune", func(t *testing.T) {
+		startWith(t, env, y.mem, "", "payload", "prune", "--older-than", "7d", "--timeout", "1s").ends(1, "(listing the store)")
+	})
+	t.Run("tail", func(t *testing.T) {
+		startWith(t, env, y.mem, "", "tail", "#", "--store-timeout", "-1s").ends(1, "cannot be negative")
+		tail := startWith(t, env, y.mem, "", "tail", "#", "--count", "2", "--store-timeout", "100ms")
+		tail.stderr.await("listening for")
+		check(t, y.mem.Publish(t.Context(), m, &transport.Message{ID: "two", Topic: "t", Body: []byte(`{"next":1}`)}))
+		tail.ends(0, "within the --store-timeout of 100ms").prints("[packed: stored", `{"next":1}`)
+	})
 }

@@ -167,6 +167,7 @@ func (r *pruning) pick(ctx context.Context) (picked, risks []string, err error) 
 		}
 		_, err = r.prune(ctx, found, storeView{
 			list: func(yield func(string, error) bool) {
+				p.report("listing the store")
 				read := 0
 				for name, err := range r.store.List(ctx) {
 					read++

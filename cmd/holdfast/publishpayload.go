@@ -39,9 +39,10 @@ func (f *packFlags) addFlags(cmd *cobra.Command) {
 
 // newPacker returns nil if there is nothing to do to a body.
 func (a *app) newPacker(cmd *cobra.Command, f packFlags, headers map[string]string, timeout time.Duration) (eventbus.Payload, error) {
+	limit := transferLimit{"--timeout", timeout}
 	cfg := payload.Config{
 		Compression: payload.Compression(strings.ToLower(strings.TrimSpace(f.compression))),
-		StoreAbove:  f.storeAbove, MaxBytes: maxFile, Timeout: transferTimeout(timeout),
+		StoreAbove:  f.storeAbove, MaxBytes: maxFile, Timeout: limit.timeout(),
 	}
 	given := cmd.Flags().Changed
 	switch {
@@ -62,7 +63,7 @@ func (a *app) newPacker(cmd *cobra.Command, f packFlags, headers map[string]stri
 	}
 	switch store, err := a.openStore(cmd.Context(), f.payloadFlags); {
 	case err == nil:
-		cfg.Store = store
+		cfg.Store = uploads{store, limit}
 	case given("store-above") || !errors.Is(err, errNoStore):
 		return nil, err
 	}
@@ -70,6 +71,16 @@ func (a *app) newPacker(cmd *cobra.Command, f packFlags, headers map[string]stri
 		return nil, nil
 	}
 	return payload.New(cfg)
+}
+
+// uploads is a store whose errors name the limit that has ended an upload.
+type uploads struct {
+	payload.Store
+	limit transferLimit
+}
+
+func (u uploads) Put(ctx context.Context, name string, body []byte) error {
+	return u.limit.explain(ctx, u.Store.Put(ctx, name, body))
 }
 
 // setSchemaVersion writes no header for version 1, as a typed topic does not.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -34,6 +35,8 @@ what is published while it is not connected.`,
 	screen.addFlags(cmd)
 	screen.addRawFlag(cmd)
 	screen.addPayloadFlags(cmd)
+	screen.unpacking.limit.flag = "--store-timeout"
+	cmd.Flags().DurationVar(&screen.unpacking.limit.value, "store-timeout", 30*time.Second, "go on without a stored body that takes this long to fetch; 0 is never")
 	cmd.Flags().Uint64Var(&count, "count", 0, "end after `N` events; 0 is no end")
 	return cmd
 }

@@ -46,6 +46,7 @@ func (p *packed) String() string {
 // unpacking is the part of a screen that opens packed events.
 type unpacking struct {
 	flags  payloadFlags
+	limit  transferLimit // unset, it is --timeout
 	packer *payload.Packer
 	said   map[string]bool
 }
@@ -58,8 +59,12 @@ func (s *screen) addPayloadFlags(cmd *cobra.Command) {
 		if err := setPolicy(cmd, args); err != nil {
 			return err
 		}
+		limit := cmp.Or(s.unpacking.limit, transferLimit{"--timeout", s.app.timeout})
+		if limit.value < 0 {
+			return fmt.Errorf("%s is %v; it cannot be negative", limit.flag, limit.value)
+		}
 		s.unpacking.said = map[string]bool{}
-		s.unpacking.packer, err = s.app.newUnpacker(cmd.Context(), s.unpacking.flags)
+		s.unpacking.packer, err = s.app.newUnpacker(cmd.Context(), s.unpacking.flags, limit)
 		return err
 	}
 }
