@@ -130,7 +130,10 @@ func (a *app) deadReader(screen *screen, show func(context.Context, eventbus.Dea
 
 func (s *screen) deadRow(ctx context.Context, d eventbus.Dead) []field {
 	if len(s.policy.Fields) > 0 { // the cause may quote such a field, which the service did not know to hide
-		d.Message, _ = s.unpack(ctx, d.Message)
+		var p *packed
+		if d.Message, p = s.unpack(ctx, d.Message); p != nil && p.Error != "" {
+			s.explainUnsearched(ctx, d.Message.ID, p)
+		}
 	}
 	m, cause := s.redact(d.Message, d.Cause)
 	return []field{

@@ -323,3 +323,13 @@ func TestASilentStoreIsNamedAndHoldsNothingUpForLong(t *testing.T) {
 		tail.ends(0, "within the --store-timeout of 100ms").prints("[packed: stored", `{"next":1}`)
 	})
 }
+
+func TestAListingSaysWhenItCannotHideANamedFieldInACause(t *testing.T) {
+	v, y := newVault(t), newGraveyard(t)
+	y.bury(y.mem, "no account DE89370400", v.packLongAgo("one"), v.packLongAgo("two"))
+	c := startWith(t, nil, y.mem, "", "dead", "list", "--group", "test", "--redact", "iban").ends(0, "may quote", "--payload-store")
+	if said := c.stderr.String(); strings.Count(said, "may quote") != 1 {
+		t.Errorf("it was not said once:\n%s", said)
+	}
+	startWith(t, v.env, y.mem, "", "dead", "list", "--group", "test", "--redact", "iban").ends(0).omits("may quote", "DE89370400")
+}

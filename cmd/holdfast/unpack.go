@@ -49,6 +49,8 @@ type unpacking struct {
 	limit  transferLimit // unset, it is --timeout
 	packer *payload.Packer
 	said   map[string]bool
+
+	saidUnsearched bool
 }
 
 // addPayloadFlags goes after addFlags, on a command that shows bodies.
@@ -127,5 +129,13 @@ func (s *screen) explainPacked(ctx context.Context, id string, p *packed) {
 	s.app.console.say("the body of event %q is not shown: %s", id, p.Error)
 	if len(said) == maxProblems {
 		s.app.console.say("further reasons for not showing a body are left out; --json has each event's")
+	}
+}
+
+// explainUnsearched speaks once, for a listing that shows causes without bodies.
+func (s *screen) explainUnsearched(ctx context.Context, id string, p *packed) {
+	if !s.unpacking.saidUnsearched && ctx.Err() == nil {
+		s.unpacking.saidUnsearched = true
+		s.app.console.say("a cause may quote a field that you asked to hide, since the body of event %q cannot be searched: %s", id, p.Error)
 	}
 }
