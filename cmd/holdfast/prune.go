@@ -28,10 +28,11 @@ type pruning struct {
 	namespaces []string // other than --namespace
 	force      bool
 
-	age     time.Duration
-	before  time.Time
-	store   payload.PrunableStore
-	sharers []sharer
+	age      time.Duration
+	before   time.Time
+	store    payload.PrunableStore
+	sharers  []sharer
+	backlogs []string // as they were when it picked
 }
 
 func (a *app) payloadCommand() *cobra.Command {
@@ -130,6 +131,9 @@ func (r *pruning) warn(risks []string) {
 	for _, risk := range risks {
 		r.app.console.say("warning: %s", risk)
 	}
+	for _, backlog := range r.backlogs {
+		r.app.console.say("warning: %s; any that are older than --older-than lose their bodies", backlog)
+	}
 }
 
 func (r *pruning) refusal(risks []string) error {
@@ -183,7 +187,7 @@ func (r *pruning) pick(ctx context.Context) (picked, risks []string, err error) 
 				return nil
 			},
 		})
-		risks = found.risks
+		risks, r.backlogs = found.risks, found.backlogs
 		return err
 	})
 	slices.Sort(picked)

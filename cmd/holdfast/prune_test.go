@@ -160,3 +160,17 @@ func TestPruneKeepsTheDeadLettersOfEachNamespace(t *testing.T) {
 	t.Run("Kafka", func(t *testing.T) { pruneOn(t, kafkatest.Any(t).URLs()[0], "") })
 	t.Run("RabbitMQ", func(t *testing.T) { pruneOn(t, rabbittest.Shared(t).URL(), "may be incomplete") })
 }
+
+func TestPruneNamesABacklogWhoseAgeItCannotSee(t *testing.T) {
+	v, mem := newVault(t), newMemory(t, memory.Config{})
+	_, err := mem.Subscribe(t.Context(), transport.Subscription{Group: "slow", Topics: []string{"#"}, Prefetch: 1})
+	check(t, err)
+	check(t, mem.Publish(t.Context(), v.packLongAgo("one"), v.packLongAgo("two"), v.packLongAgo("three")))
+	for _, args := range [][]string{{"--dry-run"}, {"--yes"}} {
+		v.prune(mem, "", args...).ends(0, `warning: group "slow" in the default namespace has `, "lose their bodies")
+	}
+}
+
+func TestPruneSaysHowToIncludeTheDefaultNamespace(t *testing.T) {
+	newVault(t).prune(newMemory(t, memory.Config{}), "", "--namespace", "shop", "--also-namespace", "").ends(1, "leave out --namespace")
+}

@@ -24,7 +24,7 @@ func (r *pruning) connect() error {
 	for _, list := range r.namespaces {
 		names := splitNames(list)
 		if len(names) == 0 {
-			return errors.New("--also-namespace is empty")
+			return errors.New("--also-namespace is empty; to include the default namespace, leave out --namespace and name the others with --also-namespace")
 		}
 		namespaces = append(namespaces, names...)
 	}
@@ -55,6 +55,9 @@ type survey struct {
 
 	// risks say why there may be others. Reading the dead letters can add to them.
 	risks []string
+
+	// backlogs describe the groups that are at work on events of unknown age. That is usual, so it stops nothing.
+	backlogs []string
 }
 
 func (s *survey) risk(format string, args ...any) {
@@ -84,6 +87,8 @@ func (r *pruning) survey(ctx context.Context, p *progress) (*survey, error) {
 				found.risk("%s is paused, with %s waiting", name, events(g.Backlog))
 			case g.Backlog > 0 && g.Members == 0:
 				found.risk("%s has %s waiting and no member", name, events(g.Backlog))
+			case g.Backlog > 0:
+				found.backlogs = append(found.backlogs, fmt.Sprintf("%s has %s waiting", name, events(g.Backlog)))
 			}
 			if g.Caveat != "" {
 				found.risk("the broker could not tell all about %s: %s", name, g.Caveat)
