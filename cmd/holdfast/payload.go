@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/middleware/payload"
 	"github.com/holdfast/holdfast/middleware/payload/s3"
 )
@@ -22,9 +23,6 @@ import (
 const (
 	payloadKeysVariable = "HOLDFAST_PAYLOAD_KEYS"
 	storeVariable       = "HOLDFAST_PAYLOAD_STORE"
-
-	// storeMarker is the file that [payload.OpenDir] leaves in a store.
-	storeMarker = ".holdfast-payloads"
 
 	// maxUnpacked is the most that a service can be set to pack.
 	maxUnpacked = 1 << 30
@@ -93,8 +91,8 @@ func (a *app) openStore(ctx context.Context, f payloadFlags) (payload.PrunableSt
 	if err != nil {
 		return nil, fmt.Errorf("the store is neither an s3:// URL nor a directory: %w", err)
 	}
-	if _, err := os.Stat(filepath.Join(where, storeMarker)); errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s is not a store, since it has no file %s; check the path, and that its volume is mounted", where, storeMarker)
+	if _, err := os.Stat(filepath.Join(where, packing.StoreMarker)); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s is not a store, since it has no file %s; check the path, and that its volume is mounted", where, packing.StoreMarker)
 	}
 	return payload.OpenDir(where)
 }

@@ -15,7 +15,7 @@ import (
 
 const (
 	// maxSearched is the largest body in which redaction looks for secrets. A larger one would be fetched only to be withheld.
-	maxSearched = 16 << 20
+	maxSearched = packing.MaxSearched
 
 	// maxProblems is how many different reasons a run says for not unpacking an event.
 	maxProblems = 10

@@ -10,10 +10,11 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+
+	"github.com/holdfast/holdfast/internal/core/packing"
 )
 
-// marker tells the store from the empty directory that is left when its volume is not mounted.
-const marker = ".holdfast-payloads"
+const marker = packing.StoreMarker
 
 // Dir is a [PrunableStore] with a file for each body. Services on several machines need it on a shared volume. A file
 // operation cannot be cancelled, so a volume that hangs holds up its caller.

@@ -8,10 +8,11 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/holdfast/holdfast/internal/core/packing"
 )
 
-// maxBody bounds the memory that a search takes. It is RabbitMQ's default limit on a message.
-const maxBody = 16 << 20
+const maxBody = packing.MaxSearched
 
 // maxSecret is how much of a withheld body is looked for in errors.
 const maxSecret = 64 << 10

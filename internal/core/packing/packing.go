@@ -30,6 +30,13 @@ const (
 // from the keys of a map, which are data.
 const Typed = "typed"
 
+// StoreMarker is the file that tells a directory store from the empty directory that is left when its volume is not mounted.
+const StoreMarker = ".holdfast-payloads"
+
+// MaxSearched is the largest body in which redaction looks for secrets, and so bounds the memory that a search takes. It is
+// RabbitMQ's default limit on a message.
+const MaxSearched = 16 << 20
+
 // ErrTampered is the error of a body that is not as it was packed.
 var ErrTampered = errors.New("the body was changed or damaged")
 
