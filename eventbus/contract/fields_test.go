@@ -114,3 +114,24 @@ func TestACompatibleChangeOfFieldsPasses(t *testing.T) {
 		{"PointerToOmitzero", of[field[*order]](), of[omitted[order]](), ""},
 	})
 }
+
+// list and index encode themselves, as a type does that writes nil as empty.
+type (
+	list[T any]  []T
+	index[T any] map[string]T
+)
+
+func (l list[T]) MarshalJSON() ([]byte, error) { return json.Marshal(append([]T{}, l...)) }
+func (index[T]) MarshalJSON() ([]byte, error)  { return []byte("{}"), nil }
+
+func TestTheElementsOfACollectionThatEncodesItselfAreCompared(t *testing.T) {
+	type order struct{ ID, Total string }
+	lists, indexes := of[list[order]](), of[index[*order]]()
+	{
+		type order struct{ ID string }
+		testChanges(t, []change{
+			{"Slice", lists, of[list[order]](), `"[].Total" was removed`},
+			{"Map", indexes, of[index[*order]](), `"[].Total" was removed`},
+		})
+	}
+}

@@ -138,16 +138,24 @@ func (w *walker) marshaler(t reflect.Type, addressable bool) *outline.Schema {
 			return typed("string", "uuid")
 		}
 	}
-	if t.Kind() != reflect.Struct || len(shape.Fields(t)) == 0 {
+	if !hasParts(t) {
 		return s
 	}
-	// Most such structs write their fields much as encoding/json would, so a change to those is worth catching.
+	// Most such types write their parts much as encoding/json would, so a change to those is worth catching.
 	s.GoFields = w.definitions.Define(t, typeName(t)+".fields", func() *outline.Schema {
 		defer func(hidden bool) { w.hidden = hidden }(w.hidden)
 		w.hidden = true
-		return w.object(t)
+		return w.byKind(t)
 	})
 	return s
+}
+
+// hasParts reports whether t has exported fields, or elements other than bytes.
+func hasParts(t reflect.Type) bool {
+	if k := t.Kind(); k == reflect.Slice || k == reflect.Array || k == reflect.Map {
+		return k == reflect.Map || t.Elem().Kind() != reflect.Uint8
+	}
+	return t.Kind() == reflect.Struct && len(shape.Fields(t)) > 0
 }
 
 func encodesItself(t reflect.Type) bool {
