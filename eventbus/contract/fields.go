@@ -138,8 +138,11 @@ func (d *fieldDiff) compareFields(at location, before, after *outline.Schema) {
 		}
 		added = slices.Delete(added, i, i+1)
 	}
+	kept := slices.DeleteFunc(slices.Sorted(maps.Keys(before.Properties)), func(name string) bool { return !has(after.Properties, name) })
 	for _, name := range added {
-		switch {
+		switch twin := slices.IndexFunc(kept, func(old string) bool { return strings.EqualFold(old, name) }); {
+		case twin >= 0 && before.ProtoFields == nil: // encoding/json reads a name in any letter case
+			d.broke("%v is new, and a reader of the old type takes it for %q", at.field(name), kept[twin])
 		case slices.Contains(after.Required, name):
 			d.broke("%v is new and required, and stored events lack it (a pointer, omitempty or omitzero would make it optional)", at.field(name))
 		case d.strict:

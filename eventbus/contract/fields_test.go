@@ -135,3 +135,11 @@ func TestTheElementsOfACollectionThatEncodesItselfAreCompared(t *testing.T) {
 		})
 	}
 }
+
+func TestANewFieldMustDifferFromAnOldOneInMoreThanCase(t *testing.T) {
+	type twin struct {
+		order
+		Legacy string `json:"ID,omitempty"`
+	}
+	testChanges(t, []change{{"Twin", of[order](), of[twin](), `"ID" is new, and a reader of the old type takes it for "id"`}})
+}
