@@ -76,3 +76,12 @@ func TestWhatOthersWaitForCannotBeRemoved(t *testing.T) {
 		},
 	})
 }
+
+func TestARouteThatAnEarlierPatternHidesDoesNotCount(t *testing.T) {
+	in, mail := shop.Subscribes, eventbus.Subscription{Group: "mail"}
+	route, pattern := topic[order]().Route(nil), eventbus.NewTopic[retyped]("order.*").Route(nil)
+	testChanges(t, []change{
+		{"PatternFirst", in(mail, route), in(mail, pattern, route), `"total" changed its type`},
+		{"PatternLast", in(mail, route), in(mail, route, pattern), ""},
+	})
+}

@@ -75,7 +75,10 @@ func (c Contract) Subscribes(s eventbus.Subscription, routes ...eventbus.Route) 
 	default:
 		s.Group = c.service + "@" + routes[0].Topic
 	}
-	for _, r := range routes {
+	for i, r := range routes {
+		if len(s.Topics) == 0 && slices.ContainsFunc(routes[:i], func(first eventbus.Route) bool { return covers(first.Topic, r.Topic) }) {
+			continue // an event goes to the first route that matches it
+		}
 		schema := r.Schema()
 		if c = c.with(receive, schema, role{Group: s.Group, Ordered: s.Ordered}); schema.Output != nil {
 			c = c.with(send, *schema.Output, role{})
