@@ -35,8 +35,38 @@ func compare(before, after *document) (all []finding, err error) {
 		}
 		all = append(all, c.findings...)
 	}
+	for _, op := range after.Operations {
+		if op.Action == send {
+			all = append(all, misfits(before, after, op)...)
+		}
+	}
 	slices.SortFunc(all, func(a, b finding) int { return cmp.Or(cmp.Compare(a.topic, b.topic), cmp.Compare(a.text, b.text)) })
 	return slices.Compact(all), nil // a topic that is both published and handled is compared twice
+}
+
+// misfits returns what breaks in one of today's publishers, unless it fits a committed publisher of its version. A topic
+// can be declared twice, and the declaration that still fits must not excuse the other.
+func misfits(before, after *document, op operation) []finding {
+	var best *comparison
+	current := after.versions(op.traffic)[0]
+	version := current.Rules.Version
+	for _, key := range slices.Sorted(maps.Keys(before.Operations)) {
+		old := before.Operations[key]
+		if old.Action != send || old.Role.Topic != op.Role.Topic {
+			continue
+		}
+		if m := before.versions(old.traffic)[0]; m.Rules.Version == version {
+			trial := &comparison{before: before, after: after, topic: op.Role.Topic}
+			trial.message(fmt.Sprintf("topic %s, version %d", trial.topic, version), m, current, version)
+			if best == nil || trial.countBreaks() < best.countBreaks() {
+				best = trial
+			}
+		}
+	}
+	if best == nil {
+		return nil
+	}
+	return slices.DeleteFunc(best.findings, func(f finding) bool { return !f.breaks })
 }
 
 func (c *comparison) broke(format string, args ...any) {

@@ -85,3 +85,15 @@ func TestARouteThatAnEarlierPatternHidesDoesNotCount(t *testing.T) {
 		{"PatternLast", in(mail, route), in(mail, route, pattern), ""},
 	})
 }
+
+func TestEveryPublisherOfACommittedVersionMustFitIt(t *testing.T) {
+	v1, other := topic[order](), topic[renamed]()
+	both := shop.Publishes(v1, other)
+	price := eventbus.NewFunction(eventbus.NewTopic[order]("cart.price"), other)
+	testChanges(t, []change{
+		{"SecondType", shop.Publishes(v1), both, `topic order.placed, version 1: the field "total" was renamed`},
+		{"OutputOfAFunction", shop.Publishes(v1), shop.Publishes(v1).Subscribes(eventbus.Subscription{}, price.Route(nil, nil)), "was renamed"},
+		{"SecondTypeThatFits", shop.Publishes(v1), shop.Publishes(v1, topic[optional]()), ""},
+		{"BothWereCommitted", both, both.Publishes(eventbus.NewTopic[order]("order.paid")), ""},
+	})
+}
