@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -17,6 +18,8 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/core/outline"
+	"github.com/holdfast/holdfast/internal/core/packing"
+	"github.com/holdfast/holdfast/middleware/redact"
 )
 
 // Binary returns the codec that writes the binary form, with the content type "application/protobuf; proto=NAME".
@@ -106,7 +109,19 @@ func (c *codec[T]) decode(m *eventbus.Message, strict bool) (none T, err error) 
 		read = readJSON
 	}
 	if err := read(body, v, strict); err != nil {
+		if packing.IsPrivate(m) {
+			err = withoutQuote(err)
+		}
 		return none, fmt.Errorf("protobuf: read the %s form of %s: %w", form, name, err)
 	}
 	return v.(T), nil
+}
+
+// withoutQuote cuts protobuf's own error where it begins to quote the body. It quotes JSON with its escapes, in which
+// redaction does not recognise a value.
+func withoutQuote(err error) error {
+	if start, _, quotes := strings.Cut(err.Error(), `"`); quotes && errors.Is(err, proto.Error) {
+		return errors.New(start + redact.Hidden)
+	}
+	return err
 }

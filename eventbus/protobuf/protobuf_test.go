@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -22,6 +23,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus/bustest"
 	"github.com/holdfast/holdfast/eventbus/protobuf"
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/middleware/payload"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -242,4 +244,23 @@ func TestATopicMovesFromTheDefaultJSONByAnUpgrade(t *testing.T) {
 	check.OK(t, err)
 	_, err = handle(t, unversioned, event("application/json", old))
 	check.Names(t, err, "as an older schema version")
+}
+
+func TestACauseDoesNotQuoteTheEscapedTextOfAnEncryptedEvent(t *testing.T) {
+	keys, err := payload.ParseKeys("a:" + base64.StdEncoding.EncodeToString([]byte("a key that is only for this test")))
+	check.OK(t, err)
+	packer, err := payload.New(payload.Config{Keys: keys})
+	check.OK(t, err)
+	bus := bustest.New(t, bustest.Config{Bus: eventbus.Config{Payload: packer}})
+	topic := eventbus.NewTopic[*apipb.Api]("api").WithMessageCodec(asJSON).RequireEncryption()
+	_, err = topic.Subscribe(t.Context(), bus.Bus, func(context.Context, *apipb.Api) error { return nil })
+	check.OK(t, err)
+
+	const name = `\u674e\u5c0f\u9f99` // as Python writes any letter that is not ASCII
+	check.OK(t, eventbus.NewTopic[json.RawMessage]("api").RequireEncryption().Publish(t.Context(), bus, json.RawMessage(`{"methods":"`+name+`"}`)))
+	bus.Wait()
+	dead := bus.DeadLetters("api")
+	if len(dead) != 1 || strings.Contains(dead[0].Cause, "674e") || !strings.Contains(dead[0].Cause, "unexpected token") {
+		t.Errorf("the dead letters are %+v; want one whose cause has the fault and not the name", dead)
+	}
 }
