@@ -42,10 +42,7 @@ func findMisspelt(value any, message protoreflect.MessageDescriptor) error {
 		return nil
 	}
 	for _, member := range slices.Sorted(maps.Keys(object)) {
-		f := message.Fields().ByJSONName(member)
-		if f == nil {
-			f = message.Fields().ByTextName(member)
-		}
+		f := fieldOf(member, message)
 		if f == nil {
 			if meant := lookalike(member, message); meant != "" && object[member] != nil {
 				return fmt.Errorf("the member %.80q is not how protobuf spells %s, and its value would be lost; "+
@@ -53,22 +50,63 @@ func findMisspelt(value any, message protoreflect.MessageDescriptor) error {
 			}
 			continue
 		}
-		inner, values := f.Message(), []any{object[member]}
+		inner, values := f, []any{object[member]}
 		switch nested := object[member].(type) {
 		case []any:
 			values = nested
 		case map[string]any:
 			if f.IsMap() {
-				inner, values = f.MapValue().Message(), slices.Collect(maps.Values(nested))
+				inner, values = f.MapValue(), slices.Collect(maps.Values(nested))
 			}
 		}
 		for _, v := range values {
-			if err := findMisspelt(v, inner); err != nil {
+			if name, _ := v.(string); isMisspelt(name, inner.Enum()) {
+				return fmt.Errorf("a value of %s is in another letter case than its enum has it, and would be lost", f.FullName())
+			}
+			if err := findMisspelt(v, inner.Message()); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// fieldOf returns the field that a member is read into, or nil.
+func fieldOf(member string, message protoreflect.MessageDescriptor) protoreflect.FieldDescriptor {
+	if f := message.Fields().ByJSONName(member); f != nil {
+		return f
+	}
+	return message.Fields().ByTextName(member)
+}
+
+// isMisspelt reports whether an enum, which may be nil, has name only in another letter case.
+func isMisspelt(name string, enum protoreflect.EnumDescriptor) bool {
+	if enum == nil || enum.Values().ByName(protoreflect.Name(name)) != nil {
+		return false
+	}
+	for i := range enum.Values().Len() {
+		if strings.EqualFold(name, string(enum.Values().Get(i).Name())) {
+			return true
+		}
+	}
+	return false
+}
+
+// nothingFits reports whether body has members, and v, which was read from it, has a field for none of them.
+func nothingFits(body []byte, v proto.Message) bool {
+	message := v.ProtoReflect().Descriptor()
+	if proto.Size(v) > 0 || message.Fields().Len() == 0 || wellKnown(message) != nil {
+		return false
+	}
+	var members map[string]json.RawMessage
+	body, _ = foreign.Text(body) // it has been read once, so neither step fails
+	_ = json.Unmarshal(body, &members)
+	for member := range members {
+		if fieldOf(member, message) != nil {
+			return false
+		}
+	}
+	return len(members) > 0
 }
 
 // lookalike returns the field or oneof whose name differs from member only in case and underscores, or "".

@@ -114,6 +114,9 @@ func (c *codec[T]) decode(m *eventbus.Message, strict bool) (none T, err error) 
 		}
 		return none, fmt.Errorf("protobuf: read the %s form of %s: %w", form, name, err)
 	}
+	if form == outline.JSON && strings.HasPrefix(m.ContentType, "application/vnd.") && nothingFits(body, v) {
+		return none, fmt.Errorf("protobuf: nothing in a body of type %.80q fits %s; if that is an envelope, give the topic a codec that opens it", m.ContentType, name)
+	}
 	return v.(T), nil
 }
 

@@ -264,3 +264,17 @@ func TestACauseDoesNotQuoteTheEscapedTextOfAnEncryptedEvent(t *testing.T) {
 		t.Errorf("the dead letters are %+v; want one whose cause has the fault and not the name", dead)
 	}
 }
+
+func TestJSONThatWouldBeReadAsEmptyIsRefused(t *testing.T) {
+	const envelope = "application/vnd.masstransit+json"
+	_, err := asJSON.Decode(event(envelope, []byte(`{"messageId":"1","message":`+shopJSON+`}`)))
+	check.Names(t, err, "if that is an envelope")
+	for _, body := range []string{`{}`, `{"name":"","new":1}`} {
+		reads(t, asJSON, event("application/vnd.shop+json", []byte(body)), &apipb.Api{})
+	}
+
+	_, err = asJSON.Decode(event("application/json", []byte(`{"methods":[{"syntax":"Syntax_Proto3"}]}`)))
+	check.Names(t, err, "a value of google.protobuf.Method.syntax")
+	reads(t, asJSON, event("application/json", []byte(`{"syntax":"SYNTAX_NEWER"}`)), &apipb.Api{})
+	reads(t, asJSON, event("application/json", []byte(`{"syntax":"SYNTAX_PROTO3","new":1}`)), &apipb.Api{Syntax: typepb.Syntax_SYNTAX_PROTO3})
+}
