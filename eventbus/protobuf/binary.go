@@ -10,8 +10,10 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// maxNestedAny bounds the work of a strict read, which decodes each Any again at every level above it.
+// maxNestedAny bounds the work of reading JSON and of a strict read. Both go over each Any again at every level above it.
 const maxNestedAny = 16
+
+var errNestedAny = fmt.Errorf("values of google.protobuf.Any are nested more than %d deep", maxNestedAny)
 
 func readBinary(body []byte, v proto.Message, strict bool) error {
 	if err := proto.Unmarshal(body, v); err != nil {
@@ -48,7 +50,7 @@ func refuseUnknown(m protoreflect.Message) error {
 			return fmt.Errorf("unknown field %d in %s", number, p.Index(-2).Value.Message().Descriptor().FullName())
 		case protopath.AnyExpandStep:
 			if depth++; depth > maxNestedAny {
-				return fmt.Errorf("values of google.protobuf.Any are nested more than %d deep", maxNestedAny)
+				return errNestedAny
 			}
 		}
 		return nil

@@ -1,6 +1,7 @@
 package protobuf
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -22,6 +23,8 @@ func readJSON(body []byte, v proto.Message, strict bool) error {
 		return err
 	case len(body) == 0:
 		return errors.New("the body is empty; an empty message is {} in JSON")
+	case nestsTooDeep(body):
+		return errNestedAny
 	}
 	if err = protojson.Unmarshal(body, v); err == nil || strict {
 		return err
@@ -32,6 +35,37 @@ func readJSON(body []byte, v proto.Message, strict bool) error {
 	var tree any
 	_ = json.Unmarshal(body, &tree) // it skips only numbers beyond a float64, and no number matters here
 	return findMisspelt(tree, v.ProtoReflect().Descriptor())
+}
+
+// nestsTooDeep reports whether more than maxNestedAny objects with an "@type" are inside each other.
+func nestsTooDeep(body []byte) bool {
+	if bytes.Count(body, []byte("@type"))+bytes.Count(body, []byte(`\u00`)) <= maxNestedAny { // an escape may spell the name
+		return false
+	}
+	type object struct{ own, inner int } // an "@type" may come after the members that it describes
+	var path []object
+	tokens := json.NewDecoder(bytes.NewReader(body))
+	tokens.UseNumber()
+	for {
+		token, err := tokens.Token()
+		last := len(path) - 1
+		switch {
+		case err != nil: // it is the end, or protojson will name the fault
+			return false
+		case token == json.Delim('{'):
+			path = append(path, object{})
+		case token == "@type" && last >= 0:
+			path[last].own = 1
+		case token == json.Delim('}'):
+			depth := path[last].own + path[last].inner
+			if depth > maxNestedAny {
+				return true
+			}
+			if path = path[:last]; last > 0 {
+				path[last-1].inner = max(path[last-1].inner, depth)
+			}
+		}
+	}
 }
 
 // findMisspelt reports a member that was dropped as unknown, although it is surely meant for a field. encoding/json

@@ -278,3 +278,20 @@ func TestJSONThatWouldBeReadAsEmptyIsRefused(t *testing.T) {
 	reads(t, asJSON, event("application/json", []byte(`{"syntax":"SYNTAX_NEWER"}`)), &apipb.Api{})
 	reads(t, asJSON, event("application/json", []byte(`{"syntax":"SYNTAX_PROTO3","new":1}`)), &apipb.Api{Syntax: typepb.Syntax_SYNTAX_PROTO3})
 }
+
+func TestJSONBoundsTheNestingOfAnyButNotItsNumber(t *testing.T) {
+	const api = `"type.googleapis.com/google.protobuf.Api"`
+	nested := func(depth int, key string) *eventbus.Message {
+		body := `{` + strings.Repeat(`"options":[{"value":{`, depth) + `"name":"a"` + strings.Repeat(`,`+key+`:`+api+`}}]`, depth) + `}`
+		return event("application/json", []byte(body))
+	}
+	for _, key := range []string{`"@type"`, `"\u0040type"`} {
+		_, err := asJSON.Decode(nested(16, key))
+		check.OK(t, err)
+		_, err = asJSON.Decode(nested(17, key))
+		check.Names(t, err, "nested more than 16 deep")
+	}
+	wide := `{"options":[` + strings.Repeat(`{"value":{"@type":`+api+`}},`, 40) + `{}]}`
+	_, err := asJSON.Decode(event("application/json", []byte(wide)))
+	check.OK(t, err)
+}
