@@ -94,14 +94,16 @@ func TestANewerVersionWaitsForItsMember(t *testing.T) {
 func TestAnOlderMemberLeavesEventsToANewerOneForLongerThanItWouldWaitForOne(t *testing.T) {
 	onEachDeploy(t, func(d *deploy) {
 		d.sub.UnmatchedWait = time.Nanosecond
-		older := d.startOlder()
-		d.startNewer()
-		d.awaitMembers(2)
-		d.publish(2, 1, 2, 2, 1)
-		d.awaitAll()
-		if left := older.Stats().Released; left < 2 {
-			d.Errorf("the older member left %d events, too few to outlive its wait", left)
-		}
+		// RabbitMQ deals partitions by chance, so it may take another pair for the older member to get one.
+		check.Eventually(d, "an older member to leave events", func() bool {
+			d.stopMembers()
+			older := d.startOlder()
+			d.startNewer()
+			d.awaitMembers(2)
+			d.publish(2, 1, 2, 2, 1)
+			d.awaitAll()
+			return older.Stats().Released >= 2
+		})
 	})
 }
 
@@ -129,10 +131,7 @@ func TestANewerVersionThatNoMemberReadsIsDeadLettered(t *testing.T) {
 			}
 		}
 
-		for _, older := range d.members {
-			check.OK(d, older.Close(d.ctx))
-		}
-		d.members = nil
+		d.stopMembers()
 		d.startNewer()
 		_, err := d.group.Replay(d.ctx, eventbus.DeadFilter{All: true})
 		check.OK(d, err)
@@ -153,6 +152,13 @@ func (d *deploy) start(routes ...eventbus.Route) *eventbus.Bus {
 	d.subscribe(member, d.sub, routes...)
 	d.members = append(d.members, member)
 	return member
+}
+
+func (d *deploy) stopMembers() {
+	for _, member := range d.members {
+		check.OK(d, member.Close(d.ctx))
+	}
+	d.members = nil
 }
 
 func (d *deploy) handle(ctx context.Context, o orderV1) error {
