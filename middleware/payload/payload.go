@@ -154,7 +154,7 @@ func (p *Packer) unpack(ctx context.Context, m *transport.Message) (*transport.M
 	}
 	if done.keyID != "" {
 		if data, err = open(secret, data, vouched(m, frame, done)); err != nil {
-			return nil, fmt.Errorf("%w: it does not decrypt with the key %.100q, under this topic and ID", ErrTampered, done.keyID)
+			return nil, fmt.Errorf("%w, or the key %.100q has another secret here: it does not decrypt under this topic and ID", ErrTampered, done.keyID)
 		}
 	}
 	if done.compression != "" {

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -35,11 +36,11 @@ func secretOf(id string) []byte { return bytes.Repeat([]byte(id[len(id)-1:]), 32
 
 func ring(t testing.TB, ids ...string) payload.Keyring {
 	t.Helper()
-	var text string
+	var text strings.Builder
 	for _, id := range ids {
-		text += id + ":" + base64.StdEncoding.EncodeToString(secretOf(id)) + "\n"
+		fmt.Fprintf(&text, "%s:%s\n", id, base64.StdEncoding.EncodeToString(secretOf(id)))
 	}
-	keys, err := payload.ParseKeys(text)
+	keys, err := payload.ParseKeys(text.String())
 	check.OK(t, err)
 	return keys
 }

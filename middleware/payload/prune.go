@@ -7,6 +7,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -61,12 +62,11 @@ func referencesIn(dead []iter.Seq2[transport.Dead, error]) (map[string]bool, err
 			if err != nil {
 				return nil, err
 			}
-			if d.Message == nil {
-				continue
-			}
-			if done, _, data, err := parse(d.Message); err == nil && done.stored {
-				r, _ := parseReference(data) // an invalid one has no name
-				names[r.name] = true
+			// A letter whose steps this release cannot read may still be replayed to one that can.
+			if m := d.Message; m != nil && packing.HasFrame(m.Body) && len(m.Body) >= nameBytes {
+				if name := m.Body[len(m.Body)-nameBytes:]; validName.Match(name) {
+					names[string(name)] = true
+				}
 			}
 		}
 	}

@@ -25,7 +25,10 @@ type Store interface {
 }
 
 // A body's name is a stored format: the time from which its event can be handled, a dash, and 130 random bits.
-const nameTime = "20060102T150405Z"
+const (
+	nameTime  = "20060102T150405Z"
+	nameBytes = len(nameTime) + 1 + 26
+)
 
 var validName = regexp.MustCompile(`^[0-9]{8}T[0-9]{6}Z-[A-Z2-7]{26}$`)
 

@@ -127,6 +127,7 @@ func TestPruneKeepsWhatMayStillBeNeeded(t *testing.T) {
 		delayed := event(text)
 		delayed.DeliverAt = time.Now().Add(6 * 24 * time.Hour)
 		old, dead, due := pack(t, p, event(text)), pack(t, p, event(text)), pack(t, p, delayed)
+		dead.Headers["hf-payload"] = "later,stored"
 		time.Sleep(7 * 24 * time.Hour)
 		recent := pack(t, p, event(text))
 		check.OK(t, os.WriteFile(filepath.Join(path, "19990101T000000Z-notes.txt"), nil, 0o600))

@@ -26,7 +26,7 @@ const (
 	VersionHeader = "hf-schema-version"
 )
 
-// Typed, as the value of the [PrivateHeader], lets errors name the fields of a JSON body. Only a Go type can tell those
+// Typed is the value of the [PrivateHeader] that lets errors name the fields of a JSON body. Only a Go type can tell those
 // from the keys of a map, which are data.
 const Typed = "typed"
 
