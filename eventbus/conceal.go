@@ -32,7 +32,7 @@ func (t Topic[T]) concealValue(ctx context.Context, m *Message, tombstone bool) 
 			return nil, false
 		}
 		if values := shape.ValuesOf(v); private || !shows(foreign.Legible(m), values) {
-			return privateMessage(values)
+			return privateMessage(v, values)
 		}
 		if _, raw := any(v).([]byte); raw { // it has no fields
 			return nil, true
@@ -47,7 +47,7 @@ func (t Topic[T]) concealUnsent(ctx context.Context, err error, v T) error {
 	if !t.private && !packing.IsPrivate(DeliveryFrom(ctx).Message) {
 		return err
 	}
-	if values, known := privateMessage(shape.ValuesOf(v)); known {
+	if values, known := privateMessage(v, shape.ValuesOf(v)); known {
 		return consume.Reworded(err, redact.Policy{}.View(values).Text(err.Error()))
 	}
 	return consume.Reworded(err, redact.Withheld)
@@ -77,12 +77,13 @@ func (t Topic[T]) concealUnread(ctx context.Context, err error, m *Message) erro
 	return err
 }
 
-func privateMessage(values *shape.Values) (m *Message, known bool) {
+// privateMessage returns a message whose body has the values of v.
+func privateMessage(v any, values *shape.Values) (m *Message, known bool) {
 	if values.Partial {
 		return nil, false
 	}
 	m = &Message{}
-	m.Body, _ = json.Marshal(slices.Concat(values.Strings, values.Others)) // strings always encode
+	m.Body, _ = json.Marshal(slices.Concat(values.Strings, values.Others, shape.Printed(v))) // strings always encode
 	packing.MarkPrivate(m)
 	return m, true
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -246,14 +247,18 @@ func TestATopicMovesFromTheDefaultJSONByAnUpgrade(t *testing.T) {
 	check.Names(t, err, "as an older schema version")
 }
 
-func TestACauseDoesNotQuoteTheEscapedTextOfAnEncryptedEvent(t *testing.T) {
+func encryptingBus(t *testing.T) *bustest.Bus {
 	keys, err := payload.ParseKeys("a:" + base64.StdEncoding.EncodeToString([]byte("a key that is only for this test")))
 	check.OK(t, err)
 	packer, err := payload.New(payload.Config{Keys: keys})
 	check.OK(t, err)
-	bus := bustest.New(t, bustest.Config{Bus: eventbus.Config{Payload: packer}})
+	return bustest.New(t, bustest.Config{Bus: eventbus.Config{Payload: packer}})
+}
+
+func TestACauseDoesNotQuoteTheEscapedTextOfAnEncryptedEvent(t *testing.T) {
+	bus := encryptingBus(t)
 	topic := eventbus.NewTopic[*apipb.Api]("api").WithMessageCodec(asJSON).RequireEncryption()
-	_, err = topic.Subscribe(t.Context(), bus.Bus, func(context.Context, *apipb.Api) error { return nil })
+	_, err := topic.Subscribe(t.Context(), bus.Bus, func(context.Context, *apipb.Api) error { return nil })
 	check.OK(t, err)
 
 	const name = `\u674e\u5c0f\u9f99` // as Python writes any letter that is not ASCII
@@ -294,4 +299,20 @@ func TestJSONBoundsTheNestingOfAnyButNotItsNumber(t *testing.T) {
 	wide := `{"options":[` + strings.Repeat(`{"value":{"@type":`+api+`}},`, 40) + `{}]}`
 	_, err := asJSON.Decode(event("application/json", []byte(wide)))
 	check.OK(t, err)
+}
+
+func TestACauseDoesNotQuoteWhatOnlyPrintingAnEncryptedMessageShows(t *testing.T) {
+	bus := encryptingBus(t)
+	topic := eventbus.NewTopic[*anypb.Any]("any").WithMessageCodec(protobuf.Binary[*anypb.Any]())
+	_, err := topic.Subscribe(t.Context(), bus.Bus, func(_ context.Context, v *anypb.Any) error {
+		return eventbus.Permanent(fmt.Errorf("cannot take %v", v))
+	})
+	check.OK(t, err)
+	inside, err := anypb.New(&apipb.Api{Syntax: typepb.Syntax_SYNTAX_EDITIONS, Options: []*typepb.Option{{}}})
+	check.OK(t, err)
+	check.OK(t, topic.Publish(t.Context(), bus, inside))
+	bus.Wait()
+	cause := bus.DeadLetters("any")[0].Cause
+	check.Contains(t, cause, "cannot take", "options:")
+	check.Equal(t, "whether "+cause+" has the enum value", strings.Contains(cause, "EDITIONS"), false)
 }

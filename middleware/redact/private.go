@@ -18,9 +18,14 @@ const (
 	maxScanned = 4 << 30
 )
 
+const (
+	hexDigit      = `[0-9a-fA-F]`
+	escapedLetter = `\\[uU]` + hexDigit + `{4}|(?:\\x|%)[89a-fA-F]` + hexDigit
+)
+
 var (
-	// The first branch passes over what stands between words: a mark, and the escapes of Go, JSON and URLs.
-	wordInText = regexp.MustCompile(`\[(?:redacted|withheld)\]|\\u[0-9a-fA-F]{4}|\\x[0-9a-f]{2}|\\[nrt]|%[0-9A-F]{2}|[\pL\pN\pM]+`)
+	// A match is a word, unless its group matches: that is a mark, or an escape of Go, JSON or a URL that stands between words.
+	wordInText = regexp.MustCompile(`(\[(?:redacted|withheld)\]|\\u00[0-7]` + hexDigit + `|(?:\\x|%)[0-7]` + hexDigit + `|\\[nrt])|(?:[\pL\pN\pM]|` + escapedLetter + `)+`)
 	fieldName  = regexp.MustCompile(`^[A-Za-z_][A-Za-z_-]*[0-9]{0,2}$`)
 )
 
@@ -47,8 +52,12 @@ func (p *privateBody) hide(text string) string {
 	p.once.Do(p.learn)
 	seen, scanned := map[string]bool{}, int64(0)
 	return wordInText.ReplaceAllStringFunc(p.whole.replace(text), func(word string) string {
-		if first, _ := utf8.DecodeRuneInString(word); first < utf8.RuneSelf && !isPart(first) {
+		switch {
+		case !strings.ContainsAny(word, `[\%`):
+		case wordInText.FindStringSubmatch(word)[1] != "":
 			return word
+		default: // it has escaped letters, which only data has
+			return Hidden
 		}
 		lower := strings.ToLower(word)
 		secret, known := seen[lower]

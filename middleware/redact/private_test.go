@@ -14,6 +14,7 @@ func TestEveryWordOfAPrivateBodyIsHidden(t *testing.T) {
 	for _, c := range []struct{ body, text, want string }{
 		{person, "name is too long: ZOË, li", "name is too long: *, *"},
 		{person, `bad "Li\nsenior" in Li%20senior`, `bad "*\n*" in *%20*`},
+		{person, `bad Zo\u00eb, \u6771\u4eac, Zo%C3%AB or Zo\xc3\xab`, "bad *, *, * or *"},
 		{person, "age 7 is under 17", "age * is under 17"},
 		{person, "pay 1500 in 京都", "pay * in *"},
 		{person, "no MX for mail.example, cut to seni", "no MX for *.*, cut to *"},

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"reflect"
+	"regexp"
 )
 
 const (
@@ -96,4 +97,17 @@ func (all *Values) addText(v reflect.Value) bool {
 		all.Others = append(all.Others, string(text), fmt.Sprint(v))
 	}
 	return ok
+}
+
+// The group is a string in protobuf's text format, and the other branch a field's name.
+var stringOrName = regexp.MustCompile(`("(?:\\.|[^"\\])*")|\w+:`)
+
+// Printed returns the values that only printing v shows. A protobuf message has such: the names of enum values, and what
+// is in an Any, in unknown fields, or behind unexported pointers.
+func Printed(v any) []string {
+	message, prints := v.(fmt.Stringer)
+	if !prints || !reflect.ValueOf(v).MethodByName("ProtoReflect").IsValid() {
+		return nil
+	}
+	return []string{stringOrName.ReplaceAllString(message.String(), "$1 ")}
 }
