@@ -72,7 +72,7 @@ func (all *Values) add(v reflect.Value, depth int) {
 	case k == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8:
 		if all.Blobs, all.bytes = append(all.Blobs, v.Bytes()), all.bytes+v.Len(); all.bytes <= maxBytes {
 			start := v.Bytes()[:min(v.Len(), maxSpelled)]
-			all.Others = append(all.Others, string(v.Bytes()), hex.EncodeToString(start), fmt.Sprint(start))
+			all.Others = append(all.Others, string(v.Bytes()), hex.EncodeToString(start), fmt.Sprintf("%d", start))
 		}
 	case k == reflect.Slice, k == reflect.Array:
 		for i := range v.Len() {
