@@ -56,7 +56,7 @@ func TestFieldsAreThoseThatEncodingJSONWrites(t *testing.T) {
 		name, _ := dec.Token()
 		written = append(written, name.(string))
 	}
-	for _, f := range shape.Fields(reflect.TypeOf(full)) {
+	for _, f := range shape.Fields(reflect.TypeFor[order]()) {
 		if names = append(names, f.Name); !f.Optional {
 			required = append(required, f.Name)
 		}
