@@ -1,6 +1,7 @@
 package payload
 
 import (
+	"bytes"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/hkdf"
@@ -8,6 +9,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"io"
+	"sync/atomic"
 
 	"github.com/holdfast/holdfast/internal/core/keytext"
 	"github.com/holdfast/holdfast/internal/core/packing"
@@ -54,15 +56,28 @@ func (s *sealer) seal(to, plain, vouched []byte) []byte {
 	return s.gcm.Seal(append(to, s.salt...), nil, plain, vouched)
 }
 
-func open(secret, sealed, vouched []byte) ([]byte, error) {
+// opener decrypts with one key. Deriving a cipher costs more than decrypting a small body, so it keeps those of recent salts.
+type opener struct {
+	secret func() []byte // out of reach of fmt
+	recent [16]atomic.Pointer[sealer]
+}
+
+func (o *opener) open(sealed, vouched []byte) ([]byte, error) {
 	if len(sealed) < sealOverhead {
 		return nil, io.ErrUnexpectedEOF
 	}
-	gcm, err := newCipher(secret, sealed[:saltBytes])
-	if err != nil {
-		return nil, err
+	salt := sealed[:saltBytes]
+	slot := &o.recent[int(salt[0])%len(o.recent)]
+	s := slot.Load()
+	if s == nil || !bytes.Equal(s.salt, salt) {
+		gcm, err := newCipher(o.secret(), salt)
+		if err != nil {
+			return nil, err
+		}
+		s = &sealer{salt: bytes.Clone(salt), gcm: gcm}
+		slot.Store(s)
 	}
-	return gcm.Open(nil, nil, sealed[saltBytes:], vouched)
+	return s.gcm.Open(nil, nil, sealed[saltBytes:], vouched)
 }
 
 // vouched is what a body is authenticated with: the event's names, and all that says how to read the body.

@@ -29,13 +29,13 @@ const (
 
 // keyCache spares the Keys a call for each event, and rides out their outages.
 type keyCache struct {
-	sealers cache[*sealer]       // by topic
-	secrets cache[func() []byte] // by ID, and out of reach of fmt
+	sealers cache[*sealer] // by topic
+	openers cache[*opener] // by ID
 }
 
 func newKeyCache(keys Keys, timeout time.Duration) *keyCache {
 	k := &keyCache{}
-	k.sealers.timeout, k.secrets.timeout = timeout, timeout
+	k.sealers.timeout, k.openers.timeout = timeout, timeout
 	k.sealers.fetch = func(ctx context.Context, topic string) (*sealer, error) {
 		id, secret, err := keys.Current(ctx, topic)
 		switch {
@@ -48,7 +48,7 @@ func newKeyCache(keys Keys, timeout time.Duration) *keyCache {
 		}
 		return newSealer(id, secret)
 	}
-	k.secrets.fetch = func(ctx context.Context, id string) (func() []byte, error) {
+	k.openers.fetch = func(ctx context.Context, id string) (*opener, error) {
 		secret, err := keys.Find(ctx, id)
 		switch {
 		case err != nil:
@@ -57,25 +57,13 @@ func newKeyCache(keys Keys, timeout time.Duration) *keyCache {
 			return nil, wrongSize(id, secret)
 		}
 		secret = bytes.Clone(secret)
-		return func() []byte { return secret }, nil
+		return &opener{secret: func() []byte { return secret }}, nil
 	}
 	return k
 }
 
 func wrongSize(id string, secret []byte) error {
 	return fmt.Errorf("the secret of the key %.100q has %d bytes; it must have %d", id, len(secret), keytext.SecretBytes)
-}
-
-func (k *keyCache) current(ctx context.Context, topic string) (*sealer, error) {
-	return k.sealers.get(ctx, topic)
-}
-
-func (k *keyCache) find(ctx context.Context, id string) ([]byte, error) {
-	secret, err := k.secrets.get(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	return secret(), nil
 }
 
 // cache remembers answers by name.

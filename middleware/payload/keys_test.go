@@ -57,6 +57,14 @@ func TestAnEventOutlivesTheRotationOfItsKeyButNotItsRemoval(t *testing.T) {
 	check.Names(t, err, `"k1"`)
 }
 
+func TestOneReaderOpensTheEventsOfManyPublishers(t *testing.T) {
+	reader := packer(t, payload.Config{Keys: ring(t, "k1")})
+	for range 100 { // each has a salt of its own
+		_, err := reader.Unpack(t.Context(), pack(t, packer(t, payload.Config{Keys: ring(t, "k1")}), event(text)))
+		check.OK(t, err)
+	}
+}
+
 func TestNoTwoEventsShareANonce(t *testing.T) {
 	p := packer(t, payload.Config{Keys: ring(t, "k1")})
 	check.Equal(t, "whether they are the same", bytes.Equal(pack(t, p, event(text)).Body, pack(t, p, event(text)).Body), false)

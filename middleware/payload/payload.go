@@ -91,7 +91,7 @@ func (p *Packer) pack(ctx context.Context, m *transport.Message) (*transport.Mes
 	}
 	body := frame.Append(make([]byte, 0, frame.Len()+len(data)+sealOverhead))
 	if encrypt {
-		s, err := p.keys.current(ctx, m.Topic)
+		s, err := p.keys.sealers.get(ctx, m.Topic)
 		if err != nil {
 			return nil, err
 		}
@@ -138,12 +138,12 @@ func (p *Packer) unpack(ctx context.Context, m *transport.Message) (*transport.M
 		return nil, p.tooLarge(frame.Size)
 	}
 	m = asSent(m, frame)
-	var secret []byte
+	var key *opener
 	if done.keyID != "" { // before a download that would be of no use without it
 		if p.keys == nil {
 			return nil, fmt.Errorf("%w: the body needs the key %.100q, and Config.Keys is unset", ErrUnknownKey, done.keyID)
 		}
-		if secret, err = p.keys.find(ctx, done.keyID); err != nil {
+		if key, err = p.keys.openers.get(ctx, done.keyID); err != nil {
 			return nil, err
 		}
 	}
@@ -153,7 +153,7 @@ func (p *Packer) unpack(ctx context.Context, m *transport.Message) (*transport.M
 		}
 	}
 	if done.keyID != "" {
-		if data, err = open(secret, data, vouched(m, frame, done)); err != nil {
+		if data, err = key.open(data, vouched(m, frame, done)); err != nil {
 			return nil, fmt.Errorf("%w, or the key %.100q has another secret here: it does not decrypt under this topic and ID", ErrTampered, done.keyID)
 		}
 	}
