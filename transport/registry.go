@@ -40,7 +40,8 @@ type Registry interface {
 	Reshape(ctx context.Context, r Reshape) error
 
 	// Delete removes a group with its events, its dead letters and all that the transport made for it alone. A
-	// member that is still running may make the group again.
+	// member that is still running may make the group again. Retries that wait where other groups' do, as on RabbitMQ,
+	// may reach a new group of the same name.
 	Delete(ctx context.Context, group string) error
 }
 

@@ -92,13 +92,13 @@ func (r *rig) wantGone(ops *eventbus.Bus, group string) {
 }
 
 // fill gives a new group a dead letter, an event that waits for its retry and one in its backlog, and leaves it with no member.
-func (r *rig) fill(ops *eventbus.Bus, group string) {
+func (r *rig) fill(ops *eventbus.Bus, group string, retry time.Duration) {
 	r.Helper()
 	t := r.open()
 	c := r.join(t, group, "a")
 	r.send(t, "a", "dead", "retried")
 	r.settle(r.expect(c, "dead"), transport.Settlement{Action: transport.DeadLetter, Cause: "why"})
-	r.settle(r.expect(c, "retried"), transport.Settlement{Action: transport.Retry, Delay: 10 * time.Second, Retries: 2})
+	r.settle(r.expect(c, "retried"), transport.Settlement{Action: transport.Retry, Delay: retry, Retries: 2})
 	r.leave(c, ops.Group(group))
 	r.send(t, "a", "waiting")
 }
@@ -109,7 +109,7 @@ func groupsAreListed(r *rig) {
 	r.join(t, "", "a")
 	r.join(t, "shop@a.*", "b", "a.*")
 	r.subscribe(t, transport.Subscription{Group: "Zähler_1", Topics: []string{"c"}, Prefetch: 1, Ordered: true})
-	r.fill(ops, "idle")
+	r.fill(ops, "idle", 10*time.Second)
 	r.wantGroups(ops, "Zähler_1", "idle", "shop@a.*")
 
 	shop := ops.Group("shop@a.*")
@@ -151,7 +151,7 @@ func anUnboundTopicComesNoMore(r *rig) {
 
 func aRenamedGroupKeepsAll(r *rig) {
 	ops, t := r.operator(), r.open()
-	r.fill(ops, "formerly")
+	r.fill(ops, "formerly", 10*time.Second)
 	pauses := t.Capabilities().Coordinator != nil
 	if pauses {
 		r.must("Pause", ops.Group("formerly").Pause(r.ctx()))
@@ -233,7 +233,7 @@ func aDeletedGroupLeavesNothing(r *rig) {
 	ops, t := r.operator(), r.open()
 	g := ops.Group("retired")
 	r.leave(r.join(t, "bystander", "a"), ops.Group("bystander"))
-	r.fill(ops, "retired")
+	r.fill(ops, "retired", min(10*time.Minute, t.Capabilities().MaxDelay)) // one that came due might reach the new group
 	if t.Capabilities().Coordinator != nil {
 		r.must("Pause", g.Pause(r.ctx()))
 	}
