@@ -20,26 +20,32 @@ import (
 
 // concealMessage keeps m's secrets out of the errors of ctx's handler.
 func concealMessage(ctx context.Context, m *Message) {
-	consume.Conceal(ctx, consume.Sight{Private: packing.IsPrivate(m), Secrets: func() (*Message, bool) { return m, true }})
+	consume.Conceal(ctx, consume.Sight{Message: m})
 }
 
-// concealValue does that for the value in m. It decodes m again, since the handler's value may be in use by then.
+// concealValue does that for the value in m.
 func (t Topic[T]) concealValue(ctx context.Context, m *Message, tombstone bool) {
-	private := packing.IsPrivate(m)
-	consume.Conceal(ctx, consume.Sight{Private: private, Secrets: func() (*Message, bool) {
-		v, err := t.decode(m, tombstone)
-		if err != nil {
-			return nil, false
-		}
-		if values := shape.ValuesOf(v); private || !shows(foreign.Legible(m), values) {
-			return privateMessage(v, values)
-		}
-		if _, raw := any(v).([]byte); raw { // it has no fields
-			return nil, true
-		}
-		named, _ := json.Marshal(v) // without it no field is known to be secret
-		return &Message{Topic: m.Topic, Body: named}, true
-	}})
+	secrets := t.revealer
+	if secrets == nil {
+		secrets = t.secrets
+	}
+	consume.Conceal(ctx, consume.Sight{Message: m, Tombstone: tombstone, Secrets: secrets})
+}
+
+// secrets is a [consume.Revealer]. It decodes m again, since the handler's value may be in use by then.
+func (t Topic[T]) secrets(m *Message, tombstone bool) (*Message, bool) {
+	v, err := t.decode(m, tombstone)
+	if err != nil {
+		return nil, false
+	}
+	if values := shape.ValuesOf(v); packing.IsPrivate(m) || !shows(foreign.Legible(m), values) {
+		return privateMessage(v, values)
+	}
+	if _, raw := any(v).([]byte); raw { // it has no fields
+		return nil, true
+	}
+	named, _ := json.Marshal(v) // without it no field is known to be secret
+	return &Message{Topic: m.Topic, Body: named}, true
 }
 
 // concealUnsent keeps v out of the error of publishing it, if it is private or comes from an event that was.

@@ -22,6 +22,8 @@ type Topic[T any] struct {
 	versions        *versions[T]
 	valid           func(T) error
 	strict, private bool
+
+	revealer consume.Revealer // a route's own copy has it, so that no event pays for making one
 }
 
 // NewTopic returns a topic whose bodies are JSON. For subscribing only, name may be a pattern.
@@ -113,6 +115,7 @@ func (t Topic[T]) Route(h func(context.Context, T) error) Route {
 	if h == nil {
 		return route
 	}
+	t.revealer = t.secrets
 	route.Handler = func(ctx context.Context, m *Message) error {
 		v, err := t.read(ctx, m)
 		if err == nil {

@@ -28,37 +28,43 @@ type Redactor func(m *transport.Message) func(text string) string
 
 // Sight is something that a handler has seen, whose secrets cannot be found in its event as that came.
 type Sight struct {
-	// Secrets returns a message that has them, or nil if there are none. If they are not known, the handler's error is
-	// withheld. It is called only after a failure.
-	Secrets func() (m *transport.Message, known bool)
+	Message   *transport.Message
+	Tombstone bool
 
-	// Private says that it was encrypted. Past the bound on sights the error is then withheld; any other is forgotten.
-	Private bool
+	// Secrets is nil if they are in Message's body.
+	Secrets Revealer
 }
+
+// Revealer returns a message that has a sight's secrets, or nil if there are none. If they are not known, the handler's
+// error is withheld. It is called only after a failure.
+type Revealer func(seen *transport.Message, tombstone bool) (m *transport.Message, known bool)
 
 // sights are those of one attempt, or of one call of a batch handler.
 type sights struct {
 	mu         sync.Mutex
 	all        []Sight
-	overflowed bool
+	first      [1]Sight // backs all, so that the usual single sight costs no allocation
+	overflowed bool     // an encrypted one was past the bound, so the error is withheld; any other is forgotten
 }
 
 type sightsKey struct{}
 
 // Conceal keeps what s has out of any error of ctx's handler.
 func Conceal(ctx context.Context, s Sight) {
-	seen, _ := ctx.Value(sightsKey{}).(*sights)
-	if a := attemptOf(ctx); a != nil {
+	var seen *sights
+	if a := attemptOf(ctx); a != nil { // asked first, since any other key makes an attempt join its contexts
 		seen = &a.seen
-	}
-	if seen == nil {
+	} else if seen, _ = ctx.Value(sightsKey{}).(*sights); seen == nil {
 		return
 	}
 	seen.mu.Lock()
 	defer seen.mu.Unlock()
+	if seen.all == nil {
+		seen.all = seen.first[:0]
+	}
 	if len(seen.all) < maxSights {
 		seen.all = append(seen.all, s)
-	} else if s.Private {
+	} else if packing.IsPrivate(s.Message) {
 		seen.overflowed = true
 	}
 }
@@ -67,7 +73,7 @@ func Conceal(ctx context.Context, s Sight) {
 func (seen *sights) forget() {
 	seen.mu.Lock()
 	defer seen.mu.Unlock()
-	seen.all = nil
+	seen.all, seen.first = nil, [1]Sight{}
 }
 
 // secrets are what some sights turn out to have.
@@ -89,9 +95,10 @@ func (s *secrets) learn(seen *sights) {
 	seen.mu.Unlock()
 	s.unknown = s.unknown || overflowed
 	for _, sight := range all {
-		var m *transport.Message
-		var known bool
-		_ = guard.Call(func() { m, known = sight.Secrets() }) // after a crash they are not known
+		m, known := sight.Message, sight.Secrets == nil
+		if !known {
+			_ = guard.Call(func() { m, known = sight.Secrets(m, sight.Tombstone) }) // after a crash they are not known
+		}
 		switch {
 		case !known:
 			s.unknown = true
