@@ -30,7 +30,7 @@ func FuzzKeysAreReadWholeAndNoErrorShowsASecret(f *testing.F) {
 }
 
 func FuzzAChangedOriginalIsRefused(f *testing.F) {
-	k, err := NewKey("a", make([]byte, keyBytes))
+	k, err := NewKey("a", make([]byte, 32))
 	check.OK(f, err)
 	f.Add(uint8(0), uint8(1), uint8(0))
 	f.Add(uint8(30), uint8(0), uint8(0))

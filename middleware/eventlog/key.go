@@ -6,8 +6,6 @@ import (
 	"github.com/holdfast/holdfast/internal/core/keytext"
 )
 
-const keyBytes = keytext.SecretBytes
-
 // Key encrypts and decrypts originals. Printing one never shows its secret.
 type Key struct {
 	id     string

@@ -2,7 +2,6 @@ package eventlog
 
 import (
 	"bytes"
-	"crypto/aes"
 	"crypto/cipher"
 	"crypto/hkdf"
 	"crypto/rand"
@@ -13,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/holdfast/holdfast/internal/core/keytext"
 	"github.com/holdfast/holdfast/internal/store/record"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -33,15 +33,7 @@ func (k Key) check() ([]byte, error) {
 }
 
 func (k Key) cipher(salt []byte) (cipher.AEAD, error) {
-	derived, err := hkdf.Key(sha256.New, k.secret(), salt, "holdfast eventlog original", keyBytes)
-	if err != nil {
-		return nil, err
-	}
-	block, err := aes.NewCipher(derived)
-	if err != nil {
-		return nil, err
-	}
-	return cipher.NewGCMWithRandomNonce(block)
+	return keytext.Cipher(k.secret(), salt, "holdfast eventlog original")
 }
 
 // seal returns r with m as its original.

@@ -2,11 +2,8 @@ package payload
 
 import (
 	"bytes"
-	"crypto/aes"
 	"crypto/cipher"
-	"crypto/hkdf"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/binary"
 	"io"
 	"sync/atomic"
@@ -40,15 +37,7 @@ func newSealer(id string, secret []byte) (s *sealer, err error) {
 }
 
 func newCipher(secret, salt []byte) (cipher.AEAD, error) {
-	derived, err := hkdf.Key(sha256.New, secret, salt, "holdfast payload", keytext.SecretBytes)
-	if err != nil {
-		return nil, err
-	}
-	block, err := aes.NewCipher(derived)
-	if err != nil {
-		return nil, err
-	}
-	return cipher.NewGCMWithRandomNonce(block)
+	return keytext.Cipher(secret, salt, "holdfast payload")
 }
 
 // seal appends the encrypted form of plain.

@@ -1,4 +1,4 @@
-// Package keytext reads encryption keys as people write them. Its errors never quote a secret.
+// Package keytext reads encryption keys as people write them, and makes ciphers of them. Its errors never quote a secret.
 package keytext
 
 import (
