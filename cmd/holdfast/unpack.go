@@ -71,14 +71,9 @@ func (s *screen) addPayloadFlags(cmd *cobra.Command) {
 	}
 }
 
-// looksPacked also holds for an event that has lost its header or the start of its body, which a service would refuse.
-func looksPacked(m *eventbus.Message) bool {
-	return m.Headers[packing.StepsHeader] != "" || packing.HasFrame(m.Body)
-}
-
 // unpack returns m as a handler would get it, and how it was packed. If that fails, it returns m and the reason.
 func (s *screen) unpack(ctx context.Context, m *eventbus.Message) (*eventbus.Message, *packed) {
-	if !looksPacked(m) {
+	if !packing.LooksPacked(m) {
 		return m, nil
 	}
 	p := &packed{Steps: m.Headers[packing.StepsHeader], Bytes: packing.Growth(m)}

@@ -65,7 +65,7 @@ func (p *Packer) pack(ctx context.Context, m *transport.Message) (*transport.Mes
 	encrypt := packing.IsPrivate(m) || !skip && p.keys != nil && !transport.MatchAny(p.cfg.Unencrypted, m.Topic)
 	compress := !skip && p.cfg.Compression != "" && len(m.Body) > p.cfg.CompressAbove
 	store := func(data []byte) bool { return !skip && p.cfg.Store != nil && len(data) > p.cfg.StoreAbove }
-	looksPacked := packing.HasFrame(m.Body) || m.Headers[packing.StepsHeader] != ""
+	looksPacked := packing.LooksPacked(m)
 	switch {
 	case !encrypt && !compress && !store(m.Body) && !looksPacked:
 		return m, nil
@@ -119,7 +119,7 @@ func (p *Packer) pack(ctx context.Context, m *transport.Message) (*transport.Mes
 //
 // An error is [transport.ErrUnavailable] if the store or the key service is down.
 func (p *Packer) Unpack(ctx context.Context, m *transport.Message) (*transport.Message, error) {
-	if m == nil || m.Headers[packing.StepsHeader] == "" && !packing.HasFrame(m.Body) {
+	if m == nil || !packing.LooksPacked(m) {
 		return m, nil
 	}
 	plain, err := p.unpack(ctx, m)

@@ -50,6 +50,9 @@ type Packer interface {
 // IsPacked reports whether m has both the header and the body of a packed event.
 func IsPacked(m *transport.Message) bool { return m.Headers[StepsHeader] != "" && HasFrame(m.Body) }
 
+// LooksPacked also holds for an event that has lost its header or the start of its body.
+func LooksPacked(m *transport.Message) bool { return m.Headers[StepsHeader] != "" || HasFrame(m.Body) }
+
 // IsPrivate reports whether m has the [PrivateHeader].
 func IsPrivate(m *transport.Message) bool { return m.Headers[PrivateHeader] != "" }
 
