@@ -13,7 +13,6 @@ import (
 type Field struct {
 	Name string
 	Type reflect.Type
-	Tag  reflect.StructTag
 
 	// Optional says that an event may leave it out: it is a pointer, is tagged omitempty or omitzero, or comes from an
 	// embedded pointer.
@@ -74,7 +73,7 @@ func candidates(path []reflect.Type, optional bool) (all []candidate) {
 			}
 		default:
 			all = append(all, candidate{depth: len(path), tagged: name != "", Field: Field{
-				Name: cmp.Or(name, f.Name), Type: f.Type, Tag: f.Tag,
+				Name: cmp.Or(name, f.Name), Type: f.Type,
 				Optional: optional || pointer || slices.Contains(options, "omitempty") || slices.Contains(options, "omitzero"),
 				Quoted:   slices.Contains(options, "string") && isScalar(base.Kind()),
 			}})
