@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -22,6 +21,7 @@ type Dialect = sqlstore.Dialect
 const (
 	PostgreSQL = sqlstore.PostgreSQL
 	SQLite     = sqlstore.SQLite
+	MySQL      = sqlstore.MySQL // and MariaDB
 )
 
 // ErrSchema is the error of tables that are missing, or of another version than this release uses.
@@ -37,16 +37,18 @@ type SQLConfig struct {
 
 // SQLStore is a [Store] in a table of PostgreSQL or SQLite, which several services may share.
 type SQLStore struct {
-	db     *sql.DB
+	db     sqlstore.Database
 	schema sqlstore.Schema
 }
 
 // NewSQLStore returns the store in db. It does no I/O.
 func NewSQLStore(db *sql.DB, cfg SQLConfig) (*SQLStore, error) {
-	table, err := sqlstore.NewTable(cfg.Dialect, cmp.Or(cfg.Table, "holdfast_events"))
-	if db == nil {
-		err = errors.Join(err, errors.New("the database is nil"))
-	}
+	return NewSQLStoreOn(sqlstore.Standard(db, cfg.Dialect), cfg)
+}
+
+// NewSQLStoreOn is [NewSQLStore] for a driver's own pool, such as package outbox/pgx makes.
+func NewSQLStoreOn(db sqlstore.Database, cfg SQLConfig) (*SQLStore, error) {
+	table, err := sqlstore.Locate(db, cfg.Dialect, cmp.Or(cfg.Table, "holdfast_events"))
 	if err != nil {
 		return nil, fmt.Errorf("eventlog: %w", err)
 	}
@@ -57,7 +59,7 @@ func NewSQLStore(db *sql.DB, cfg SQLConfig) (*SQLStore, error) {
 func schema(t sqlstore.Table) sqlstore.Schema {
 	return sqlstore.Schema{Table: t, Steps: [][]string{{
 		`CREATE TABLE {table} (
-	seq            ` + t.Pick("bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "integer PRIMARY KEY AUTOINCREMENT") + `,
+	seq            {serial},
 	began_at       {time} NOT NULL,
 	took_us        bigint NOT NULL,
 	outcome        text NOT NULL,
@@ -108,7 +110,7 @@ func (s *SQLStore) Append(ctx context.Context, records []Record) error {
 	}
 	row := "(?" + strings.Repeat(", ?", strings.Count(columns, ",")+1) + ")"
 	insert := s.schema.SQL(`INSERT INTO {table} (` + columns + `, sealed) VALUES `)
-	return sqlstore.InTx(ctx, s.db, nil, func(tx *sql.Tx) error {
+	return sqlstore.InTx(ctx, s.db, sql.LevelDefault, func(tx sqlstore.OpenTx) error {
 		for chunk := range slices.Chunk(records, perStatement) {
 			var args []any
 			for _, r := range chunk {
@@ -154,13 +156,13 @@ const pruneChunk = 10_000
 // Prune deletes up to 10,000 records for each of the two bounds.
 func (s *SQLStore) Prune(ctx context.Context, before time.Time, keep int) (more bool, err error) {
 	// Services that prune one table at once must not wait for each other's rows.
-	limit := fmt.Sprintf(` LIMIT %d%s)`, pruneChunk, s.schema.Pick(` FOR UPDATE SKIP LOCKED`, ``))
+	limit := fmt.Sprintf(` LIMIT %d%s)`, pruneChunk, s.schema.Pick(` FOR UPDATE SKIP LOCKED`, ``, ``))
 	const remove = `DELETE FROM {table} WHERE seq IN (SELECT seq FROM {table} WHERE `
-	old, err := sqlstore.Count(ctx, s.db, s.schema.SQL(remove+`began_at < $1 ORDER BY began_at`+limit), s.timeValue(before))
+	old, err := s.schema.Exec(ctx, s.db, s.schema.SQL(remove+`began_at < $1 ORDER BY began_at`+limit), s.timeValue(before))
 	if err != nil {
 		return false, err
 	}
-	surplus, err := sqlstore.Count(ctx, s.db,
+	surplus, err := s.schema.Exec(ctx, s.db,
 		s.schema.SQL(remove+`seq <= (SELECT seq FROM {table} ORDER BY seq DESC LIMIT 1 OFFSET $1) ORDER BY seq`+limit), keep)
 	return max(old, surplus) == pruneChunk, err
 }
