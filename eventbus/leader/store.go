@@ -25,14 +25,14 @@ var steps = [][]string{{
 // store is the lease's row. The row is never deleted, so its token only goes up.
 type store struct {
 	sqlstore.Schema
-	db       sqlstore.Database
+	db       *sql.DB
 	cfg      Config
 	fenceSQL string
 }
 
 const whileHeld = ` WHERE name = $1 AND token = $2 AND expires_at > {now}`
 
-func newStore(db Database, table sqlstore.Table, cfg Config) store {
+func newStore(db *sql.DB, table sqlstore.Table, cfg Config) store {
 	return store{
 		Schema: sqlstore.Schema{Table: table, Steps: steps}, db: db, cfg: cfg,
 		// The advisory lock excludes nobody: it is how evict finds the transaction. On SQLite any write
@@ -40,7 +40,7 @@ func newStore(db Database, table sqlstore.Table, cfg Config) store {
 		fenceSQL: table.SQL(table.Pick(
 			`SELECT pg_try_advisory_xact_lock_shared(tableoid::int, $3), set_config('idle_in_transaction_session_timeout', $4, true)
 			FROM {table}`+whileHeld+` FOR KEY SHARE`,
-			`UPDATE {table} SET holder = holder`+whileHeld, ``)),
+			`UPDATE {table} SET holder = holder`+whileHeld)),
 	}
 }
 
@@ -48,14 +48,14 @@ func newStore(db Database, table sqlstore.Table, cfg Config) store {
 func (s store) acquire(ctx context.Context) (int64, error) {
 	var last int64
 	var free bool
-	err := s.Row(ctx, s.db, s.SQL(`SELECT token, expires_at <= {now} FROM {table} WHERE name = $1`), s.cfg.Name).Scan(&last, &free)
+	err := s.db.QueryRowContext(ctx, s.SQL(`SELECT token, expires_at <= {now} FROM {table} WHERE name = $1`), s.cfg.Name).Scan(&last, &free)
 	if first := errors.Is(err, sql.ErrNoRows); !first && (err != nil || !free) {
 		return 0, err
 	}
 	if s.Dialect == PostgreSQL && last > 0 {
 		s.evict(ctx, last)
 	}
-	n, err := s.Exec(ctx, s.db, s.SQL(`
+	n, err := sqlstore.Count(ctx, s.db, s.SQL(`
 		INSERT INTO {table} AS l (name, token, holder, expires_at) VALUES ($1, $2, $3, {now+$4})
 		ON CONFLICT (name) DO UPDATE SET token = excluded.token, holder = excluded.holder, expires_at = excluded.expires_at
 		WHERE l.token = excluded.token - 1 AND l.expires_at <= {now}`),
@@ -69,7 +69,7 @@ func (s store) acquire(ctx context.Context) (int64, error) {
 // evict ends the sessions whose open transactions passed the fence with a token that has now run out.
 // Without the right to do so, the takeover waits for the time limit that the fence set on them.
 func (s store) evict(ctx context.Context, token int64) {
-	n, err := s.Exec(ctx, s.db, `
+	n, err := sqlstore.Count(ctx, s.db, `
 		SELECT pg_terminate_backend(pid) FROM pg_locks
 		WHERE locktype = 'advisory' AND objsubid = 2 AND classid = $1::text::regclass::oid AND objid = $2::int::oid
 		AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`,
@@ -88,7 +88,7 @@ func (s store) tag(token int64) int32 {
 }
 
 func (s store) renew(ctx context.Context, token int64) (bool, error) {
-	n, err := s.Exec(ctx, s.db, s.SQL(`UPDATE {table} SET expires_at = {now+$1} WHERE name = $2 AND token = $3 AND expires_at > {now}`),
+	n, err := sqlstore.Count(ctx, s.db, s.SQL(`UPDATE {table} SET expires_at = {now+$1} WHERE name = $2 AND token = $3 AND expires_at > {now}`),
 		s.cfg.TTL.Milliseconds(), s.cfg.Name, token)
 	return n > 0, err
 }
@@ -104,6 +104,6 @@ func (s store) fence(ctx context.Context, tx Tx, token int64) (bool, error) {
 	if s.Dialect == PostgreSQL {
 		args = append(args, s.tag(token), strconv.FormatInt(s.cfg.TTL.Milliseconds(), 10))
 	}
-	n, err := s.Exec(ctx, tx, s.fenceSQL, args...)
+	n, err := sqlstore.Count(ctx, tx, s.fenceSQL, args...)
 	return n > 0, err
 }

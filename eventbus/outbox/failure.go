@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/holdfast/holdfast/internal/core/guard"
+	"github.com/holdfast/holdfast/internal/sqlstore"
 )
 
 // State is what became of a row that failed. It is the value of the column state.
@@ -32,7 +33,7 @@ var ErrNoFailure = errors.New("no such failed row")
 
 // Failures returns the oldest 1,000 rows that are holding back their keys.
 func (o *Outbox) Failures(ctx context.Context) ([]Failure, error) {
-	rows, err := o.schema.Query(ctx, o.db, o.schema.SQL(`
+	rows, err := o.db.QueryContext(ctx, o.schema.SQL(`
 		SELECT seq, event_id, topic, event_key, state, attempts, last_error FROM {table}
 		WHERE done_at IS NULL AND attempts > 0 ORDER BY seq LIMIT $1`), maxEvents)
 	if err != nil {
@@ -62,7 +63,7 @@ func (o *Outbox) Discard(ctx context.Context, seq int64) error {
 }
 
 func (o *Outbox) resolve(ctx context.Context, seq int64, change string) error {
-	n, err := o.schema.Exec(ctx, o.db, o.schema.SQL(`UPDATE {table} SET `+change+` WHERE seq = $1 AND done_at IS NULL AND attempts > 0`), seq)
+	n, err := sqlstore.Count(ctx, o.db, o.schema.SQL(`UPDATE {table} SET `+change+` WHERE seq = $1 AND done_at IS NULL AND attempts > 0`), seq)
 	if err == nil && n == 0 {
 		err = ErrNoFailure
 	}

@@ -37,21 +37,16 @@ type InboxConfig struct {
 // Inbox remembers the events that each group has handled, and the last version of each key. It is a
 // [middleware.VersionStore], and safe for concurrent use.
 type Inbox struct {
-	db     sqlstore.Database
+	db     *sql.DB
 	cfg    InboxConfig
 	schema sqlstore.Schema
 }
 
 // NewInbox returns the inbox in db. It does no I/O.
 func NewInbox(db *sql.DB, cfg InboxConfig) (*Inbox, error) {
-	return NewInboxOn(sqlstore.Standard(db, cfg.Dialect), cfg)
-}
-
-// NewInboxOn is [NewInbox] for a driver's own pool.
-func NewInboxOn(db Database, cfg InboxConfig) (*Inbox, error) {
 	cfg.Keep, cfg.Logger = cmp.Or(cfg.Keep, 7*24*time.Hour), cmp.Or(cfg.Logger, slog.Default())
-	table, err := sqlstore.Locate(db, cfg.Dialect, cmp.Or(cfg.Table, "holdfast_inbox"))
-	if err := errors.Join(err, within("Keep", cfg.Keep, time.Millisecond, century)); err != nil {
+	table, err := sqlstore.NewTable(cfg.Dialect, cmp.Or(cfg.Table, "holdfast_inbox"))
+	if err := errors.Join(err, needDB(db), within("Keep", cfg.Keep, time.Millisecond, century)); err != nil {
 		return nil, fmt.Errorf("inbox: %w", err)
 	}
 	return &Inbox{db: db, cfg: cfg, schema: inboxSchema(table)}, nil
@@ -69,11 +64,11 @@ func (in *Inbox) Check(ctx context.Context) error { return in.schema.Check(ctx, 
 // Once runs f in a transaction with [Inbox.Record], and commits if f returns nil. For a duplicate it
 // returns nil without running f. If no transaction can be begun, its error costs the event no attempt.
 func (in *Inbox) Once(ctx context.Context, f func(tx *sql.Tx) error) error {
-	return sqlstore.InTx(ctx, in.db, sql.LevelDefault, func(tx sqlstore.OpenTx) error {
+	return sqlstore.InTx(ctx, in.db, nil, func(tx *sql.Tx) error {
 		if first, err := in.Record(ctx, tx); !first {
 			return err
 		}
-		return f(tx.Native().(*sql.Tx))
+		return f(tx)
 	})
 }
 
@@ -115,10 +110,10 @@ func (in *Inbox) Record(ctx context.Context, tx Tx) (first bool, err error) {
 func (in *Inbox) insert(ctx context.Context, tx Tx, group string, ids ...string) (int, error) {
 	args := make([]any, 0, 2*len(ids))
 	for _, id := range ids {
-		args = append(args, group, sqlstore.Blob(id))
+		args = append(args, group, blob(id))
 	}
 	insert := in.schema.SQL(`INSERT INTO {table} (group_name, event_id) VALUES `) + sqlstore.List("(?, ?)", len(ids)) + ` ON CONFLICT DO NOTHING`
-	n, err := in.schema.Exec(ctx, tx, insert, args...)
+	n, err := sqlstore.Count(ctx, tx, insert, args...)
 	if err != nil {
 		return 0, fmt.Errorf("inbox: write to table %s: %w", in.schema.SQL("{table}"), err)
 	}
@@ -130,7 +125,7 @@ func (in *Inbox) Last(ctx context.Context, group, key string) (int64, error) {
 	var version int64
 	err := verdict.InTime(ctx, func() error {
 		query := in.schema.SQL(`SELECT version FROM {table:_versions} WHERE group_name = $1 AND event_key = $2`)
-		if err := in.schema.Row(ctx, in.db, query, group, sqlstore.Blob(key)).Scan(&version); !errors.Is(err, sql.ErrNoRows) {
+		if err := in.db.QueryRowContext(ctx, query, group, blob(key)).Scan(&version); !errors.Is(err, sql.ErrNoRows) {
 			return err
 		}
 		return nil
@@ -153,7 +148,7 @@ func (in *Inbox) advance(ctx context.Context, tx Tx, group, key string, version 
 	_, err := tx.ExecContext(ctx, in.schema.SQL(`
 		INSERT INTO {table:_versions} AS v (group_name, event_key, version) VALUES ($1, $2, $3)
 		ON CONFLICT (group_name, event_key) DO UPDATE SET version = excluded.version WHERE v.version < excluded.version`),
-		group, sqlstore.Blob(key), version)
+		group, blob(key), version)
 	if err != nil {
 		return fmt.Errorf("inbox: record a version: %w", err)
 	}
@@ -172,7 +167,7 @@ func checkLength(field, value string) error {
 func (in *Inbox) Prune(ctx context.Context) error {
 	for {
 		call, cancel := context.WithTimeout(ctx, callTimeout)
-		n, err := in.schema.Exec(call, in.db, in.schema.SQL(`
+		n, err := sqlstore.Count(call, in.db, in.schema.SQL(`
 			DELETE FROM {table} WHERE handled_at < {now+$1} AND (group_name, event_id) IN (
 				SELECT group_name, event_id FROM {table} WHERE handled_at < {now+$1} LIMIT $2)`),
 			-in.cfg.Keep.Milliseconds(), pruneRows)

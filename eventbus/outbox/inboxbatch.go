@@ -23,12 +23,12 @@ import (
 func (in *Inbox) OnceBatch(ctx context.Context, f func(tx *sql.Tx, fresh []int) error) error {
 	outcomes := make([]error, batch.Len(ctx))
 	for {
-		err := sqlstore.InTx(ctx, in.db, sql.LevelDefault, func(tx sqlstore.OpenTx) error {
+		err := sqlstore.InTx(ctx, in.db, nil, func(tx *sql.Tx) error {
 			fresh, err := in.recordBatch(ctx, tx, outcomes)
 			if err != nil || len(fresh) == 0 {
 				return err
 			}
-			return f(tx.Native().(*sql.Tx), fresh)
+			return f(tx, fresh)
 		})
 		if err == nil {
 			return batch.Join(outcomes)

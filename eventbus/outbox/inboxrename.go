@@ -16,7 +16,7 @@ func (in *Inbox) Rename(ctx context.Context, group, name string) error {
 	if err := (transport.Reshape{Group: group, Name: name}).Validate(); err != nil {
 		return fmt.Errorf("inbox: %w", err)
 	}
-	err := sqlstore.InTx(ctx, in.db, sql.LevelDefault, func(tx sqlstore.OpenTx) error {
+	err := sqlstore.InTx(ctx, in.db, nil, func(tx *sql.Tx) error {
 		for _, step := range []struct{ insert, remove string }{{
 			`INSERT INTO {table} (group_name, event_id, handled_at)
 			SELECT CAST($1 AS text), event_id, handled_at FROM {table} WHERE group_name = $2 ON CONFLICT DO NOTHING`,

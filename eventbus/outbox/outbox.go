@@ -20,6 +20,35 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
+// Dialect is a kind of database.
+type Dialect = sqlstore.Dialect
+
+// The dialects.
+const (
+	PostgreSQL = sqlstore.PostgreSQL
+	SQLite     = sqlstore.SQLite
+)
+
+// ErrSchema is the error of tables that are missing, or of another version than this release uses.
+var ErrSchema = sqlstore.ErrSchema
+
+// Tx is an open transaction: a [*sql.Tx], or the result of [Pgx]. Its one method is ExecContext.
+type Tx = sqlstore.Tx
+
+// Pgx makes a [Tx] of a pgx.Tx. It must not be given a pool, which has the same method.
+func Pgx[Tag interface{ RowsAffected() int64 }](tx interface {
+	Exec(ctx context.Context, query string, args ...any) (Tag, error)
+},
+) Tx {
+	return sqlstore.Exec(func(ctx context.Context, query string, args ...any) (int64, error) {
+		tag, err := tx.Exec(ctx, query, args...)
+		if err != nil {
+			return 0, err
+		}
+		return tag.RowsAffected(), nil
+	})
+}
+
 // Config sets up an [Outbox]. Dialect is required.
 type Config struct {
 	Dialect Dialect
@@ -54,22 +83,16 @@ type Config struct {
 
 // Outbox is a table of events to send. It is safe for concurrent use.
 type Outbox struct {
-	db     sqlstore.Database
+	db     *sql.DB
 	cfg    Config
 	schema sqlstore.Schema
 }
 
 // New returns the outbox in db. It does no I/O.
 func New(db *sql.DB, cfg Config) (*Outbox, error) {
-	return NewOn(sqlstore.Standard(db, cfg.Dialect), cfg)
-}
-
-// NewOn is [New] for a driver's own pool.
-func NewOn(db Database, cfg Config) (*Outbox, error) {
 	cfg.MaxEventBytes = cmp.Or(cfg.MaxEventBytes, 1<<20)
-	table, err := sqlstore.Locate(db, cfg.Dialect, cmp.Or(cfg.Table, "holdfast_outbox"))
-	cfg.Dialect = cmp.Or(table.Dialect, cfg.Dialect)
-	err = errors.Join(err, packing.Check(cfg.Payload), within("MaxEventBytes", cfg.MaxEventBytes, 1, 128<<20))
+	table, err := sqlstore.NewTable(cfg.Dialect, cmp.Or(cfg.Table, "holdfast_outbox"))
+	err = errors.Join(err, needDB(db), packing.Check(cfg.Payload), within("MaxEventBytes", cfg.MaxEventBytes, 1, 128<<20))
 	if bad := (&transport.Message{Topic: "t", Source: cfg.Service}).Validate(); bad != nil {
 		err = errors.Join(err, fmt.Errorf("the setting Service cannot be an event's Source: %w", bad))
 	}
@@ -95,6 +118,13 @@ func (o *Outbox) Migrate(ctx context.Context) error { return o.schema.Migrate(ct
 // Check returns [ErrSchema] unless the table has this release's version. Call it or Migrate at start-up:
 // Publish does not look.
 func (o *Outbox) Check(ctx context.Context) error { return o.schema.Check(ctx, o.db) }
+
+func needDB(db *sql.DB) error {
+	if db == nil {
+		return errors.New("the database is nil")
+	}
+	return nil
+}
 
 func within[T cmp.Ordered](setting string, value, least, most T) error {
 	if value < least || value > most {

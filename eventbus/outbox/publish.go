@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/lineage"
@@ -74,7 +75,7 @@ func (o *Outbox) write(ctx context.Context, tx Tx, msgs []*transport.Message) er
 		if size += m.Size(); size > maxPublishBytes {
 			return event.NotSent(fmt.Errorf("%w: more than %d bytes in one call", transport.ErrPermanent, maxPublishBytes))
 		}
-		args = append(args, sqlstore.Readable(m.ID), m.Topic, sqlstore.Blob(m.Key), record.Append(nil, m))
+		args = append(args, readable(m.ID), m.Topic, blob(m.Key), record.Append(nil, m))
 	}
 	if err := o.lockKeys(ctx, tx, msgs); err != nil {
 		return fmt.Errorf("wait for other writers of the same keys: %w", err)
@@ -135,4 +136,12 @@ func (o *Outbox) lockKeys(ctx context.Context, tx Tx, msgs []*transport.Message)
 	}
 	_, err := tx.ExecContext(ctx, "SELECT "+sqlstore.List("pg_advisory_xact_lock(?)", len(args)), args...)
 	return err
+}
+
+// blob is never nil, which drivers would send as NULL.
+func blob(s string) []byte { return append([]byte{}, s...) }
+
+// readable returns s as a text column can hold it.
+func readable(s string) string {
+	return strings.ReplaceAll(strings.ToValidUTF8(s, "\uFFFD"), "\x00", "\uFFFD")
 }

@@ -134,10 +134,10 @@ func (r *Relay) Run(ctx context.Context, t *leader.Term) error {
 }
 
 // fenced runs the relay's writes.
-func (r *Relay) fenced(ctx context.Context, t *leader.Term, write func(context.Context, sqlstore.OpenTx) error) error {
+func (r *Relay) fenced(ctx context.Context, t *leader.Term, write func(context.Context, *sql.Tx) error) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return sqlstore.InTx(ctx, r.box.db, sql.LevelDefault, func(tx sqlstore.OpenTx) error {
+	return sqlstore.InTx(ctx, r.box.db, nil, func(tx *sql.Tx) error {
 		if err := t.Fence(ctx, tx); err != nil {
 			return err
 		}
@@ -148,8 +148,8 @@ func (r *Relay) fenced(ctx context.Context, t *leader.Term, write func(context.C
 // prune deletes a share of the old rows, and reports whether there may be more.
 func (r *Relay) prune(ctx context.Context, t *leader.Term) (bool, error) {
 	var n int64
-	err := r.fenced(ctx, t, func(ctx context.Context, tx sqlstore.OpenTx) (err error) {
-		n, err = r.box.schema.Exec(ctx, tx, r.box.schema.SQL(
+	err := r.fenced(ctx, t, func(ctx context.Context, tx *sql.Tx) (err error) {
+		n, err = sqlstore.Count(ctx, tx, r.box.schema.SQL(
 			`DELETE FROM {table} WHERE seq IN (SELECT seq FROM {table} WHERE done_at < {now+$1} LIMIT $2)`),
 			-r.cfg.Keep.Milliseconds(), pruneRows)
 		return err

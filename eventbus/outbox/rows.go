@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"database/sql"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -13,7 +14,6 @@ import (
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/internal/core/window"
-	"github.com/holdfast/holdfast/internal/sqlstore"
 	"github.com/holdfast/holdfast/internal/store/record"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/redact"
@@ -42,13 +42,12 @@ func (r *Relay) read(ctx context.Context, butRows []int64, butKeys []string) (ro
 		ordered = "AND length(f.event_key) > 0"
 	}
 	// PostgreSQL's statistics lag behind a backlog. If it saw the limit it would expect fewer rows, and sort them all.
-	limit := t.Pick(`(SELECT $3::bigint)`, `$3`, `$3`)
-	result, err := t.Query(ctx, r.box.db, t.SQL(`
+	limit := t.Pick(`(SELECT $3::bigint)`, `$3`)
+	result, err := r.box.db.QueryContext(ctx, t.SQL(`
 		SELECT seq, event_id, topic, event_key, attempts, record FROM {table} o
 		WHERE done_at IS NULL AND state <> 'parked' AND (retry_at IS NULL OR retry_at <= {now}) AND `+t.Pick(
 		`seq NOT IN (SELECT unnest($1::text::bigint[])) AND event_key NOT IN (SELECT decode(unnest($2::text::text[]), 'hex'))`,
 		`seq NOT IN (SELECT value FROM json_each($1)) AND lower(hex(event_key)) NOT IN (SELECT value FROM json_each($2))`,
-		``,
 	)+` AND NOT EXISTS (
 			SELECT 1 FROM {table} f WHERE f.done_at IS NULL AND f.attempts > 0 AND f.event_key = o.event_key AND f.seq < o.seq `+ordered+`)
 		ORDER BY seq LIMIT `+limit), r.numbers(butRows), r.keys(butKeys), r.cfg.BatchSize)
@@ -90,7 +89,7 @@ func (r *Relay) keys(all []string) string {
 }
 
 func (r *Relay) list(items string) string {
-	return fmt.Sprintf(r.box.schema.Pick("{%s}", "[%s]", "[%s]"), strings.TrimSuffix(items, ","))
+	return fmt.Sprintf(r.box.schema.Pick("{%s}", "[%s]"), strings.TrimSuffix(items, ","))
 }
 
 // check returns the reason why w cannot be sent, or nil.
@@ -106,7 +105,7 @@ func (w *row) check() error {
 
 func (w *row) failure(err error, policy redact.Policy) Failure {
 	f := Failure{Seq: w.seq, ID: w.id, Topic: w.topic, Key: w.Key, State: Retrying, Attempts: w.attempts + 1}
-	f.Cause = sqlstore.Readable(event.ShortCause(policy.View(w.Msg).Text(err.Error())))
+	f.Cause = readable(event.ShortCause(policy.View(w.Msg).Text(err.Error())))
 	switch {
 	case errors.Is(err, middleware.ErrExpired):
 		f.State = Expired
@@ -142,7 +141,7 @@ func (r *Relay) mark(ctx context.Context, t *leader.Term, sent []int64, failures
 		UPDATE {table} SET state = $1, attempts = $2, last_error = $3, retry_at = {now+$4},
 			done_at = CASE WHEN $1 = 'expired' THEN {now} END
 		WHERE seq = $5 AND done_at IS NULL`)
-	return r.fenced(ctx, t, func(ctx context.Context, tx sqlstore.OpenTx) error {
+	return r.fenced(ctx, t, func(ctx context.Context, tx *sql.Tx) error {
 		for _, f := range failures {
 			delay := r.cfg.RetryDelay << min(max(f.Attempts-1, 0), 5)
 			if _, err := tx.ExecContext(ctx, markFailed, string(f.State), f.Attempts, f.Cause, delay.Milliseconds(), f.Seq); err != nil {
@@ -153,7 +152,7 @@ func (r *Relay) mark(ctx context.Context, t *leader.Term, sent []int64, failures
 			return nil
 		}
 		_, err := tx.ExecContext(ctx, table.SQL(`UPDATE {table} SET state = 'sent', done_at = {now} WHERE seq `+
-			table.Pick(`= ANY($1::text::bigint[])`, `IN (SELECT value FROM json_each($1))`, ``)), r.numbers(sent))
+			table.Pick(`= ANY($1::text::bigint[])`, `IN (SELECT value FROM json_each($1))`)), r.numbers(sent))
 		return err
 	})
 }

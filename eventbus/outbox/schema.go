@@ -7,7 +7,7 @@ import "github.com/holdfast/holdfast/internal/sqlstore"
 func outboxSchema(t sqlstore.Table) sqlstore.Schema {
 	return sqlstore.Schema{Table: t, Steps: [][]string{{
 		`CREATE TABLE {table} (
-	seq        {serial},
+	seq        ` + t.Pick("bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "integer PRIMARY KEY AUTOINCREMENT") + `,
 	event_id   text NOT NULL,
 	topic      text NOT NULL,
 	event_key  {bytes} NOT NULL,

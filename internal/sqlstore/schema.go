@@ -10,19 +10,13 @@ import (
 // ErrSchema is the error of tables that are missing, or of another version than this release uses.
 var ErrSchema = errors.New("wrong schema")
 
-const (
-	createVersions = `CREATE TABLE IF NOT EXISTS {table:_schema} (version integer PRIMARY KEY){options}`
-	lastVersion    = `SELECT coalesce(max(version), 0) FROM {table:_schema} WHERE version > 0`
-)
+const createVersions = `CREATE TABLE IF NOT EXISTS {table:_schema} (version integer PRIMARY KEY)`
 
 // Schema is a table's history. The versions that were applied are rows of its companion "_schema".
 type Schema struct {
 	Table
 
 	// Steps has the statements of version 1, version 2 and so on. A released step never changes.
-	//
-	// MySQL commits each change of a table by itself. So there each statement must be one that can be repeated, by a
-	// replica that runs at the same time or after a crash: CREATE TABLE IF NOT EXISTS, with the indexes inside it.
 	Steps [][]string
 }
 
@@ -34,8 +28,7 @@ func (s Schema) statements(version int) []string {
 	for _, statement := range s.Steps[version-1] {
 		all = append(all, s.SQL(statement))
 	}
-	insert := s.Pick("INSERT", "INSERT", "INSERT IGNORE")
-	return append(all, s.SQL(fmt.Sprintf(`%s INTO {table:_schema} (version) VALUES (%d)`, insert, version)))
+	return append(all, s.SQL(fmt.Sprintf(`INSERT INTO {table:_schema} (version) VALUES (%d)`, version)))
 }
 
 // Scripts returns one script for each version, from version 1.
@@ -50,18 +43,23 @@ func (s Schema) Scripts() []string {
 }
 
 // Check returns [ErrSchema] unless the database has the last version.
-func (s Schema) Check(ctx context.Context, db Querier) error {
-	var tables, version int
-	find := s.Pick(`SELECT count(to_regclass($1))`, `SELECT count(*) FROM sqlite_master WHERE name = $1`,
-		`SELECT count(*) FROM information_schema.tables WHERE table_name = $1 AND table_schema = coalesce(nullif('`+s.schema+`', ''), database())`)
-	err := s.Row(ctx, db, find, s.Pick(s.quoted("_schema"), s.name+"_schema", s.name+"_schema")).Scan(&tables)
-	if err == nil && tables > 0 {
-		err = s.Row(ctx, db, lastVersion).Scan(&version)
+func (s Schema) Check(ctx context.Context, db *sql.DB) error {
+	var exists bool
+	err := db.QueryRowContext(ctx,
+		s.Pick(`SELECT to_regclass($1) IS NOT NULL`, `SELECT count(*) > 0 FROM sqlite_master WHERE name = $1`),
+		s.Pick(s.quoted("_schema"), s.name+"_schema")).Scan(&exists)
+	version := 0
+	if err == nil && exists {
+		err = db.QueryRowContext(ctx, s.versionQuery()).Scan(&version)
 	}
 	if err != nil {
 		return fmt.Errorf("read the schema version of table %s: %w", s.quoted(""), err)
 	}
 	return s.compare(version)
+}
+
+func (s Schema) versionQuery() string {
+	return s.SQL(`SELECT coalesce(max(version), 0) FROM {table:_schema} WHERE version > 0`)
 }
 
 func (s Schema) compare(version int) error {
@@ -77,7 +75,7 @@ func (s Schema) compare(version int) error {
 }
 
 // Migrate applies the missing versions in one transaction. Concurrent callers take turns.
-func (s Schema) Migrate(ctx context.Context, db Database) error {
+func (s Schema) Migrate(ctx context.Context, db *sql.DB) error {
 	if s.Check(ctx, db) == nil {
 		return nil // with no need for the right to create tables
 	}
@@ -87,41 +85,34 @@ func (s Schema) Migrate(ctx context.Context, db Database) error {
 	return nil
 }
 
-func (s Schema) migrate(ctx context.Context, db Database) error {
-	if s.Dialect != PostgreSQL {
-		if _, err := s.Exec(ctx, db, createVersions); err != nil {
+func (s Schema) migrate(ctx context.Context, db *sql.DB) error {
+	// On PostgreSQL the lock comes first, since two of even CREATE IF NOT EXISTS can collide.
+	opts := &sql.TxOptions{Isolation: sql.LevelReadCommitted}
+	begin := []string{fmt.Sprintf(`SELECT pg_advisory_xact_lock(%d)`, s.LockID("schema")), createVersions}
+	if s.Dialect == SQLite {
+		// A transaction waits for the write lock only if its first statement writes.
+		opts, begin = nil, []string{`DELETE FROM {table:_schema} WHERE version IS NULL`}
+		if _, err := db.ExecContext(ctx, s.SQL(createVersions)); err != nil {
 			return err
 		}
 	}
-	if s.Dialect == MySQL {
-		return s.apply(ctx, db)
-	}
-	// On PostgreSQL the lock comes first, since two of even CREATE IF NOT EXISTS can collide.
-	begin := []string{fmt.Sprintf(`SELECT pg_advisory_xact_lock(%d)`, s.LockID("schema")), createVersions}
-	if s.Dialect == SQLite { // a transaction waits for the write lock only if its first statement writes
-		begin = []string{`DELETE FROM {table:_schema} WHERE version IS NULL`}
-	}
-	return InTx(ctx, db, sql.LevelReadCommitted, func(tx OpenTx) error {
+	return InTx(ctx, db, opts, func(tx *sql.Tx) error {
 		for _, statement := range begin {
-			if _, err := s.Exec(ctx, tx, statement); err != nil {
+			if _, err := tx.ExecContext(ctx, s.SQL(statement)); err != nil {
 				return err
 			}
 		}
-		return s.apply(ctx, tx)
-	})
-}
-
-func (s Schema) apply(ctx context.Context, db Querier) error {
-	var version int
-	if err := s.Row(ctx, db, lastVersion).Scan(&version); err != nil {
-		return err
-	}
-	for ; version < len(s.Steps); version++ {
-		for _, statement := range s.statements(version + 1) {
-			if _, err := db.ExecContext(ctx, statement); err != nil {
-				return fmt.Errorf("version %d: %w", version+1, err)
+		var version int
+		if err := tx.QueryRowContext(ctx, s.versionQuery()).Scan(&version); err != nil {
+			return err
+		}
+		for ; version < len(s.Steps); version++ {
+			for _, statement := range s.statements(version + 1) {
+				if _, err := tx.ExecContext(ctx, statement); err != nil {
+					return fmt.Errorf("version %d: %w", version+1, err)
+				}
 			}
 		}
-	}
-	return s.compare(version)
+		return s.compare(version)
+	})
 }

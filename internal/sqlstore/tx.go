@@ -23,40 +23,38 @@ func CheckTx(tx Tx) error {
 	return nil
 }
 
-// InTx commits what f does, or rolls it back if f fails or panics. Its error is [Unavailable] if the database was away
-// or the transaction met another, even if it was a statement of the user's that failed.
-func InTx(ctx context.Context, db Database, level sql.IsolationLevel, f func(OpenTx) error) error {
-	var tx OpenTx
-	if err := verdict.InTime(ctx, func() (err error) { tx, err = db.Begin(ctx, level); return err }); err != nil {
+// Count runs a statement and returns the number of rows that it touched.
+func Count(ctx context.Context, tx Tx, query string, args ...any) (int64, error) {
+	result, err := tx.ExecContext(ctx, query, args...)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+// InTx commits what f does, or rolls it back if f fails or panics.
+func InTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, f func(*sql.Tx) error) error {
+	var tx *sql.Tx
+	if err := verdict.InTime(ctx, func() (err error) { tx, err = db.BeginTx(ctx, opts); return err }); err != nil {
 		return Unavailable(fmt.Errorf("begin a transaction: %w", err))
 	}
-	defer func() { _ = tx.Rollback(ctx) }()
+	defer func() { _ = tx.Rollback() }()
 	if err := f(tx); err != nil {
-		// f may have failed on another connection, so only the rollback tells whether this one is lost.
-		undone := tx.Rollback(ctx)
-		if lost := undone != nil && !errors.Is(undone, sql.ErrTxDone) && ctx.Err() == nil; lost || db.Dialect().isTransient(err) {
-			return Unavailable(err)
-		}
 		return err
 	}
-	if err := tx.Commit(ctx); err != nil {
-		return fmt.Errorf("commit: %w", db.Dialect().Excuse(err))
+	if err := tx.Commit(); err != nil {
+		return fmt.Errorf("commit: %w", err)
 	}
 	return nil
 }
 
-type txKey struct{}
+// Unavailable makes err match [transport.ErrUnavailable], without that error's talk of a broker. A handler
+// that returns it spends no attempt.
+func Unavailable(err error) error { return &unavailableError{err} }
 
-// WithTx returns the context of user code that runs in tx.
-func WithTx(ctx context.Context, tx OpenTx) context.Context {
-	return context.WithValue(ctx, txKey{}, tx)
-}
+type unavailableError struct{ error }
 
-// TxFrom returns the transaction of [WithTx], or nil.
-func TxFrom(ctx context.Context) OpenTx {
-	tx, _ := ctx.Value(txKey{}).(OpenTx)
-	return tx
-}
+func (e *unavailableError) Unwrap() []error { return []error{e.error, transport.ErrUnavailable} }
 
 // Exec makes a function that returns a count of rows a [Tx].
 type Exec func(ctx context.Context, query string, args ...any) (int64, error)

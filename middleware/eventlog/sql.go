@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -21,7 +22,6 @@ type Dialect = sqlstore.Dialect
 const (
 	PostgreSQL = sqlstore.PostgreSQL
 	SQLite     = sqlstore.SQLite
-	MySQL      = sqlstore.MySQL // and MariaDB
 )
 
 // ErrSchema is the error of tables that are missing, or of another version than this release uses.
@@ -37,18 +37,16 @@ type SQLConfig struct {
 
 // SQLStore is a [Store] in a table of PostgreSQL or SQLite, which several services may share.
 type SQLStore struct {
-	db     sqlstore.Database
+	db     *sql.DB
 	schema sqlstore.Schema
 }
 
 // NewSQLStore returns the store in db. It does no I/O.
 func NewSQLStore(db *sql.DB, cfg SQLConfig) (*SQLStore, error) {
-	return NewSQLStoreOn(sqlstore.Standard(db, cfg.Dialect), cfg)
-}
-
-// NewSQLStoreOn is [NewSQLStore] for a driver's own pool, such as package outbox/pgx makes.
-func NewSQLStoreOn(db sqlstore.Database, cfg SQLConfig) (*SQLStore, error) {
-	table, err := sqlstore.Locate(db, cfg.Dialect, cmp.Or(cfg.Table, "holdfast_events"))
+	table, err := sqlstore.NewTable(cfg.Dialect, cmp.Or(cfg.Table, "holdfast_events"))
+	if db == nil {
+		err = errors.Join(err, errors.New("the database is nil"))
+	}
 	if err != nil {
 		return nil, fmt.Errorf("eventlog: %w", err)
 	}
@@ -59,7 +57,7 @@ func NewSQLStoreOn(db sqlstore.Database, cfg SQLConfig) (*SQLStore, error) {
 func schema(t sqlstore.Table) sqlstore.Schema {
 	return sqlstore.Schema{Table: t, Steps: [][]string{{
 		`CREATE TABLE {table} (
-	seq            {serial},
+	seq            ` + t.Pick("bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "integer PRIMARY KEY AUTOINCREMENT") + `,
 	began_at       {time} NOT NULL,
 	took_us        bigint NOT NULL,
 	outcome        text NOT NULL,
@@ -110,7 +108,7 @@ func (s *SQLStore) Append(ctx context.Context, records []Record) error {
 	}
 	row := "(?" + strings.Repeat(", ?", strings.Count(columns, ",")+1) + ")"
 	insert := s.schema.SQL(`INSERT INTO {table} (` + columns + `, sealed) VALUES `)
-	return sqlstore.InTx(ctx, s.db, sql.LevelDefault, func(tx sqlstore.OpenTx) error {
+	return sqlstore.InTx(ctx, s.db, nil, func(tx *sql.Tx) error {
 		for chunk := range slices.Chunk(records, perStatement) {
 			var args []any
 			for _, r := range chunk {
@@ -156,13 +154,13 @@ const pruneChunk = 10_000
 // Prune deletes up to 10,000 records for each of the two bounds.
 func (s *SQLStore) Prune(ctx context.Context, before time.Time, keep int) (more bool, err error) {
 	// Services that prune one table at once must not wait for each other's rows.
-	limit := fmt.Sprintf(` LIMIT %d%s)`, pruneChunk, s.schema.Pick(` FOR UPDATE SKIP LOCKED`, ``, ``))
+	limit := fmt.Sprintf(` LIMIT %d%s)`, pruneChunk, s.schema.Pick(` FOR UPDATE SKIP LOCKED`, ``))
 	const remove = `DELETE FROM {table} WHERE seq IN (SELECT seq FROM {table} WHERE `
-	old, err := s.schema.Exec(ctx, s.db, s.schema.SQL(remove+`began_at < $1 ORDER BY began_at`+limit), s.timeValue(before))
+	old, err := sqlstore.Count(ctx, s.db, s.schema.SQL(remove+`began_at < $1 ORDER BY began_at`+limit), s.timeValue(before))
 	if err != nil {
 		return false, err
 	}
-	surplus, err := s.schema.Exec(ctx, s.db,
+	surplus, err := sqlstore.Count(ctx, s.db,
 		s.schema.SQL(remove+`seq <= (SELECT seq FROM {table} ORDER BY seq DESC LIMIT 1 OFFSET $1) ORDER BY seq`+limit), keep)
 	return max(old, surplus) == pruneChunk, err
 }

@@ -3,18 +3,17 @@ package eventlog
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
-
-	"github.com/holdfast/holdfast/internal/sqlstore"
 )
 
 // Find returns a page for a [Reader], which is what applications use. It matches a topic pattern loosely.
 func (s *SQLStore) Find(ctx context.Context, q Query) ([]Record, error) {
 	statement, args := s.selection(q)
-	rows, err := s.schema.Query(ctx, s.db, statement, args...)
+	rows, err := s.db.QueryContext(ctx, statement, args...)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +82,7 @@ func (s *SQLStore) selection(q Query) (statement string, args []any) {
 		columns, sealed, strings.Join(where, " AND "), order, cmp.Or(q.Limit, pageSize))), args
 }
 
-func scan(rows sqlstore.Rows) (r Record, err error) {
+func scan(rows *sql.Rows) (r Record, err error) {
 	var began any
 	var took int64
 	var headers string
