@@ -137,3 +137,18 @@ func TestAHandlersContextEndsWithItsAttemptEvenIfItNeverLooked(t *testing.T) {
 		check.Is(t, kept.All()[0].Err(), context.Canceled)
 	})
 }
+
+func TestARetryInPlaceDoesNotReviveAnEarlierAttemptsContext(t *testing.T) {
+	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
+		var kept check.Record[context.Context]
+		var live check.Record[int]
+		r.subscribe(eventbus.Subscription{Ordered: true}, func(ctx context.Context, _ *eventbus.Message) error {
+			kept.Add(ctx)
+			live.Add(len(slices.DeleteFunc(slices.Clone(kept.All()), func(ctx context.Context) bool { return ctx.Err() != nil })))
+			return errBoom
+		})
+		r.publishKeyed("a1")
+		pass(time.Hour)
+		check.List(t, "live contexts in each attempt", live.All(), 1, 1, 1, 1)
+	})
+}

@@ -21,15 +21,15 @@ type attempt struct {
 	began   time.Time
 	place   int // in the engine's running
 	outcome verdict.Outcome
-	spared  bool    // by the breaker
 	yields  string  // the name of a need that another member meets
 	search  *search // its batch, once that has begun
 	calling bool    // it is the first in a call of the batch handler
+	spared  bool    // by the breaker
 
 	mu      sync.Mutex
+	ended   bool
 	joined  context.Context
 	cancel  context.CancelFunc
-	ended   bool
 	skipped error // its batch left it out, which no link can turn into another outcome
 	sequels []func(verdict.Outcome)
 

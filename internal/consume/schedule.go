@@ -16,7 +16,6 @@ type job struct {
 	id, topic string // the handler may change the message
 	line      *line  // nil unless it is retried in place
 	batch     *Batch
-	stage     stage
 	arrived   time.Time // kept only under a MaxHeld
 	growth    int       // the size of its body once unpacked, under a MaxUnpacked
 	number    uint64    // among those that were received
@@ -24,16 +23,18 @@ type job struct {
 	retries, returns int // they go up with each attempt in place
 
 	attempt *attempt // the latest
+	first   attempt  // part of the job, so that the usual single attempt costs no allocation
 	seat    *seat    // while it is parked
-	void    bool     // an earlier event of its key must be tried again, so this attempt does not count
 	rest    alarm
 
 	origin
+	stage      stage
+	void       bool // an earlier event of its key must be tried again, so this attempt does not count
 	unmatched  bool // this member has been found to have no handler for it
 	handedOver bool // to ReadOnly.DeadLetter
 }
 
-type stage int
+type stage uint8
 
 const (
 	waiting  stage = iota // for the earlier events of its key

@@ -52,8 +52,13 @@ func (j *job) stallID() string {
 }
 
 func (e *Engine) begin(j *job) {
-	j.stage, j.attempt = running, &attempt{engine: e, job: j, message: j.Message, began: e.clock.Now(), place: len(e.running)}
-	e.running, e.unpacked = append(e.running, j.attempt), e.unpacked+j.growth
+	a := &j.first
+	if j.attempt != nil { // a goroutine that a handler left behind may still use an earlier one as its context
+		a, j.first.message = &attempt{}, nil
+	}
+	a.engine, a.job, a.message, a.began, a.place = e, j, j.Message, e.clock.Now(), len(e.running)
+	j.stage, j.attempt = running, a
+	e.running, e.unpacked = append(e.running, a), e.unpacked+j.growth
 	if s := e.stalls[j.stallID()]; s != nil {
 		s.held = j
 	}
