@@ -22,7 +22,8 @@ import (
 	"github.com/holdfast/holdfast/transport/kafka"
 )
 
-// Each try is cut off after one more request that changes something.
+// Each try is cut off at a later request that changes something. That request is kept from the broker, or it could
+// arrive in the middle of the next try.
 func TestARenameThatIsCutShortIsFinishedByTheSameCall(t *testing.T) {
 	r := newRig(t)
 	r.cfg.Partitions = 1
@@ -45,6 +46,7 @@ func TestARenameThatIsCutShortIsFinishedByTheSameCall(t *testing.T) {
 		changes := []kmsg.Key{kmsg.Produce, kmsg.CreateTopics, kmsg.OffsetCommit, kmsg.DeleteTopics, kmsg.DeleteGroups}
 		if slices.Contains(changes, kmsg.Key(sent.Key())) && left.Add(-1) == 0 {
 			(*cancel.Load())()
+			<-t.Context().Done()
 		}
 	})
 	refusals, rename := 0, transport.Reshape{Group: "g", Name: "h", Ordered: true}
