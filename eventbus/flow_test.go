@@ -163,6 +163,43 @@ func TestMembersThatHaveWorkShareTheRate(t *testing.T) {
 	})
 }
 
+// Two members handle three events each for every four of the first. What they leave unused falls when it takes that up.
+func TestTheRateHoldsWhenMembersFollowThePaceOfTheBusiest(t *testing.T) {
+	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
+		const events = 2000
+		s := eventbus.Subscription{Group: "g", Rate: 50, Concurrency: 1}
+		var seen check.Record[int]
+		turns, led := []chan struct{}{make(chan struct{}, events), make(chan struct{}, events)}, 0
+		r.route(s, number.Route(func(_ context.Context, n int) error {
+			if led++; led%4 != 0 {
+				turns[0] <- struct{}{}
+				turns[1] <- struct{}{}
+			}
+			seen.Add(n)
+			return nil
+		}))
+		over, end := context.WithCancel(t.Context())
+		defer end()
+		for _, turn := range turns {
+			open(t, r.broker.peer(), eventbus.Config{}).route(s, number.Route(func(_ context.Context, n int) error {
+				select {
+				case <-turn:
+					seen.Add(n)
+				case <-over.Done():
+				}
+				return nil
+			}))
+		}
+		r.count(0, events)
+		pass(5 * time.Second)
+		before := len(seen.All())
+		pass(20 * time.Second)
+		if n := len(seen.All()) - before; n < 980 || n > 1020 {
+			t.Errorf("the group handled %d events in 20 s; want 1,000", n)
+		}
+	})
+}
+
 func TestAnOutageUnderABreakerCostsNoAttempt(t *testing.T) {
 	for _, events := range []int{8, 1000} {
 		bothOrders(t, func(t *testing.T, r *rig, s eventbus.Subscription) {

@@ -94,7 +94,13 @@ func (r *rate) allow() bool {
 
 func (r *rate) review() {
 	waiting := r.next.isSet() && !r.e.shut()
-	r.own.Used, r.own.Hungry = float64(r.used)/r.period.Seconds(), r.waited || waiting
+	used := float64(r.used) / r.period.Seconds()
+	if used > 0 && r.own.Used > 0 {
+		// Our work may follow the pace of a member that takes what we leave. Without the average, the shares would then
+		// swing from one period to the next, and keep the group over its rate.
+		used = (used + r.own.Used) / 2
+	}
+	r.own.Used, r.own.Hungry = used, r.waited || waiting
 	r.used, r.waited = 0, false
 	if r.speak(); r.own.Used > 0 || r.own.Hungry {
 		r.tick.set(r.e, r.period, r.review)
