@@ -134,6 +134,14 @@ func TestNothingThatIsHeldBackReachesAnAckTimeout(t *testing.T) {
 	}
 }
 
+// handledIn20Seconds begins to count once the members' shares have had time to settle.
+func handledIn20Seconds(seen *check.Record[int]) int {
+	pass(5 * time.Second)
+	before := len(seen.All())
+	pass(20 * time.Second)
+	return len(seen.All()) - before
+}
+
 func TestMembersThatHaveWorkShareTheRate(t *testing.T) {
 	bothOrders(t, func(t *testing.T, r *rig, s eventbus.Subscription) {
 		s.Rate = 50
@@ -145,10 +153,7 @@ func TestMembersThatHaveWorkShareTheRate(t *testing.T) {
 		r.count(0, 10_000)
 		wantRate := func(when string) {
 			t.Helper()
-			pass(5 * time.Second)
-			before := len(seen.All())
-			pass(20 * time.Second)
-			if n := len(seen.All()) - before; n < 950 || n > 1050 {
+			if n := handledIn20Seconds(&seen); n < 950 || n > 1050 {
 				t.Errorf("%s, the group handled %d events in 20 s; want 1,000", when, n)
 			}
 		}
@@ -191,10 +196,7 @@ func TestTheRateHoldsWhenMembersFollowThePaceOfTheBusiest(t *testing.T) {
 			}))
 		}
 		r.count(0, events)
-		pass(5 * time.Second)
-		before := len(seen.All())
-		pass(20 * time.Second)
-		if n := len(seen.All()) - before; n < 980 || n > 1020 {
+		if n := handledIn20Seconds(&seen); n < 980 || n > 1020 {
 			t.Errorf("the group handled %d events in 20 s; want 1,000", n)
 		}
 	})
