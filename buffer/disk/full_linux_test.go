@@ -1,6 +1,9 @@
 package disk_test
 
 import (
+	"os"
+	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -8,8 +11,13 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// The process's limit on file size stands in for a full disk.
+// The process's limit on file size stands in for a full disk. It would also stop writes to the log that go test
+// keeps for its cache, so the test runs in a process of its own.
 func TestAFullDiskFailsThePublishAndKeepsWhatIsStored(t *testing.T) {
+	if os.Getenv(aloneVariable) == "" {
+		runAlone(t)
+		return
+	}
 	path, broker := filled(t, 100), newBroker(t, true)
 	bus := newBus(t, path, broker)
 	var limit syscall.Rlimit
@@ -23,4 +31,19 @@ func TestAFullDiskFailsThePublishAndKeepsWhatIsStored(t *testing.T) {
 	check.OK(t, bus.Publish(t.Context(), numbered(0, 1, 1<<20)...))
 	check.OK(t, bus.Close(t.Context()))
 	check.Equal(t, "held", newBus(t, path, broker).Stats().Held, 101)
+}
+
+const aloneVariable = "HOLDFAST_TEST_ALONE"
+
+// runAlone runs the test t in a new process, whose output goes to a pipe and not to a file.
+func runAlone(t *testing.T) {
+	t.Helper()
+	self, err := os.Executable()
+	check.OK(t, err)
+	child := exec.CommandContext(t.Context(), self, "-test.v", "-test.run=^"+t.Name()+"$")
+	child.Env = append(os.Environ(), aloneVariable+"=1")
+	out, err := child.CombinedOutput()
+	if err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()) {
+		t.Fatalf("in its own process: %v\n%s", err, out)
+	}
 }
