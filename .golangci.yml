@@ -60,7 +60,7 @@ linters:
         store:
           files: ["${base-path}/internal/{store,sqlstore}/**", "!$test"]
           list-mode: lax
-          allow: [github.com/holdfast/holdfast/internal/core, github.com/holdfast/holdfast/internal/store, github.com/holdfast/holdfast/transport$]
+          allow: [github.com/holdfast/holdfast/internal/core, github.com/holdfast/holdfast/internal/sqlstore, github.com/holdfast/holdfast/internal/store, github.com/holdfast/holdfast/transport$]
           deny:
             - {pkg: github.com/holdfast/holdfast, desc: the stores know only the core and the transport contract}
         engine:
@@ -118,6 +118,7 @@ linters:
         pgx-stays-in-its-package:
           files: ["${base-path}/{buffer,middleware,eventbus,transport}/**", "${base-path}/internal/{store,sqlstore}/**", "!${base-path}/eventbus/outbox/pgx/**", "!$test"]
           deny:
+            - {pkg: github.com/go-sql-driver, desc: the application picks the SQL driver}
             - {pkg: github.com/jackc, desc: the application picks the SQL driver}
             - {pkg: github.com/holdfast/holdfast/eventbus/outbox/pgx, desc: the application picks the SQL driver}
         s3-stays-in-its-package:

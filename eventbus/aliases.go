@@ -33,6 +33,9 @@ type (
 	Dead = transport.Dead
 	// GroupStatus counts a group's backlog, members and dead letters.
 	GroupStatus = transport.GroupStatus
+	// OutboxHealth is what waits in an outbox.
+	OutboxHealth = middleware.OutboxHealth
+
 	// Watcher sees what becomes of a bus's events, as the event log and OpenTelemetry do.
 	Watcher = middleware.Watcher
 	// PanicError is what a handler's panic becomes.

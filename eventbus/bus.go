@@ -20,7 +20,9 @@ import (
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/core/lineage"
+	"github.com/holdfast/holdfast/internal/core/outboxes"
 	"github.com/holdfast/holdfast/internal/core/shutdown"
 	"github.com/holdfast/holdfast/internal/core/window"
 	"github.com/holdfast/holdfast/middleware"
@@ -29,6 +31,8 @@ import (
 
 // Bus publishes and handles events over one transport. It is safe for concurrent use.
 type Bus struct {
+	watchedOutboxes
+
 	transport transport.Transport
 	can       transport.Capabilities
 	cfg       Config
@@ -46,6 +50,8 @@ type Bus struct {
 	consumers map[*Consumer]struct{}
 	defaulted map[string]struct{} // the default groups in use
 }
+
+type watchedOutboxes = inside.Part[*outboxes.Board[OutboxHealth]]
 
 // New returns a bus that owns t, and closes it at Close. It does not connect: the first Publish,
 // Subscribe or Connect does, or the first event that is found in the buffer's store.
@@ -66,6 +72,7 @@ func New(t transport.Transport, cfg Config) (*Bus, error) {
 		transport: t, can: can, cfg: cfg, monitor: newMonitor(cfg.Logger),
 		functions: functions{stopping: make(chan struct{})}, consumers: map[*Consumer]struct{}{}, defaulted: map[string]struct{}{},
 	}
+	b.watchedOutboxes = inside.Keep(new(outboxes.Board[OutboxHealth]))
 	var watched atomic.Pointer[buffer.Buffer]
 	b.watchers = b.watch(&watched)
 	cfg.Buffer.OnDrop = b.dropped

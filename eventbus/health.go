@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/buffer"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -46,6 +47,9 @@ type Health struct {
 
 	// Consumers has the state of each of them, by group.
 	Consumers []ConsumerHealth
+
+	// Outboxes has the latest status of each outbox that is served or watched with this bus.
+	Outboxes []OutboxHealth
 }
 
 // Health returns a snapshot. It does no I/O.
@@ -72,6 +76,10 @@ func (b *Bus) Health() Health {
 		h.Reasons = append(h.Reasons, "the buffer can hold no more events")
 	}
 	h.Reasons = append(h.Reasons, troubles...)
+	h.Outboxes = inside.Of(b).All()
+	for _, o := range h.Outboxes {
+		h.Reasons = append(h.Reasons, o.Reasons...)
+	}
 	for i, reason := range h.Reasons {
 		h.Reasons[i] = b.cfg.Redact.View(nil).Text(reason)
 	}
@@ -125,6 +133,12 @@ func (b *Bus) probe(passes func(Condition) bool) http.Handler {
 		for i, c := range h.Consumers {
 			consumers[i] = probedConsumer{c.Group, c.State, c.EventID, c.Topic, c.Waited.Seconds()}
 		}
+		var outboxes []probedOutbox
+		for _, o := range h.Outboxes {
+			if !o.Unknown {
+				outboxes = append(outboxes, probedOutbox{o.Table, o.Backlog, o.Oldest.Seconds(), o.Retrying, o.Parked, o.Delayed, o.RelayMissing})
+			}
+		}
 		_ = json.NewEncoder(w).Encode(struct { // it fails only if the prober has gone
 			Condition     Condition        `json:"condition"`
 			Reasons       []string         `json:"reasons,omitempty"`
@@ -134,7 +148,8 @@ func (b *Bus) probe(passes func(Condition) bool) http.Handler {
 			Oldest        float64          `json:"oldest_seconds"`
 			Subscriptions int              `json:"subscriptions"`
 			Consumers     []probedConsumer `json:"consumers,omitempty"`
-		}{h.Condition, h.Reasons, h.Broker.String(), h.Backlog.Events, h.Backlog.Bytes, h.Backlog.Oldest.Seconds(), h.Subscriptions, consumers})
+			Outboxes      []probedOutbox   `json:"outboxes,omitempty"`
+		}{h.Condition, h.Reasons, h.Broker.String(), h.Backlog.Events, h.Backlog.Bytes, h.Backlog.Oldest.Seconds(), h.Subscriptions, consumers, outboxes})
 	})
 }
 
@@ -144,6 +159,16 @@ type probedConsumer struct {
 	EventID string        `json:"event_id,omitempty"`
 	Topic   string        `json:"topic,omitempty"`
 	Waited  float64       `json:"waited_seconds,omitempty"`
+}
+
+type probedOutbox struct {
+	Table        string  `json:"table"`
+	Backlog      int     `json:"backlog"`
+	Oldest       float64 `json:"oldest_seconds"`
+	Retrying     int     `json:"retrying"`
+	Parked       int     `json:"parked"`
+	Delayed      int     `json:"delayed"`
+	RelayMissing bool    `json:"relay_missing"`
 }
 
 // trouble is the latest fault of one kind.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -26,6 +27,7 @@ type watchers struct {
 func (b *Bus) watch(buf *atomic.Pointer[buffer.Buffer]) (w watchers) {
 	watched := middleware.Watched{
 		Service: b.cfg.Service, System: b.can.System, Redact: b.cfg.Redact, Reconnects: b.monitor.reconnects.Load,
+		Outboxes: inside.Of(b).All,
 		Backlog: func() buffer.Backlog {
 			if buf := buf.Load(); buf != nil {
 				return buf.Backlog()

@@ -33,6 +33,9 @@ type Watched struct {
 
 	// Health returns the bus's condition, such as "healthy", and the state of each subscription.
 	Health func() (condition string, consumers []ConsumerHealth)
+
+	// Outboxes returns the latest status of each outbox that is served or watched with the bus.
+	Outboxes func() []OutboxHealth
 }
 
 // Hooks are where a [Watcher] joins a bus. Any may be nil. They must not panic, or wait for anything slow.

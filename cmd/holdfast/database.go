@@ -8,17 +8,13 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net/url"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/spf13/cobra"
-	_ "modernc.org/sqlite" // registers "sqlite"
 
+	"github.com/holdfast/holdfast/internal/database"
 	"github.com/holdfast/holdfast/middleware/eventlog"
 )
 
@@ -27,17 +23,45 @@ const (
 	keysVariable = "HOLDFAST_KEYS"
 )
 
-// logFlags say where the event log is.
-type logFlags struct{ db, table string }
+// tableFlags say where some of Holdfast's tables are.
+type tableFlags struct{ db, table string }
 
-func (f *logFlags) addFlags(cmd *cobra.Command) {
-	cmd.Flags().Var((*nameFlag)(&f.db), "db", "the event log's `database`: a postgres:// URL or an SQLite file (or set "+dbVariable+")")
-	cmd.Flags().Var((*nameFlag)(&f.table), "table", "the event log's `table`, if it is not holdfast_events")
+func (f *tableFlags) addFlags(cmd *cobra.Command, whose, table string) {
+	cmd.Flags().Var((*nameFlag)(&f.db), "db", "the "+whose+" `database`: a postgres:// or mysql:// URL, or an SQLite file (or set "+dbVariable+")")
+	cmd.Flags().Var((*nameFlag)(&f.table), "table", "the "+whose+" `table`, if it is not "+table)
+}
+
+func (f *tableFlags) addLogFlags(cmd *cobra.Command) {
+	f.addFlags(cmd, "event log's", "holdfast_events")
+}
+
+func (a *app) openTables(f tableFlags, what string, mode database.FileMode) (*sql.DB, eventlog.Dialect, error) {
+	where := cmp.Or(f.db, a.getenv(dbVariable))
+	if strings.TrimSpace(where) == "" {
+		return nil, 0, fmt.Errorf("no %s: give --db or set %s", what, dbVariable)
+	}
+	return database.Open(where, mode)
+}
+
+// explainTables words the result of a check of tables.
+func explainTables(what string, err error) error {
+	switch {
+	case errors.Is(err, eventlog.ErrSchema):
+		return fmt.Errorf("found no %s to read, so check --db and --table: %w", what, err)
+	case err != nil:
+		return fmt.Errorf("cannot read the %s: %w", what, err)
+	}
+	return nil
+}
+
+// ask runs a call to the database as work.
+func (a *app) ask(ctx context.Context, call func(context.Context) error) error {
+	return a.work(ctx, "asking the database", func(ctx context.Context, _ *progress) error { return call(ctx) })
 }
 
 // withLog runs use, as work, on an event log that exists. It writes nothing to the database.
-func (a *app) withLog(ctx context.Context, f logFlags, keys []eventlog.Key, use func(context.Context, *progress, *eventlog.Reader) error) error {
-	db, dialect, err := openDatabase(cmp.Or(f.db, a.getenv(dbVariable)), readOnly)
+func (a *app) withLog(ctx context.Context, f tableFlags, keys []eventlog.Key, use func(context.Context, *progress, *eventlog.Reader) error) error {
+	db, dialect, err := a.openTables(f, "event log", database.ReadOnly)
 	if err != nil {
 		return err
 	}
@@ -51,72 +75,11 @@ func (a *app) withLog(ctx context.Context, f logFlags, keys []eventlog.Key, use 
 		return err
 	}
 	return a.work(ctx, "reading the event log", func(ctx context.Context, p *progress) error {
-		switch err := store.Check(ctx); {
-		case errors.Is(err, eventlog.ErrSchema):
-			return fmt.Errorf("found no event log to read, so check --db and --table: %w", err)
-		case err != nil:
-			return fmt.Errorf("cannot read the event log: %w", err)
+		if err := explainTables("event log", store.Check(ctx)); err != nil {
+			return err
 		}
 		return use(ctx, p, reader)
 	})
-}
-
-// fileMode is how an SQLite file is opened. Neither makes one.
-type fileMode string
-
-const (
-	readOnly  fileMode = "ro"
-	readWrite fileMode = "rw"
-)
-
-func openDatabase(where string, mode fileMode) (db *sql.DB, dialect eventlog.Dialect, err error) {
-	where = strings.TrimSpace(where)
-	scheme, rest, isURL := strings.Cut(where, "://")
-	switch scheme = strings.ToLower(scheme); {
-	case where == "":
-		err = errors.New("no event log: give --db or set " + dbVariable)
-	case !isURL:
-		db, err = openSQLite(where, mode)
-		dialect = eventlog.SQLite
-	case scheme == "postgres" || scheme == "postgresql":
-		db, err = openPostgres(rest)
-		dialect = eventlog.PostgreSQL
-	default:
-		err = errors.New("the database must be a postgres:// URL, or the plain path of an SQLite file")
-	}
-	return db, dialect, err
-}
-
-// openPostgres takes what follows the scheme. Its errors quote none of it: in a malformed URL, any part may be
-// the password.
-func openPostgres(rest string) (*sql.DB, error) {
-	if login := rest[:max(strings.LastIndex(rest, "@"), 0)]; strings.ContainsAny(login, "@/?#") {
-		return nil, errors.New("it is unclear where the password in the database's URL ends; write any @ / ? or # in a value as %40 %2F %3F or %23")
-	}
-	cfg, err := pgx.ParseConfig("postgres://" + rest)
-	if file, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, fmt.Errorf("the database's URL names a file that cannot be read: %w", file)
-	}
-	if err != nil {
-		return nil, errors.New("the database's URL is not valid; check its port and parameters, and percent-encode its password")
-	}
-	return stdlib.OpenDB(*cfg), nil
-}
-
-func openSQLite(path string, mode fileMode) (*sql.DB, error) {
-	info, err := os.Stat(path)
-	if err == nil && !info.Mode().IsRegular() {
-		err = fmt.Errorf("%s is not a regular file", path)
-	}
-	if err == nil {
-		path, err = filepath.Abs(path)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("the database is neither a postgres:// URL nor an SQLite file: %w", err)
-	}
-	// As a URI, so that a ? # or % in the path is part of the name.
-	uri := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: "mode=" + string(mode) + "&_pragma=busy_timeout(5000)"}
-	return sql.Open("sqlite", uri.String())
 }
 
 // readKeys takes no key from an argument, which the process list would show.

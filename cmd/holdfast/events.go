@@ -21,7 +21,7 @@ func (a *app) eventsCommand() *cobra.Command {
 func (a *app) eventsListCommand() *cobra.Command {
 	var (
 		screen   = a.newScreen()
-		log      logFlags
+		log      tableFlags
 		q        = eventlog.Query{Limit: 100}
 		outcomes []string
 	)
@@ -55,7 +55,7 @@ func (a *app) eventsListCommand() *cobra.Command {
 	flags.StringSliceVar(&outcomes, "outcome", nil, "only those with one of these `outcomes`, such as published, dropped, handled, retried or dead-lettered")
 	addPeriodFlags(cmd, "begun", &q.Since, &q.Until)
 	flags.Var((*limitFlag)(&q.Limit), "limit", "only the latest `N` that match; 0 is all")
-	log.addFlags(cmd)
+	log.addLogFlags(cmd)
 	screen.addRecordFlags(cmd)
 	return cmd
 }
@@ -128,7 +128,7 @@ func parseRefs(cmd *cobra.Command, args []string, records []int64) (refs []event
 func (a *app) eventsShowCommand() *cobra.Command {
 	var (
 		screen  = a.newScreen()
-		log     logFlags
+		log     tableFlags
 		records []int64
 	)
 	cmd := &cobra.Command{
@@ -156,7 +156,7 @@ func (a *app) eventsShowCommand() *cobra.Command {
 		},
 	}
 	addRecordFlag(cmd, &records)
-	log.addFlags(cmd)
+	log.addLogFlags(cmd)
 	screen.addRecordFlags(cmd)
 	return cmd
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast/holdfast/eventbus/outbox"
+	"github.com/holdfast/holdfast/internal/database"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -73,7 +74,7 @@ func (r *renaming) withInbox(use func(*outbox.Inbox) error) error {
 	if r.db == "" {
 		return nil
 	}
-	db, dialect, err := openDatabase(r.db, readWrite)
+	db, dialect, err := database.Open(r.db, database.ReadWrite)
 	if err != nil {
 		return err
 	}

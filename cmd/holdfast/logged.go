@@ -29,7 +29,7 @@ func (s *screen) addRecordFlags(cmd *cobra.Command) {
 }
 
 // withLog is [app.withLog], with the log's keys if there are any.
-func (s *screen) withLog(ctx context.Context, f logFlags, use func(context.Context, *progress, *eventlog.Reader) error) error {
+func (s *screen) withLog(ctx context.Context, f tableFlags, use func(context.Context, *progress, *eventlog.Reader) error) error {
 	keys, err := s.app.readKeys(s.originals.keyFile)
 	if s.originals.noKeys = err; err != nil && s.originals.keyFile != "" {
 		return err

@@ -70,7 +70,8 @@ func run(ctx context.Context, p process) int {
 	root.SetErr(a.console.out)
 	root.SetFlagErrorFunc(usageError)
 	a.addBrokerFlags(root)
-	root.AddCommand(a.publishCommand(), a.tailCommand(), a.spoolCommand(), a.statusCommand(), a.groupCommand(), a.deadCommand(), a.eventsCommand(), a.payloadCommand(), a.doctorCommand())
+	root.AddCommand(a.publishCommand(), a.tailCommand(), a.spoolCommand(), a.statusCommand(), a.groupCommand(), a.deadCommand(), a.eventsCommand(), a.outboxCommand(),
+		a.payloadCommand(), a.doctorCommand())
 
 	if err := root.ExecuteContext(ctx); err != nil && !errors.Is(err, errReaderLeft) {
 		a.console.say("%v", err)

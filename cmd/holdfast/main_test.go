@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast/holdfast/internal/broker"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
+	"github.com/holdfast/holdfast/internal/testkit/sqltest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/memory"
 )
@@ -28,7 +29,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asCommand) != "" {
 		main()
 	}
-	os.Exit(rabbittest.Main(kafkatest.Around(m)))
+	os.Exit(rabbittest.Main(kafkatest.Around(sqltest.Tests{M: m})))
 }
 
 // command is one run of holdfast.

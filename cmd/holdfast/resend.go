@@ -21,7 +21,7 @@ type resending struct {
 	app     *app
 	screen  *screen
 	consent consent
-	log     logFlags
+	log     tableFlags
 	keyFile string
 
 	// A bus would fill in what an event lacks, and hold it through an outage.
@@ -51,7 +51,7 @@ It checks every event, says what it will do and asks first.`,
 	}
 	addRecordFlag(cmd, &records)
 	addLogKeyFlag(cmd, &r.keyFile)
-	r.log.addFlags(cmd)
+	r.log.addLogFlags(cmd)
 	r.consent.addFlags(cmd)
 	r.screen.addFlags(cmd)
 	r.screen.addPayloadFlags(cmd)

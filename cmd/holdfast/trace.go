@@ -17,7 +17,7 @@ const maxIndent = 30
 func (a *app) traceCommand() *cobra.Command {
 	var (
 		screen = a.newScreen()
-		log    logFlags
+		log    tableFlags
 		limit  = 5000
 	)
 	cmd := &cobra.Command{
@@ -39,7 +39,7 @@ func (a *app) traceCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().Var((*limitFlag)(&limit), "limit", "read at most `N` records; 0 is the most there can be, 100000")
-	log.addFlags(cmd)
+	log.addLogFlags(cmd)
 	screen.addRecordFlags(cmd)
 	return cmd
 }

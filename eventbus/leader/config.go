@@ -11,14 +11,14 @@ import (
 	"unicode/utf8"
 )
 
-// Config sets up a [Lease]. Dialect and Name are required.
+// Config sets up a [Lease]. Name is required, and so is Dialect with a [*database/sql.DB].
 type Config struct {
 	Dialect Dialect
 
 	// Name is what the replicas compete for, in up to 255 bytes of text. One table holds many names.
 	Name string
 
-	// Table is "holdfast_lease" when unset. On PostgreSQL it may be "schema.table".
+	// Table is "holdfast_lease" when unset. On PostgreSQL and MySQL it may be "schema.table".
 	Table string
 
 	// Holder names this replica to operators, in up to 255 bytes. It need not be unique. Unset is the

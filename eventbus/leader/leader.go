@@ -24,7 +24,11 @@ type Dialect = sqlstore.Dialect
 const (
 	PostgreSQL = sqlstore.PostgreSQL
 	SQLite     = sqlstore.SQLite
+	MySQL      = sqlstore.MySQL // and MariaDB
 )
+
+// Database is a driver's own pool of connections, for a program that does not use database/sql. Package outbox/pgx makes one.
+type Database = sqlstore.Database
 
 // Tx is an open transaction: a [*sql.Tx], or pgx's through outbox.Pgx.
 type Tx = sqlstore.Tx
@@ -53,10 +57,12 @@ type Lease struct {
 // New returns a passive candidate. It does no I/O. Renewals need a connection from db at all times, so
 // give it a pool that other work cannot exhaust.
 func New(db *sql.DB, cfg Config) (*Lease, error) {
-	if db == nil {
-		return nil, errors.New("leader: the database is nil")
-	}
-	table, err := sqlstore.NewTable(cfg.Dialect, cmp.Or(cfg.Table, "holdfast_lease"))
+	return NewOn(sqlstore.Standard(db, cfg.Dialect), cfg)
+}
+
+// NewOn is [New] for a driver's own pool.
+func NewOn(db Database, cfg Config) (*Lease, error) {
+	table, err := sqlstore.Locate(db, cfg.Dialect, cmp.Or(cfg.Table, "holdfast_lease"))
 	cfg = cfg.withDefaults()
 	if err := errors.Join(err, cfg.validate()); err != nil {
 		return nil, fmt.Errorf("leader: %w", err)

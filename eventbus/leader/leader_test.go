@@ -2,6 +2,7 @@ package leader_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"log/slog"
 	"strings"
@@ -15,14 +16,13 @@ import (
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
-	"github.com/holdfast/holdfast/internal/testkit/pgtest"
 	"github.com/holdfast/holdfast/internal/testkit/sqltest"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/memory"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(pgtest.Tests{M: m}) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(sqltest.Tests{M: m}) }
 
 var quiet = slog.New(slog.DiscardHandler)
 
@@ -39,7 +39,7 @@ type replica struct {
 
 // A term of an hour ends only when the test says so.
 func newReplica(t *testing.T, db sqltest.DB, ttl time.Duration) *replica {
-	lease, err := leader.New(db.DB, leader.Config{Dialect: db.Dialect, Name: "it's ours", TTL: ttl, Poll: 10 * time.Millisecond, Logger: quiet})
+	lease, err := leader.NewOn(db.On, leader.Config{Dialect: db.Dialect, Name: "it's ours", TTL: ttl, Poll: 10 * time.Millisecond, Logger: quiet})
 	check.OK(t, err)
 	check.OK(t, lease.Migrate(t.Context()))
 	return &replica{Lease: lease, t: t}
@@ -94,36 +94,82 @@ func TestAStaleLeaderIsFencedAndStops(t *testing.T) {
 }
 
 func TestATransactionThatPassedTheFenceCannotCommitAfterATakeover(t *testing.T) {
-	db := sqltest.Postgres(t)
-	db.Do(t, "CREATE TABLE writes (n integer)")
-	stale, tx := newReplica(t, db, time.Hour).start().term(), db.Tx(t)
-	check.OK(t, stale.Fence(t.Context(), tx))
-	_, err := tx.ExecContext(t.Context(), "INSERT INTO writes VALUES (1)")
-	check.OK(t, err)
-	db.Do(t, expire)
-	newReplica(t, db, time.Hour).start().term()
-	check.Equal(t, "whether the commit failed", tx.Commit() != nil, true)
-	check.Equal(t, "writes", db.Count(t, "writes"), 0)
+	sqltest.EachServer(t, func(t *testing.T, db sqltest.DB) {
+		db.Do(t, "CREATE TABLE writes (n integer)")
+		stale, tx := newReplica(t, db, time.Hour).start().term(), db.Tx(t)
+		check.OK(t, stale.Fence(t.Context(), tx))
+		_, err := tx.ExecContext(t.Context(), "INSERT INTO writes VALUES (1)")
+		check.OK(t, err)
+		db.Do(t, expire)
+		newReplica(t, db, time.Hour).start().term()
+		check.Equal(t, "whether the commit failed", tx.Commit() != nil, true)
+		check.Equal(t, "writes", db.Count(t, "writes"), 0)
+	})
+}
+
+func TestAnOpenFencedTransactionBlocksNoRenewalAndNoOtherFence(t *testing.T) {
+	sqltest.EachServer(t, func(t *testing.T, db sqltest.DB) {
+		term := newReplica(t, db, 10*time.Second).start().term()
+		first, second := db.Tx(t), db.Tx(t)
+		check.OK(t, errors.Join(term.Fence(t.Context(), first), term.Fence(t.Context(), second), term.Fence(t.Context(), first)))
+		db.Do(t, "CREATE TABLE before_renewal AS SELECT expires_at FROM holdfast_lease")
+		check.Eventually(t, "the lease is renewed", func() bool {
+			return db.Count(t, "holdfast_lease l, before_renewal b WHERE l.expires_at > b.expires_at") == 1
+		})
+		check.OK(t, errors.Join(first.Commit(), second.Commit(), term.Err()))
+	})
+}
+
+func TestATakeoverSparesTheSessionsWhoseFencedTransactionsHaveEnded(t *testing.T) {
+	sqltest.EachServer(t, func(t *testing.T, db sqltest.DB) {
+		stale := newReplica(t, db, time.Hour).start().term()
+		conn, err := db.Conn(t.Context())
+		check.OK(t, err)
+		defer conn.Close()
+		tx, err := conn.BeginTx(t.Context(), nil)
+		check.OK(t, err)
+		check.OK(t, errors.Join(stale.Fence(t.Context(), tx), tx.Commit()))
+		db.Do(t, expire)
+		newReplica(t, db, time.Hour).start().term()
+		check.OK(t, conn.PingContext(t.Context()))
+	})
+}
+
+func TestAnOldSnapshotFailsOnlyItsOwnTransaction(t *testing.T) {
+	sqltest.EachServer(t, func(t *testing.T, db sqltest.DB) {
+		r := newReplica(t, db, time.Hour)
+		old, err := db.BeginTx(t.Context(), &sql.TxOptions{Isolation: sql.LevelRepeatableRead})
+		check.OK(t, err)
+		check.OK(t, old.QueryRow("SELECT count(*) FROM holdfast_lease").Scan(new(int)))
+		term := r.start().term()
+		if err := term.Fence(t.Context(), old); db.Dialect == leader.PostgreSQL || err != nil { // InnoDB may read past the snapshot
+			check.Is(t, err, transport.ErrUnavailable)
+			check.Equal(t, "whether the lease is said to be lost", errors.Is(err, leader.ErrLost), false)
+		}
+		check.OK(t, errors.Join(old.Rollback(), term.Err()))
+		fresh := db.Tx(t)
+		check.OK(t, errors.Join(term.Fence(t.Context(), fresh), fresh.Commit()))
+	})
 }
 
 func TestALeaderThatCannotRenewStopsBeforeAnotherStarts(t *testing.T) {
-	const ttl = 4 * time.Second
-	db := sqltest.Postgres(t)
-	addr := pgtest.Shared(t).Addr()
-	proxy, far := faultnet.New(t, addr), db
-	far.DB = pgtest.Open(t, strings.Replace(db.DSN, addr, proxy.Addr(), 1))
-	old := newReplica(t, far, ttl).start()
-	old.term()
-	proxy.Silence()
-	defer proxy.Cut()
+	sqltest.EachServer(t, func(t *testing.T, db sqltest.DB) {
+		const ttl = 4 * time.Second
+		proxy := faultnet.New(t, db.Server.Addr())
+		far := db.Reopen(t, strings.Replace(db.DSN, db.Server.Addr(), proxy.Addr(), 1))
+		old := newReplica(t, far, ttl).start()
+		old.term()
+		proxy.Silence()
+		defer proxy.Cut()
 
-	overlap := make(chan bool, 1)
-	newReplica(t, db, time.Hour).start(func(context.Context, *leader.Term) error {
-		overlap <- len(old.ends.All()) == 0
-		return nil
-	}).term()
-	check.Equal(t, "whether the terms overlapped", <-overlap, false)
-	check.Is(t, old.ends.All()[0], leader.ErrLost)
+		overlap := make(chan bool, 1)
+		newReplica(t, db, time.Hour).start(func(context.Context, *leader.Term) error {
+			overlap <- len(old.ends.All()) == 0
+			return nil
+		}).term()
+		check.Equal(t, "whether the terms overlapped", <-overlap, false)
+		check.Is(t, old.ends.All()[0], leader.ErrLost)
+	})
 }
 
 func TestOnlyTheLeaderPublishesAndConsumesAndItsDeliveriesPassOnAtNoCost(t *testing.T) {
@@ -179,7 +225,7 @@ func TestBadSettingsAndAMissingTableAreRefusedByName(t *testing.T) {
 			_, err := leader.New(db.DB, cfg)
 			check.Names(t, err, name)
 		}
-		lease, err := leader.New(db.DB, leader.Config{Dialect: db.Dialect, Name: "n"})
+		lease, err := leader.NewOn(db.On, leader.Config{Dialect: db.Dialect, Name: "n"})
 		check.OK(t, err)
 		check.Is(t, lease.Run(t.Context()), leader.ErrSchema)
 	})

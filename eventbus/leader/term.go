@@ -2,6 +2,7 @@ package leader
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -39,22 +40,45 @@ func (t *Term) Err() error {
 // Fence returns [ErrLost] unless the database has this term as the current one; the caller then rolls tx
 // back. After nil, no replica takes over until tx has ended. tx must be in the lease's database.
 //
-// On PostgreSQL, tx cannot hold up a takeover for ever: its session is ended when the lease runs out, or
+// A tx whose snapshot is older than the last renewal may be refused although the term goes on. That error is a
+// transport.ErrUnavailable and no ErrLost, and a new transaction passes.
+//
+// tx cannot hold up a takeover for ever: its session is ended when the lease runs out, and on PostgreSQL also
 // when tx has been idle for [Config.TTL]. On SQLite, tx holds the database's write lock, which nothing
 // can take from it and which renewals need too.
 func (t *Term) Fence(ctx context.Context, tx Tx) error {
 	if err := sqlstore.CheckTx(tx); err != nil {
 		return fmt.Errorf("leader: fence: %w", err)
 	}
-	held, err := t.lease.store.fence(ctx, tx, t.token)
-	if err == nil && !held {
-		t.lose(ErrLost)
-		err = ErrLost
-	}
-	if err != nil {
+	if err := t.lease.store.Excused(ctx, func() error { return t.fence(ctx, tx) }); err != nil {
 		return fmt.Errorf("leader: fence token %d of lease %q: %w", t.token, t.lease.cfg.Name, err)
 	}
 	return nil
+}
+
+var errOldSnapshot = sqlstore.Unavailable(errors.New("the transaction's snapshot is older than the lease's last renewal; fence at the start of a new transaction"))
+
+func (t *Term) fence(ctx context.Context, tx Tx) error {
+	s := t.lease.store
+	if s.Dialect == MySQL && t.Err() != nil { // its fence sees a takeover, but not the time
+		return ErrLost
+	}
+	held, err := s.fence(ctx, tx, t.token)
+	if err != nil || held {
+		return err
+	}
+	if s.Dialect == PostgreSQL { // the others show a writer the latest row
+		// If the pool has no second connection, the next renewal tells.
+		call, cancel := context.WithTimeout(ctx, min(t.lease.cfg.patience(), time.Second))
+		defer cancel()
+		if held, err := s.holds(call, t.token); held {
+			return errOldSnapshot
+		} else if err != nil && t.Err() == nil {
+			return ErrLost
+		}
+	}
+	t.lose(ErrLost)
+	return ErrLost
 }
 
 // keep renews the lease until ctx ends or the term does. A timer ends the term, so that it does not

@@ -33,27 +33,24 @@ var ErrNoFailure = errors.New("no such failed row")
 
 // Failures returns the oldest 1,000 rows that are holding back their keys.
 func (o *Outbox) Failures(ctx context.Context) ([]Failure, error) {
-	rows, err := o.db.QueryContext(ctx, o.schema.SQL(`
-		SELECT seq, event_id, topic, event_key, state, attempts, last_error FROM {table}
-		WHERE done_at IS NULL AND attempts > 0 ORDER BY seq LIMIT $1`), maxEvents)
+	var all []Failure
+	err := o.schema.Each(ctx, o.db, func(rows sqlstore.Rows) error {
+		var f Failure
+		var key []byte
+		err := rows.Scan(&f.Seq, &f.ID, &f.Topic, &key, &f.State, &f.Attempts, &f.Cause)
+		f.Key = string(key)
+		all = append(all, f)
+		return err
+	}, `SELECT seq, event_id, topic, event_key, state, attempts, last_error`+failed(o.schema.Table)+` ORDER BY seq + 0 LIMIT $1`, maxEvents)
 	if err != nil {
 		return nil, fmt.Errorf("outbox: list failures: %w", err)
 	}
-	defer rows.Close()
-	var all []Failure
-	for rows.Next() {
-		var f Failure
-		if err := rows.Scan(&f.Seq, &f.ID, &f.Topic, &f.Key, &f.State, &f.Attempts, &f.Cause); err != nil {
-			return nil, fmt.Errorf("outbox: list failures: %w", err)
-		}
-		all = append(all, f)
-	}
-	return all, rows.Err()
+	return all, nil
 }
 
 // Retry has the relay try a failed row again now. Any replica may call it.
 func (o *Outbox) Retry(ctx context.Context, seq int64) error {
-	return o.resolve(ctx, seq, `state = 'retrying', retry_at = NULL`)
+	return o.resolve(ctx, seq, `state = 'retrying', retry_at = `+o.schema.Pick(`NULL`, `NULL`, `{now}`)) // MySQL counts only a row that changes
 }
 
 // Discard gives up a failed row, so that its key goes on. The row stays until it is pruned. An attempt that
@@ -63,7 +60,7 @@ func (o *Outbox) Discard(ctx context.Context, seq int64) error {
 }
 
 func (o *Outbox) resolve(ctx context.Context, seq int64, change string) error {
-	n, err := sqlstore.Count(ctx, o.db, o.schema.SQL(`UPDATE {table} SET `+change+` WHERE seq = $1 AND done_at IS NULL AND attempts > 0`), seq)
+	n, err := o.schema.Exec(ctx, o.db, `UPDATE {table} SET `+change+` WHERE seq = $1 AND done_at IS NULL AND attempts > 0`, seq)
 	if err == nil && n == 0 {
 		err = ErrNoFailure
 	}

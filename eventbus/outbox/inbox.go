@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/core/batch"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/internal/sqlstore"
@@ -17,14 +18,14 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// maxNameBytes keeps an ID or key from another client within what PostgreSQL can index.
+// maxNameBytes keeps an ID or key from another client within what the databases can index.
 const maxNameBytes = 1024
 
-// InboxConfig sets up an [Inbox]. Dialect is required.
+// InboxConfig sets up an [Inbox]. Dialect is required with a [*sql.DB].
 type InboxConfig struct {
 	Dialect Dialect
 
-	// Table is "holdfast_inbox" when unset. On PostgreSQL it may be "schema.table".
+	// Table is "holdfast_inbox" when unset. On PostgreSQL and MySQL it may be "schema.table".
 	Table string
 
 	// Keep is how long an ID is remembered. A duplicate that comes later is handled again. Unset is 7 days.
@@ -37,19 +38,30 @@ type InboxConfig struct {
 // Inbox remembers the events that each group has handled, and the last version of each key. It is a
 // [middleware.VersionStore], and safe for concurrent use.
 type Inbox struct {
-	db     *sql.DB
+	inboxInside
+
+	db     sqlstore.Database
 	cfg    InboxConfig
 	schema sqlstore.Schema
 }
 
+type inboxInside = inside.Part[sqlstore.Handling]
+
 // NewInbox returns the inbox in db. It does no I/O.
 func NewInbox(db *sql.DB, cfg InboxConfig) (*Inbox, error) {
+	return NewInboxOn(sqlstore.Standard(db, cfg.Dialect), cfg)
+}
+
+// NewInboxOn is [NewInbox] for a driver's own pool.
+func NewInboxOn(db Database, cfg InboxConfig) (*Inbox, error) {
 	cfg.Keep, cfg.Logger = cmp.Or(cfg.Keep, 7*24*time.Hour), cmp.Or(cfg.Logger, slog.Default())
-	table, err := sqlstore.NewTable(cfg.Dialect, cmp.Or(cfg.Table, "holdfast_inbox"))
-	if err := errors.Join(err, needDB(db), within("Keep", cfg.Keep, time.Millisecond, century)); err != nil {
+	table, err := sqlstore.Locate(db, cfg.Dialect, cmp.Or(cfg.Table, "holdfast_inbox"))
+	if err := errors.Join(err, within("Keep", cfg.Keep, time.Millisecond, century)); err != nil {
 		return nil, fmt.Errorf("inbox: %w", err)
 	}
-	return &Inbox{db: db, cfg: cfg, schema: inboxSchema(table)}, nil
+	in := &Inbox{db: db, cfg: cfg, schema: inboxSchema(table)}
+	in.inboxInside = inside.Keep(sqlstore.Handling{Once: in.once, OnceBatch: in.onceBatch})
+	return in, nil
 }
 
 // Schema returns the SQL that sets up the tables, for a migration tool. Element 0 is version 1.
@@ -62,9 +74,14 @@ func (in *Inbox) Migrate(ctx context.Context) error { return in.schema.Migrate(c
 func (in *Inbox) Check(ctx context.Context) error { return in.schema.Check(ctx, in.db) }
 
 // Once runs f in a transaction with [Inbox.Record], and commits if f returns nil. For a duplicate it
-// returns nil without running f. If no transaction can be begun, its error costs the event no attempt.
+// returns nil without running f. If the database is away, or ends the transaction because of another, the error
+// costs the event no attempt. Package pgx has the same for a pgx pool.
 func (in *Inbox) Once(ctx context.Context, f func(tx *sql.Tx) error) error {
-	return sqlstore.InTx(ctx, in.db, nil, func(tx *sql.Tx) error {
+	return in.once(ctx, sqlstore.WithNative(f))
+}
+
+func (in *Inbox) once(ctx context.Context, f func(sqlstore.OpenTx) error) error {
+	return sqlstore.InTx(ctx, in.db, sql.LevelDefault, func(tx sqlstore.OpenTx) error {
 		if first, err := in.Record(ctx, tx); !first {
 			return err
 		}
@@ -74,7 +91,7 @@ func (in *Inbox) Once(ctx context.Context, f func(tx *sql.Tx) error) error {
 
 // Record notes in tx the ID and version of the event that ctx's handler is running for. It returns false if
 // the group has handled that ID: the handler then does nothing and returns nil. If another transaction has
-// recorded the ID and is still open, Record waits for its outcome.
+// recorded the ID and is still open, Record waits for its outcome. An outage or a conflict costs no attempt.
 //
 // An event with no ID is never a duplicate. Nor is one of an ephemeral subscription, which has no group.
 func (in *Inbox) Record(ctx context.Context, tx Tx) (first bool, err error) {
@@ -110,10 +127,13 @@ func (in *Inbox) Record(ctx context.Context, tx Tx) (first bool, err error) {
 func (in *Inbox) insert(ctx context.Context, tx Tx, group string, ids ...string) (int, error) {
 	args := make([]any, 0, 2*len(ids))
 	for _, id := range ids {
-		args = append(args, group, blob(id))
+		args = append(args, group, sqlstore.Blob(id))
 	}
-	insert := in.schema.SQL(`INSERT INTO {table} (group_name, event_id) VALUES `) + sqlstore.List("(?, ?)", len(ids)) + ` ON CONFLICT DO NOTHING`
-	n, err := sqlstore.Count(ctx, tx, insert, args...)
+	var n int64
+	err := in.schema.Excused(ctx, func() (err error) {
+		n, err = in.schema.Exec(ctx, tx, in.schema.InsertNew(`{table} (group_name, event_id) VALUES `+sqlstore.List("(?, ?)", len(ids))), args...)
+		return err
+	})
 	if err != nil {
 		return 0, fmt.Errorf("inbox: write to table %s: %w", in.schema.SQL("{table}"), err)
 	}
@@ -124,8 +144,8 @@ func (in *Inbox) insert(ctx context.Context, tx Tx, group string, ids ...string)
 func (in *Inbox) Last(ctx context.Context, group, key string) (int64, error) {
 	var version int64
 	err := verdict.InTime(ctx, func() error {
-		query := in.schema.SQL(`SELECT version FROM {table:_versions} WHERE group_name = $1 AND event_key = $2`)
-		if err := in.db.QueryRowContext(ctx, query, group, blob(key)).Scan(&version); !errors.Is(err, sql.ErrNoRows) {
+		const query = `SELECT version FROM {table:_versions} WHERE group_name = $1 AND event_key = $2`
+		if err := in.schema.Row(ctx, in.db, query, group, sqlstore.Blob(key)).Scan(&version); !errors.Is(err, sql.ErrNoRows) {
 			return err
 		}
 		return nil
@@ -145,14 +165,24 @@ func (in *Inbox) advance(ctx context.Context, tx Tx, group, key string, version 
 	if err := checkLength("Key", key); err != nil {
 		return err
 	}
-	_, err := tx.ExecContext(ctx, in.schema.SQL(`
-		INSERT INTO {table:_versions} AS v (group_name, event_key, version) VALUES ($1, $2, $3)
-		ON CONFLICT (group_name, event_key) DO UPDATE SET version = excluded.version WHERE v.version < excluded.version`),
-		group, blob(key), version)
+	err := in.schema.Excused(ctx, func() error {
+		_, err := in.schema.Exec(ctx, tx, in.raiseVersions(`VALUES ($1, $2, $3)`), group, sqlstore.Blob(key), version)
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("inbox: record a version: %w", err)
 	}
 	return nil
+}
+
+// raiseVersions returns the statement that stores rows of group, key and version, and lowers no version.
+func (in *Inbox) raiseVersions(rows string) string {
+	if in.schema.Dialect == MySQL {
+		return `INSERT INTO {table:_versions} (group_name, event_key, version) ` + rows + `
+			ON DUPLICATE KEY UPDATE {table:_versions}.version = greatest({table:_versions}.version, VALUES(version))`
+	}
+	return `INSERT INTO {table:_versions} AS v (group_name, event_key, version) ` + rows + `
+		ON CONFLICT (group_name, event_key) DO UPDATE SET version = excluded.version WHERE v.version < excluded.version`
 }
 
 func checkLength(field, value string) error {
@@ -165,11 +195,12 @@ func checkLength(field, value string) error {
 // Prune forgets the IDs that are older than [InboxConfig.Keep]. Versions are kept, since a forgotten key
 // would start again from 1. Any replica may call it.
 func (in *Inbox) Prune(ctx context.Context) error {
+	const remove = `
+		DELETE FROM {table} WHERE handled_at < {now+$1} AND (group_name, event_id) IN (
+			SELECT group_name, event_id FROM {table} WHERE handled_at < {now+$1} LIMIT $2)`
 	for {
 		call, cancel := context.WithTimeout(ctx, callTimeout)
-		n, err := sqlstore.Count(call, in.db, in.schema.SQL(`
-			DELETE FROM {table} WHERE handled_at < {now+$1} AND (group_name, event_id) IN (
-				SELECT group_name, event_id FROM {table} WHERE handled_at < {now+$1} LIMIT $2)`),
+		n, err := in.schema.Exec(call, in.db, in.schema.Pick(remove, remove, `DELETE FROM {table} WHERE handled_at < {now+$1} ORDER BY handled_at LIMIT $2`),
 			-in.cfg.Keep.Milliseconds(), pruneRows)
 		cancel()
 		if err != nil {

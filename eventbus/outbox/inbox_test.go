@@ -2,7 +2,6 @@ package outbox_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"sync"
 	"testing"
@@ -17,13 +16,13 @@ import (
 
 // newInbox returns an inbox, and a handler whose effect is a row in the table effects.
 func newInbox(t *testing.T, db sqltest.DB) (*outbox.Inbox, func(group string, m transport.Message, result error) error) {
-	in, err := outbox.NewInbox(db.DB, outbox.InboxConfig{Dialect: db.Dialect, Keep: time.Hour})
+	in, err := outbox.NewInboxOn(db.On, outbox.InboxConfig{Dialect: db.Dialect, Keep: time.Hour})
 	check.OK(t, err)
 	check.OK(t, in.Migrate(t.Context()))
 	db.Do(t, "CREATE TABLE effects (n integer)")
 	return in, func(group string, m transport.Message, result error) error {
 		ctx := middleware.WithDelivery(context.Background(), middleware.Delivery{Message: &m, Group: group})
-		return in.Once(ctx, func(tx *sql.Tx) error {
+		return once(ctx, db, in, func(tx outbox.Tx) error {
 			_, err := tx.ExecContext(ctx, "INSERT INTO effects VALUES (1)")
 			return errors.Join(err, result)
 		})

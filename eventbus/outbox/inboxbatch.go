@@ -21,9 +21,15 @@ import (
 // f may return eventbus.Outcomes, for the whole batch. Its transaction is then rolled back, and it is run again
 // without the events that failed. Return OnceBatch's result as it is.
 func (in *Inbox) OnceBatch(ctx context.Context, f func(tx *sql.Tx, fresh []int) error) error {
+	return in.onceBatch(ctx, func(tx sqlstore.OpenTx, fresh []int) error {
+		return sqlstore.WithNative(func(tx *sql.Tx) error { return f(tx, fresh) })(tx)
+	})
+}
+
+func (in *Inbox) onceBatch(ctx context.Context, f func(tx sqlstore.OpenTx, fresh []int) error) error {
 	outcomes := make([]error, batch.Len(ctx))
 	for {
-		err := sqlstore.InTx(ctx, in.db, nil, func(tx *sql.Tx) error {
+		err := sqlstore.InTx(ctx, in.db, sql.LevelDefault, func(tx sqlstore.OpenTx) error {
 			fresh, err := in.recordBatch(ctx, tx, outcomes)
 			if err != nil || len(fresh) == 0 {
 				return err
@@ -36,6 +42,9 @@ func (in *Inbox) OnceBatch(ctx context.Context, f func(tx *sql.Tx, fresh []int) 
 		errs, own := batch.Split(err, len(outcomes))
 		if !own {
 			return err
+		}
+		if sqlstore.IsAborted(err) { // the outcomes blame events for what the database did
+			return sqlstore.Unavailable(errors.New(err.Error()))
 		}
 		if !addFailures(ctx, outcomes, errs) {
 			return fmt.Errorf("inbox: only events that had been left out failed: %w", err)
@@ -107,8 +116,8 @@ func (in *Inbox) recordBatch(ctx context.Context, tx Tx, failed []error) (fresh 
 // insertNew returns the IDs that were new. A [Tx] can only count rows, so if some were and some were not, it goes
 // through them one by one.
 func (in *Inbox) insertNew(ctx context.Context, tx Tx, group string, ids []string) (fresh []string, err error) {
-	if _, err := tx.ExecContext(ctx, "SAVEPOINT holdfast_inbox"); err != nil {
-		return nil, fmt.Errorf("inbox: %w", err)
+	if err := in.exec(ctx, tx, "SAVEPOINT holdfast_inbox"); err != nil {
+		return nil, err
 	}
 	switch n, err := in.insert(ctx, tx, group, ids...); {
 	case err != nil || n == 0:
@@ -116,8 +125,8 @@ func (in *Inbox) insertNew(ctx context.Context, tx Tx, group string, ids []strin
 	case n == len(ids):
 		return ids, nil
 	}
-	if _, err := tx.ExecContext(ctx, "ROLLBACK TO SAVEPOINT holdfast_inbox"); err != nil {
-		return nil, fmt.Errorf("inbox: %w", err)
+	if err := in.exec(ctx, tx, "ROLLBACK TO SAVEPOINT holdfast_inbox"); err != nil {
+		return nil, err
 	}
 	for _, id := range ids {
 		if n, err := in.insert(ctx, tx, group, id); err != nil {
@@ -127,6 +136,13 @@ func (in *Inbox) insertNew(ctx context.Context, tx Tx, group string, ids []strin
 		}
 	}
 	return fresh, nil
+}
+
+func (in *Inbox) exec(ctx context.Context, tx Tx, statement string) error {
+	if err := in.schema.Excused(ctx, func() error { _, err := tx.ExecContext(ctx, statement); return err }); err != nil {
+		return fmt.Errorf("inbox: %w", err)
+	}
+	return nil
 }
 
 func (in *Inbox) advanceAll(ctx context.Context, tx Tx, events []middleware.Delivery, fresh []int) error {

@@ -12,6 +12,8 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/bustest"
+	"github.com/holdfast/holdfast/eventbus/outbox"
+	"github.com/holdfast/holdfast/internal/core/batch"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/sqltest"
 )
@@ -33,17 +35,35 @@ func load(t *testing.T, ordered bool, h func(context.Context, []int) error, roun
 	return bus
 }
 
+func TestABatchThatMeetsAnOutageBlamesNoEvent(t *testing.T) {
+	sqltest.EachOwnServer(t, func(t *testing.T, db sqltest.DB) {
+		in, _ := newInbox(t, db)
+		var result error
+		load(t, false, func(ctx context.Context, _ []int) error {
+			result = onceBatch(ctx, db, in, func(tx outbox.Tx, _ []int) error {
+				db.Server.Restart(t)
+				_, err := tx.ExecContext(ctx, "INSERT INTO effects VALUES (1)")
+				return eventbus.Outcomes([]error{err, nil})
+			})
+			return nil
+		}, []int{1, 2})
+		check.Is(t, result, eventbus.ErrUnavailable)
+		_, perEvent := batch.Split(result, 2)
+		check.Equal(t, "whether the events have outcomes of their own", perEvent, false)
+	})
+}
+
 func TestABatchTakesEffectOnceForEachEventAndInOrder(t *testing.T) {
 	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
 		in, _ := newInbox(t, db)
 		var committed []int
 		bus := load(t, true, func(ctx context.Context, ns []int) error {
 			var inserted []int
-			err := in.OnceBatch(ctx, func(tx *sql.Tx, fresh []int) error {
+			err := onceBatch(ctx, db, in, func(tx outbox.Tx, fresh []int) error {
 				errs := make([]error, len(ns))
 				inserted = nil
 				for _, i := range fresh {
-					_, errs[i] = tx.ExecContext(ctx, "INSERT INTO effects VALUES ($1)", ns[i])
+					_, errs[i] = tx.ExecContext(ctx, fmt.Sprintf("INSERT INTO effects VALUES (%d)", ns[i]))
 					switch inserted = append(inserted, ns[i]); {
 					case ns[i] == 5:
 						errs[i] = eventbus.Permanent(errors.New("bad"))

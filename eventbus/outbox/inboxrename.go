@@ -16,21 +16,19 @@ func (in *Inbox) Rename(ctx context.Context, group, name string) error {
 	if err := (transport.Reshape{Group: group, Name: name}).Validate(); err != nil {
 		return fmt.Errorf("inbox: %w", err)
 	}
-	err := sqlstore.InTx(ctx, in.db, nil, func(tx *sql.Tx) error {
+	err := sqlstore.InTx(ctx, in.db, sql.LevelDefault, func(tx sqlstore.OpenTx) error {
+		newName := in.schema.Pick(`$1::text`, `$1`, `$1`)
 		for _, step := range []struct{ insert, remove string }{{
-			`INSERT INTO {table} (group_name, event_id, handled_at)
-			SELECT CAST($1 AS text), event_id, handled_at FROM {table} WHERE group_name = $2 ON CONFLICT DO NOTHING`,
+			in.schema.InsertNew(`{table} (group_name, event_id, handled_at) SELECT ` + newName + `, event_id, handled_at FROM {table} WHERE group_name = $2`),
 			`DELETE FROM {table} WHERE group_name = $1`,
 		}, {
-			`INSERT INTO {table:_versions} AS v (group_name, event_key, version)
-			SELECT CAST($1 AS text), event_key, version FROM {table:_versions} WHERE group_name = $2
-			ON CONFLICT (group_name, event_key) DO UPDATE SET version = excluded.version WHERE v.version < excluded.version`,
+			in.raiseVersions(`SELECT ` + newName + `, o.event_key, o.version FROM {table:_versions} o WHERE o.group_name = $2`),
 			`DELETE FROM {table:_versions} WHERE group_name = $1`,
 		}} {
-			if _, err := tx.ExecContext(ctx, in.schema.SQL(step.insert), name, group); err != nil {
+			if _, err := in.schema.Exec(ctx, tx, step.insert, name, group); err != nil {
 				return err
 			}
-			if _, err := tx.ExecContext(ctx, in.schema.SQL(step.remove), group); err != nil {
+			if _, err := in.schema.Exec(ctx, tx, step.remove, group); err != nil {
 				return err
 			}
 		}

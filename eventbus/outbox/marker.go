@@ -35,13 +35,13 @@ func (p *pump) finish(w *row, err error) {
 		p.sent = append(p.sent, w.seq)
 		return
 	}
-	f := w.failure(err, p.cfg.Redact)
+	f := p.failure(w, err)
 	if p.failures = append(p.failures, f); f.State != Expired && !w.Unordered {
 		w.key.failed, p.spoiled[w.Key] = min(cmp.Or(w.key.failed, w.Seq), w.Seq), true
 	}
 }
 
-// startMarking is like startReading. It also prunes, so that the relay has one transaction open at most.
+// startMarking is like startReading. It also prunes, so that the pump has one transaction open at most.
 func (p *pump) startMarking(ctx context.Context, now time.Time) time.Time {
 	switch stopping := p.err != nil; {
 	case p.marking:

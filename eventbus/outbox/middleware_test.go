@@ -24,7 +24,7 @@ func TestPublishMiddlewareRunsWithTheCallersContextOnStampedCopies(t *testing.T)
 	}
 	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
 		r := newRig(t, db)
-		box, err := outbox.New(db.DB, outbox.Config{Dialect: db.Dialect, Service: "shop", PublishMiddleware: []middleware.Publish{withTenant}})
+		box, err := outbox.NewOn(db.On, outbox.Config{Dialect: db.Dialect, Service: "shop", PublishMiddleware: []middleware.Publish{withTenant}})
 		check.OK(t, err)
 		event := func(id string) *transport.Message {
 			return &transport.Message{ID: id, Topic: "t"}
@@ -38,7 +38,7 @@ func TestPublishMiddlewareRunsWithTheCallersContextOnStampedCopies(t *testing.T)
 		check.Equal(t, "the stored header", r.sent.All()[0].Headers["seen"], "acme shop")
 		check.Equal(t, "the caller's headers", len(m.Headers), 0)
 
-		_, err = outbox.New(db.DB, outbox.Config{Dialect: db.Dialect, PublishMiddleware: []middleware.Publish{nil}})
+		_, err = outbox.NewOn(db.On, outbox.Config{Dialect: db.Dialect, PublishMiddleware: []middleware.Publish{nil}})
 		check.Names(t, err, "PublishMiddleware")
 	})
 }

@@ -1,4 +1,4 @@
-// Package outbox ties events to SQL transactions, on PostgreSQL and SQLite.
+// Package outbox ties events to SQL transactions, on PostgreSQL, MySQL, MariaDB and SQLite.
 //
 // An [Outbox] stores events in the transaction that causes them, and a [Relay] sends the committed ones, at
 // least once and in order per key. An [Inbox] records a handled event in the handler's transaction, so that
@@ -14,46 +14,19 @@ import (
 	"slices"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/internal/sqlstore"
+	"github.com/holdfast/holdfast/internal/sqlstore/delayed"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Dialect is a kind of database.
-type Dialect = sqlstore.Dialect
-
-// The dialects.
-const (
-	PostgreSQL = sqlstore.PostgreSQL
-	SQLite     = sqlstore.SQLite
-)
-
-// ErrSchema is the error of tables that are missing, or of another version than this release uses.
-var ErrSchema = sqlstore.ErrSchema
-
-// Tx is an open transaction: a [*sql.Tx], or the result of [Pgx]. Its one method is ExecContext.
-type Tx = sqlstore.Tx
-
-// Pgx makes a [Tx] of a pgx.Tx. It must not be given a pool, which has the same method.
-func Pgx[Tag interface{ RowsAffected() int64 }](tx interface {
-	Exec(ctx context.Context, query string, args ...any) (Tag, error)
-},
-) Tx {
-	return sqlstore.Exec(func(ctx context.Context, query string, args ...any) (int64, error) {
-		tag, err := tx.Exec(ctx, query, args...)
-		if err != nil {
-			return 0, err
-		}
-		return tag.RowsAffected(), nil
-	})
-}
-
-// Config sets up an [Outbox]. Dialect is required.
+// Config sets up an [Outbox]. Dialect is required with a [*sql.DB].
 type Config struct {
 	Dialect Dialect
 
-	// Table is "holdfast_outbox" when unset. On PostgreSQL it may be "schema.table".
+	// Table is "holdfast_outbox" when unset. On PostgreSQL and MySQL it may be "schema.table".
 	Table string
 
 	// Service is the Source of events that have none.
@@ -72,7 +45,7 @@ type Config struct {
 	// broker's limit, so that too large an event fails its transaction and not the relay. Unset is 1 MiB.
 	MaxEventBytes int
 
-	// NoKeyLocks lets PostgreSQL transactions write one key at the same time. Their events are then in
+	// NoKeyLocks lets transactions write one key at the same time. Their events are then in
 	// commit order only if they lock something else, such as the entity's row, before they publish.
 	NoKeyLocks bool
 
@@ -83,21 +56,32 @@ type Config struct {
 
 // Outbox is a table of events to send. It is safe for concurrent use.
 type Outbox struct {
-	db     *sql.DB
-	cfg    Config
-	schema sqlstore.Schema
+	outboxInside
+
+	db      sqlstore.Database
+	cfg     Config
+	schema  sqlstore.Schema
+	delayed *delayed.Table
 }
+
+type outboxInside = inside.Part[delayed.Outbox]
 
 // New returns the outbox in db. It does no I/O.
 func New(db *sql.DB, cfg Config) (*Outbox, error) {
+	return NewOn(sqlstore.Standard(db, cfg.Dialect), cfg)
+}
+
+// NewOn is [New] for a driver's own pool.
+func NewOn(db Database, cfg Config) (*Outbox, error) {
 	cfg.MaxEventBytes = cmp.Or(cfg.MaxEventBytes, 1<<20)
-	table, err := sqlstore.NewTable(cfg.Dialect, cmp.Or(cfg.Table, "holdfast_outbox"))
-	err = errors.Join(err, needDB(db), packing.Check(cfg.Payload), within("MaxEventBytes", cfg.MaxEventBytes, 1, 128<<20))
+	table, err := sqlstore.Locate(db, cfg.Dialect, cmp.Or(cfg.Table, "holdfast_outbox"))
+	cfg.Dialect = cmp.Or(table.Dialect, cfg.Dialect)
+	err = errors.Join(err, packing.Check(cfg.Payload), within("MaxEventBytes", cfg.MaxEventBytes, 1, 128<<20))
 	if bad := (&transport.Message{Topic: "t", Source: cfg.Service}).Validate(); bad != nil {
 		err = errors.Join(err, fmt.Errorf("the setting Service cannot be an event's Source: %w", bad))
 	}
-	if cfg.Notify && cfg.Dialect == SQLite {
-		err = errors.Join(err, errors.New("the setting Notify is for PostgreSQL: SQLite has no notifications"))
+	if cfg.Notify && cfg.Dialect != PostgreSQL {
+		err = errors.Join(err, errors.New("the setting Notify is for PostgreSQL: SQLite and MySQL have no notifications"))
 	}
 	if slices.ContainsFunc(cfg.PublishMiddleware, func(l middleware.Publish) bool { return l == nil }) {
 		err = errors.Join(err, errors.New("the setting PublishMiddleware has a nil link"))
@@ -106,24 +90,33 @@ func New(db *sql.DB, cfg Config) (*Outbox, error) {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
 	cfg.PublishMiddleware = slices.Clone(cfg.PublishMiddleware)
-	return &Outbox{db: db, cfg: cfg, schema: outboxSchema(table)}, nil
+	o := &Outbox{db: db, cfg: cfg, schema: outboxSchema(table), delayed: delayed.New(table)}
+	o.outboxInside = inside.Keep(delayed.Outbox{DB: db, Delayed: o.delayed, Payload: cfg.Payload})
+	return o, nil
 }
 
 // Schema returns the SQL that sets up the table, for a migration tool. Element 0 is version 1.
 func (o *Outbox) Schema() []string { return o.schema.Scripts() }
 
-// Migrate applies the versions of [Outbox.Schema] that are missing. Replicas may call it at once.
-func (o *Outbox) Migrate(ctx context.Context) error { return o.schema.Migrate(ctx, o.db) }
-
-// Check returns [ErrSchema] unless the table has this release's version. Call it or Migrate at start-up:
-// Publish does not look.
-func (o *Outbox) Check(ctx context.Context) error { return o.schema.Check(ctx, o.db) }
-
-func needDB(db *sql.DB) error {
-	if db == nil {
-		return errors.New("the database is nil")
+// Migrate applies the versions of [Outbox.Schema] that are missing, and those of [Outbox.DelaySchema] if the account may
+// create tables. Replicas may call it at once.
+func (o *Outbox) Migrate(ctx context.Context) error {
+	if err := o.schema.Migrate(ctx, o.db); err != nil {
+		return err
+	}
+	if err := o.delayed.Migrate(ctx, o.db); !o.schema.IsForbidden(err) {
+		return err
 	}
 	return nil
+}
+
+// Check returns [ErrSchema] unless the table has this release's version. Call it or Migrate at start-up:
+// Publish does not look. The tables of [Outbox.DelaySchema] may be missing.
+func (o *Outbox) Check(ctx context.Context) error {
+	if err := o.schema.Check(ctx, o.db); err != nil {
+		return err
+	}
+	return o.delayed.CheckOptional(ctx, o.db)
 }
 
 func within[T cmp.Ordered](setting string, value, least, most T) error {

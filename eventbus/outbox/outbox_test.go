@@ -20,14 +20,13 @@ import (
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/internal/testkit/check"
-	"github.com/holdfast/holdfast/internal/testkit/pgtest"
 	"github.com/holdfast/holdfast/internal/testkit/sqltest"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/memory"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(pgtest.Tests{M: m}) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(sqltest.Tests{M: m}) }
 
 var quiet = slog.New(slog.DiscardHandler)
 
@@ -41,7 +40,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, db sqltest.DB) *rig {
-	box, err := outbox.New(db.DB, outbox.Config{Dialect: db.Dialect, Service: "shop"})
+	box, err := outbox.NewOn(db.On, outbox.Config{Dialect: db.Dialect, Service: "shop"})
 	check.OK(t, err)
 	check.OK(t, box.Migrate(t.Context()))
 	return &rig{Outbox: box, t: t, db: db}
@@ -63,12 +62,17 @@ func (r *rig) relay(to transport.Publisher, cfg outbox.RelayConfig) {
 	cfg.Poll, cfg.RetryDelay, cfg.Logger = 5*time.Millisecond, 5*time.Millisecond, cmp.Or(cfg.Logger, quiet)
 	relay, err := outbox.NewRelay(r.Outbox, to, cfg)
 	check.OK(r.t, err)
-	lease, err := leader.New(r.db.DB, leader.Config{Dialect: r.db.Dialect, Name: "relay", TTL: time.Minute, Logger: quiet})
-	check.OK(r.t, err)
+	lease := newLease(r.t, r.db)
 	check.OK(r.t, lease.Migrate(r.t.Context()))
 	_, stop, err := leader.Start(r.t.Context(), lease, []leader.Job{relay.Run})
 	check.OK(r.t, err)
 	r.t.Cleanup(stop)
+}
+
+func newLease(t *testing.T, db sqltest.DB) *leader.Lease {
+	lease, err := leader.NewOn(db.On, leader.Config{Name: "relay", TTL: time.Minute, Logger: quiet})
+	check.OK(t, err)
+	return lease
 }
 
 // events makes one event per ID, whose key is the ID's first letter.
@@ -119,28 +123,30 @@ func TestOnlyCommittedEventsAreSentWholeAndThenPruned(t *testing.T) {
 }
 
 func TestARowThatCommitsAfterALaterOneIsSentToo(t *testing.T) {
-	r := newRig(t, sqltest.Postgres(t))
-	r.relay(r, outbox.RelayConfig{})
-	slow := r.db.Tx(t)
-	check.OK(t, r.In(slow).Publish(t.Context(), events("a4")...))
-	r.commit(events("b5")...)
-	r.wantSent("b5")
-	check.OK(t, slow.Commit())
-	r.wantSent("b5", "a4")
+	sqltest.EachServer(t, func(t *testing.T, db sqltest.DB) {
+		r := newRig(t, db)
+		r.relay(r, outbox.RelayConfig{})
+		slow := r.db.Tx(t)
+		check.OK(t, r.In(slow).Publish(t.Context(), events("a4")...))
+		r.commit(events("b5")...)
+		r.wantSent("b5")
+		check.OK(t, slow.Commit())
+		r.wantSent("b5", "a4")
+	})
 }
 
 func TestTransactionsThatPublishOneKeyTakeTurns(t *testing.T) {
-	r := newRig(t, sqltest.Postgres(t))
-	r.relay(r, outbox.RelayConfig{})
-	first, second := r.db.Tx(t), r.db.Tx(t)
-	check.OK(t, r.In(first).Publish(t.Context(), events("a1")...))
-	done := make(chan error, 1)
-	go func() { done <- errors.Join(r.In(second).Publish(t.Context(), events("a2")...), second.Commit()) }()
-	check.Eventually(t, "the second waits", func() bool {
-		return r.db.Count(t, "pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'") == 1
+	sqltest.EachServer(t, func(t *testing.T, db sqltest.DB) {
+		r := newRig(t, db)
+		r.relay(r, outbox.RelayConfig{})
+		first, second := r.db.Tx(t), r.db.Tx(t)
+		check.OK(t, r.In(first).Publish(t.Context(), events("a1")...))
+		done := make(chan error, 1)
+		go func() { done <- errors.Join(r.In(second).Publish(t.Context(), events("a2")...), second.Commit()) }()
+		db.AwaitLockWait(t, "%lock")
+		check.OK(t, errors.Join(first.Commit(), <-done))
+		r.wantSent("a1", "a2")
 	})
-	check.OK(t, errors.Join(first.Commit(), <-done))
-	r.wantSent("a1", "a2")
 }
 
 func TestPgxsOwnTransactionFits(t *testing.T) {
@@ -222,7 +228,7 @@ func TestBadInputIsRefusedAndStoresNothing(t *testing.T) {
 		check.OK(t, tx.Commit())
 		check.Equal(t, "rows", db.Count(t, "holdfast_outbox"), 0)
 		for _, table := range []string{`x"; DROP TABLE y`, "Mixed", "1st", "a.b.c", strings.Repeat("t", 49)} {
-			_, err := outbox.New(db.DB, outbox.Config{Dialect: db.Dialect, Table: table})
+			_, err := outbox.NewOn(db.On, outbox.Config{Dialect: db.Dialect, Table: table})
 			check.Names(t, err, "Table")
 		}
 	})
@@ -230,7 +236,7 @@ func TestBadInputIsRefusedAndStoresNothing(t *testing.T) {
 
 func TestSchemasAreVersionedAndApplyByEitherWay(t *testing.T) {
 	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
-		byTool, err := outbox.New(db.DB, outbox.Config{Dialect: db.Dialect, Table: "order"})
+		byTool, err := outbox.NewOn(db.On, outbox.Config{Dialect: db.Dialect, Table: "order"})
 		check.OK(t, err)
 		check.Is(t, byTool.Check(t.Context()), outbox.ErrSchema)
 		for _, script := range byTool.Schema() {
@@ -240,7 +246,7 @@ func TestSchemasAreVersionedAndApplyByEitherWay(t *testing.T) {
 		db.Do(t, "INSERT INTO order_schema (version) VALUES (2)")
 		check.Names(t, byTool.Migrate(t.Context()), "newer")
 
-		byReplicas, err := outbox.New(db.DB, outbox.Config{Dialect: db.Dialect})
+		byReplicas, err := outbox.NewOn(db.On, outbox.Config{Dialect: db.Dialect})
 		check.OK(t, err)
 		errs := make([]error, 4)
 		var replicas sync.WaitGroup

@@ -24,9 +24,9 @@ func TestTheTableHoldsAnEventPacked(t *testing.T) {
 	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
 		r := newRig(t, db)
 		bus := bustest.New(t, bustest.Config{Bus: eventbus.Config{Payload: packer}})
-		plain, err := outbox.New(db.DB, outbox.Config{Dialect: db.Dialect})
+		plain, err := outbox.NewOn(db.On, outbox.Config{Dialect: db.Dialect})
 		check.OK(t, err)
-		box, err := outbox.New(db.DB, outbox.Config{Dialect: db.Dialect, Payload: bus.Payload()})
+		box, err := outbox.NewOn(db.On, outbox.Config{Dialect: db.Dialect, Payload: bus.Payload()})
 		check.OK(t, err)
 		_, err = outbox.NewRelay(plain, bus.Bus, outbox.RelayConfig{})
 		check.Names(t, err, "the bus has a Payload and the outbox has none")

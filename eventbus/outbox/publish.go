@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/lineage"
@@ -17,15 +16,17 @@ import (
 )
 
 const (
-	maxEvents       = 1000 // in one statement, which keeps it within both databases' limits on parameters
+	maxEvents       = 1000 // in one statement, which keeps it within the databases' limits on parameters
 	maxPublishBytes = 256 << 20
 )
 
 // In returns a publisher whose events are sent if tx commits, and otherwise never. A call takes up to 1,000
 // events and 256 MiB, and stores all of them or none.
 //
-// On PostgreSQL it waits for other open transactions that published one of the same keys, so that a key's
-// events are sent in commit order. Events with no key wait for nothing.
+// It waits for other open transactions that published one of the same keys, so that a key's events are sent
+// in commit order. Events with no key wait for nothing.
+//
+// An event with a later DeliverAt stays in the database until then, on any broker, and holds back no other.
 func (o *Outbox) In(tx Tx) transport.Publisher {
 	write := transport.PublisherFunc(func(ctx context.Context, msgs ...*transport.Message) error {
 		if err := o.write(ctx, tx, msgs); err != nil {
@@ -66,25 +67,67 @@ func (o *Outbox) write(ctx context.Context, tx Tx, msgs []*transport.Message) er
 	if len(msgs) > maxEvents {
 		return event.NotSent(fmt.Errorf("%w: %d events in one call; the limit is %d", transport.ErrPermanent, len(msgs), maxEvents))
 	}
-	args, size := make([]any, 0, 4*len(msgs)), 0
+	stored, size := make([]*transport.Message, len(msgs)), 0
 	for i, m := range msgs {
 		m, err := o.prepare(ctx, m)
 		if err != nil {
 			return event.NotSent(fmt.Errorf("event %d of %d: %w", i+1, len(msgs), err))
 		}
-		if size += m.Size(); size > maxPublishBytes {
+		if stored[i], size = m, size+m.Size(); size > maxPublishBytes {
 			return event.NotSent(fmt.Errorf("%w: more than %d bytes in one call", transport.ErrPermanent, maxPublishBytes))
 		}
-		args = append(args, readable(m.ID), m.Topic, blob(m.Key), record.Append(nil, m))
+	}
+	return o.schema.Excused(ctx, func() error { return o.store(ctx, tx, stored) })
+}
+
+// store puts each event in the table that its time calls for.
+func (o *Outbox) store(ctx context.Context, tx Tx, msgs []*transport.Message) error {
+	if !slices.ContainsFunc(msgs, isDelayed) {
+		return o.insert(ctx, tx, msgs)
+	}
+	usable, err := o.delayed.Usable(ctx, tx)
+	if err != nil {
+		return err
+	}
+	var now, later []*transport.Message
+	for _, m := range msgs {
+		if usable && isDelayed(m) {
+			later = append(later, m)
+		} else {
+			now = append(now, m)
+		}
+	}
+	write := func() error {
+		if err := o.insert(ctx, tx, now); err != nil || len(later) == 0 {
+			return err
+		}
+		if err := o.delayed.Add(ctx, tx, later); err != nil {
+			return fmt.Errorf("write to table %s: %w", o.delayed.SQL("{table}"), err)
+		}
+		return nil
+	}
+	if len(now) == 0 || len(later) == 0 || o.cfg.Dialect == PostgreSQL { // where a failed statement undoes the others
+		return write()
+	}
+	return sqlstore.AllOrNone(ctx, tx, "holdfast_outbox", write)
+}
+
+func (o *Outbox) insert(ctx context.Context, tx Tx, msgs []*transport.Message) error {
+	if len(msgs) == 0 {
+		return nil
 	}
 	if err := o.lockKeys(ctx, tx, msgs); err != nil {
 		return fmt.Errorf("wait for other writers of the same keys: %w", err)
 	}
-	insert := o.schema.SQL(`INSERT INTO {table} (event_id, topic, event_key, record) VALUES `) + sqlstore.List("(?, ?, ?, ?)", len(msgs))
+	args := make([]any, 0, 4*len(msgs))
+	for _, m := range msgs {
+		args = append(args, sqlstore.Readable(m.ID), m.Topic, sqlstore.Blob(m.Key), record.Append(nil, m))
+	}
+	insert := `INSERT INTO {table} (event_id, topic, event_key, record) VALUES ` + sqlstore.List("(?, ?, ?, ?)", len(msgs))
 	if o.cfg.Notify {
 		insert = o.notifying(insert)
 	}
-	if _, err := tx.ExecContext(ctx, insert, args...); err != nil {
+	if _, err := o.schema.Exec(ctx, tx, insert, args...); err != nil {
 		return fmt.Errorf("write to table %s: %w", o.schema.SQL("{table}"), err)
 	}
 	return nil
@@ -112,36 +155,4 @@ func (o *Outbox) prepare(ctx context.Context, m *transport.Message) (*transport.
 		return nil, fmt.Errorf("%w: one of its times cannot be stored: %w", transport.ErrPermanent, err)
 	}
 	return m, nil
-}
-
-// lockKeys makes a key's seq order its commit order: the rows are numbered after the lock is taken, and the
-// lock lasts until commit. SQLite has one writer at a time anyway.
-func (o *Outbox) lockKeys(ctx context.Context, tx Tx, msgs []*transport.Message) error {
-	if o.cfg.Dialect == SQLite || o.cfg.NoKeyLocks {
-		return nil
-	}
-	var ids []int64
-	for _, m := range msgs {
-		if m.Key != "" {
-			ids = append(ids, o.schema.LockID("key "+m.Key))
-		}
-	}
-	if len(ids) == 0 {
-		return nil
-	}
-	slices.Sort(ids) // so that two calls cannot deadlock
-	var args []any
-	for _, id := range slices.Compact(ids) {
-		args = append(args, id)
-	}
-	_, err := tx.ExecContext(ctx, "SELECT "+sqlstore.List("pg_advisory_xact_lock(?)", len(args)), args...)
-	return err
-}
-
-// blob is never nil, which drivers would send as NULL.
-func blob(s string) []byte { return append([]byte{}, s...) }
-
-// readable returns s as a text column can hold it.
-func readable(s string) string {
-	return strings.ReplaceAll(strings.ToValidUTF8(s, "\uFFFD"), "\x00", "\uFFFD")
 }

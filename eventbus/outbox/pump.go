@@ -54,6 +54,7 @@ func newPump(r *Relay, t *leader.Term, woken <-chan struct{}, worked func()) *pu
 		Relay: r, term: t, woken: woken, worked: worked, steps: make(chan func()), done: make(chan struct{}),
 		held: map[int64]struct{}{}, byKey: map[string]*key{},
 	}
+	p.floor.relay = r
 	p.window.Bound = window.Size{Events: batchesInFlight * r.cfg.BatchSize, Bytes: maxBatchBytes}
 	p.window.KeyBound = window.Size{Events: batchesOfKey * r.cfg.BatchSize, Bytes: maxBatchBytes * batchesOfKey / batchesInFlight}
 	return p

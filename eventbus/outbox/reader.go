@@ -21,6 +21,8 @@ const (
 
 // reader is the part of a pump that decides when to read.
 type reader struct {
+	floor floor // belongs to the goroutine that is reading
+
 	reading  bool
 	readAt   time.Time       // when the next read is due
 	earliest time.Time       // and the soonest that it may be
@@ -88,7 +90,7 @@ func (p *pump) readAllBut(ctx context.Context, unsent int, then func(rows []*row
 	butRows := slices.Collect(maps.Keys(p.held))
 	p.reading, p.spoiled = true, map[string]bool{}
 	p.start(func() func() {
-		rows, full, err := p.read(ctx, butRows, butKeys)
+		rows, full, err := p.read(ctx, leftOut{butRows, butKeys})
 		return func() {
 			if p.reading = false; err != nil {
 				p.stop(err)

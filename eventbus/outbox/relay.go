@@ -53,6 +53,10 @@ type RelayConfig struct {
 	// Keep is how long finished rows stay in the table. Unset is 24 hours.
 	Keep time.Duration
 
+	// Lease sets up the lease of [Outbox.Serve]. Every relay of one table must run under the same lease. Unset, it is
+	// named for the table, and is in the table "holdfast_lease" of the same schema.
+	Lease leader.Config
+
 	// OnFailure is called for each failed attempt, once that is recorded. The relay waits for it.
 	OnFailure func(Failure)
 
@@ -102,24 +106,26 @@ func NewRelay(box *Outbox, to transport.Publisher, cfg RelayConfig) (*Relay, err
 	return &Relay{box: box, to: to, cfg: cfg}, nil
 }
 
-// Run is a [leader.Job]: give it to [leader.Lease.Run]. The lease must be in the outbox's database, and every
+// Run is a [leader.Job], for a relay that shares a lease with other work: give it to [leader.Lease.Run]. The lease must be in the outbox's database, and every
 // relay of one table must run under the same one.
 //
 // It works through outages of the broker and the database. It fails only with [ErrSchema],
 // [leader.ErrLost], or the [transport.ErrClosed] of its publisher.
 func (r *Relay) Run(ctx context.Context, t *leader.Term) error {
 	ctx, stop := context.WithCancel(ctx)
-	var listening sync.WaitGroup
-	defer listening.Wait()
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
 	defer stop()
 	woken := make(chan struct{}, 1)
 	if r.cfg.Listener != nil {
-		listening.Go(func() { r.listen(ctx, woken) })
+		helpers.Go(func() { r.listen(ctx, woken) })
 	}
+	schedule := sync.OnceFunc(func() { helpers.Go(func() { r.schedule(ctx, t, woken) }) })
 	for pauses := pace.Backoff(); ; {
 		call, cancel := context.WithTimeout(ctx, callTimeout)
 		err := r.box.Check(call)
 		if cancel(); err == nil {
+			schedule()
 			err = newPump(r, t, woken, pauses.Reset).run(ctx)
 		}
 		switch {
@@ -134,10 +140,10 @@ func (r *Relay) Run(ctx context.Context, t *leader.Term) error {
 }
 
 // fenced runs the relay's writes.
-func (r *Relay) fenced(ctx context.Context, t *leader.Term, write func(context.Context, *sql.Tx) error) error {
+func (r *Relay) fenced(ctx context.Context, t *leader.Term, write func(context.Context, sqlstore.OpenTx) error) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return sqlstore.InTx(ctx, r.box.db, nil, func(tx *sql.Tx) error {
+	return sqlstore.InTx(ctx, r.box.db, sql.LevelReadCommitted, func(tx sqlstore.OpenTx) error {
 		if err := t.Fence(ctx, tx); err != nil {
 			return err
 		}
@@ -148,9 +154,9 @@ func (r *Relay) fenced(ctx context.Context, t *leader.Term, write func(context.C
 // prune deletes a share of the old rows, and reports whether there may be more.
 func (r *Relay) prune(ctx context.Context, t *leader.Term) (bool, error) {
 	var n int64
-	err := r.fenced(ctx, t, func(ctx context.Context, tx *sql.Tx) (err error) {
-		n, err = sqlstore.Count(ctx, tx, r.box.schema.SQL(
-			`DELETE FROM {table} WHERE seq IN (SELECT seq FROM {table} WHERE done_at < {now+$1} LIMIT $2)`),
+	err := r.fenced(ctx, t, func(ctx context.Context, tx sqlstore.OpenTx) (err error) {
+		const remove = `DELETE FROM {table} WHERE seq IN (SELECT seq FROM {table} WHERE done_at < {now+$1} LIMIT $2)`
+		n, err = r.box.schema.Exec(ctx, tx, r.box.schema.Pick(remove, remove, `DELETE FROM {table} WHERE done_at < {now+$1} ORDER BY done_at, seq LIMIT $2`),
 			-r.cfg.Keep.Milliseconds(), pruneRows)
 		return err
 	})

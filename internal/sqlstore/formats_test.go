@@ -2,7 +2,6 @@ package sqlstore_test
 
 import (
 	"context"
-	"database/sql"
 	"log/slog"
 	"os"
 	"reflect"
@@ -15,8 +14,9 @@ import (
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/eventbus/outbox"
+	"github.com/holdfast/holdfast/internal/core/inside"
+	"github.com/holdfast/holdfast/internal/sqlstore"
 	"github.com/holdfast/holdfast/internal/testkit/check"
-	"github.com/holdfast/holdfast/internal/testkit/pgtest"
 	"github.com/holdfast/holdfast/internal/testkit/sqltest"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/eventlog"
@@ -24,7 +24,7 @@ import (
 	"github.com/holdfast/holdfast/transport/memory"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(pgtest.Tests{M: m}) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(sqltest.Tests{M: m}) }
 
 var quiet = slog.New(slog.DiscardHandler)
 
@@ -51,10 +51,7 @@ type tables interface {
 // load sets up tables and rows from the committed scripts, as an upgrade finds them. See docs/formats.md.
 func load(t *testing.T, db sqltest.DB, name string, today tables) {
 	t.Helper()
-	base := "testdata/v1/" + name + ".postgresql"
-	if db.Dialect == outbox.SQLite {
-		base = "testdata/v1/" + name + ".sqlite"
-	}
+	base := "testdata/v1/" + name + map[outbox.Dialect]string{outbox.PostgreSQL: ".postgresql", outbox.SQLite: ".sqlite", outbox.MySQL: ".mysql"}[db.Dialect]
 	schema, err := os.ReadFile(base + ".sql")
 	check.OK(t, err)
 	rows, err := os.ReadFile(base + ".rows.sql")
@@ -77,7 +74,7 @@ func (s *sink) Publish(_ context.Context, msgs ...*transport.Message) error {
 }
 
 func lead(t *testing.T, db sqltest.DB, job leader.Job) {
-	lease, err := leader.New(db.DB, leader.Config{Dialect: db.Dialect, Name: "relay", TTL: time.Hour, Logger: quiet})
+	lease, err := leader.NewOn(db.On, leader.Config{Dialect: db.Dialect, Name: "relay", TTL: time.Hour, Logger: quiet})
 	check.OK(t, err)
 	load(t, db, "lease", lease)
 	_, stop, err := leader.Start(t.Context(), lease, []leader.Job{job})
@@ -87,7 +84,7 @@ func lead(t *testing.T, db sqltest.DB, job leader.Job) {
 
 func TestAVersion1OutboxIsRelayedUnderAVersion1Lease(t *testing.T) {
 	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
-		box, err := outbox.New(db.DB, outbox.Config{Dialect: db.Dialect})
+		box, err := outbox.NewOn(db.On, outbox.Config{Dialect: db.Dialect})
 		check.OK(t, err)
 		load(t, db, "outbox", box)
 		tx := db.Tx(t)
@@ -106,9 +103,35 @@ func TestAVersion1OutboxIsRelayedUnderAVersion1Lease(t *testing.T) {
 	})
 }
 
+// delayTables are the outbox's other tables.
+type delayTables struct{ *outbox.Outbox }
+
+func (d delayTables) Schema() []string { return d.DelaySchema() }
+
+func TestAVersion1DelayedEventIsSentWhenItIsDue(t *testing.T) {
+	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
+		box, err := outbox.NewOn(db.On, outbox.Config{})
+		check.OK(t, err)
+		load(t, db, "delayed", delayTables{box})
+		m, tx := sampleEvent(), db.Tx(t)
+		m.DeliverAt = time.Date(2998, 1, 1, 0, 0, 0, 0, time.UTC)
+		check.OK(t, box.In(tx).Publish(t.Context(), m))
+		check.OK(t, tx.Commit())
+		check.Equal(t, "kinds of row, once the same event is stored again",
+			db.Count(t, "(SELECT DISTINCT event_id, topic, event_key, record FROM holdfast_outbox_delayed) AS kinds"), 1)
+
+		var sent sink
+		relay, err := outbox.NewRelay(box, &sent, outbox.RelayConfig{Poll: 5 * time.Millisecond, Logger: quiet})
+		check.OK(t, err)
+		lead(t, db, relay.Run)
+		check.Eventually(t, "the one that is due is sent", func() bool { return db.Count(t, "holdfast_outbox WHERE state = 'sent'") == 1 })
+		same(t, "the events", sent.All(), []*transport.Message{sampleEvent()})
+	})
+}
+
 func TestAVersion1InboxKnowsItsIDsAndVersions(t *testing.T) {
 	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
-		inbox, err := outbox.NewInbox(db.DB, outbox.InboxConfig{Dialect: db.Dialect})
+		inbox, err := outbox.NewInboxOn(db.On, outbox.InboxConfig{Dialect: db.Dialect})
 		check.OK(t, err)
 		load(t, db, "inbox", inbox)
 		last, err := inbox.Last(t.Context(), "mail", sampleEvent().Key)
@@ -117,7 +140,7 @@ func TestAVersion1InboxKnowsItsIDsAndVersions(t *testing.T) {
 		var handled []string
 		for _, group := range []string{"mail", "audit"} {
 			ctx := middleware.WithDelivery(t.Context(), middleware.Delivery{Message: sampleEvent(), Group: group})
-			check.OK(t, inbox.Once(ctx, func(*sql.Tx) error { handled = append(handled, group); return nil }))
+			check.OK(t, inside.Of(inbox).Once(ctx, func(sqlstore.OpenTx) error { handled = append(handled, group); return nil }))
 		}
 		check.List(t, "the groups that handled it", handled, "audit")
 		check.Equal(t, "forms of the ID", db.Count(t, "(SELECT DISTINCT event_id FROM holdfast_inbox) AS ids"), 1)
@@ -146,7 +169,7 @@ func logSampleEvent(t *testing.T, store eventlog.Store) {
 
 func TestAVersion1EventLogIsDecryptedAndResent(t *testing.T) {
 	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
-		store, err := eventlog.NewSQLStore(db.DB, eventlog.SQLConfig{Dialect: db.Dialect})
+		store, err := eventlog.NewSQLStoreOn(db.On, eventlog.SQLConfig{Dialect: db.Dialect})
 		check.OK(t, err)
 		load(t, db, "events", store)
 		reader, err := eventlog.NewReader(store, sampleKeys(t)...)

@@ -14,14 +14,13 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/testkit/check"
-	"github.com/holdfast/holdfast/internal/testkit/pgtest"
 	"github.com/holdfast/holdfast/internal/testkit/sqltest"
 	"github.com/holdfast/holdfast/middleware/eventlog"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/memory"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(pgtest.Tests{M: m}) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(sqltest.Tests{M: m}) }
 
 var quiet = slog.New(slog.DiscardHandler)
 
@@ -78,7 +77,7 @@ func (s *ownStore) Prune(_ context.Context, before time.Time, keep int) (bool, e
 
 func sqlStore(t *testing.T, db sqltest.DB) *eventlog.SQLStore {
 	t.Helper()
-	s, err := eventlog.NewSQLStore(db.DB, eventlog.SQLConfig{Dialect: db.Dialect})
+	s, err := eventlog.NewSQLStoreOn(db.On, eventlog.SQLConfig{Dialect: db.Dialect})
 	check.OK(t, err)
 	check.OK(t, s.Migrate(t.Context()))
 	return s

@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -22,31 +21,37 @@ type Dialect = sqlstore.Dialect
 const (
 	PostgreSQL = sqlstore.PostgreSQL
 	SQLite     = sqlstore.SQLite
+	MySQL      = sqlstore.MySQL // and MariaDB
 )
+
+// Database is a driver's own pool of connections, for a program that does not use database/sql. Package outbox/pgx makes one.
+type Database = sqlstore.Database
 
 // ErrSchema is the error of tables that are missing, or of another version than this release uses.
 var ErrSchema = sqlstore.ErrSchema
 
-// SQLConfig sets up an [SQLStore]. Dialect is required.
+// SQLConfig sets up an [SQLStore]. Dialect is required with a [*sql.DB].
 type SQLConfig struct {
 	Dialect Dialect
 
-	// Table is "holdfast_events" when unset. On PostgreSQL it may be "schema.table".
+	// Table is "holdfast_events" when unset. On PostgreSQL and MySQL it may be "schema.table".
 	Table string
 }
 
-// SQLStore is a [Store] in a table of PostgreSQL or SQLite, which several services may share.
+// SQLStore is a [Store] in a table of PostgreSQL, MySQL, MariaDB or SQLite, which several services may share.
 type SQLStore struct {
-	db     *sql.DB
+	db     sqlstore.Database
 	schema sqlstore.Schema
 }
 
 // NewSQLStore returns the store in db. It does no I/O.
 func NewSQLStore(db *sql.DB, cfg SQLConfig) (*SQLStore, error) {
-	table, err := sqlstore.NewTable(cfg.Dialect, cmp.Or(cfg.Table, "holdfast_events"))
-	if db == nil {
-		err = errors.Join(err, errors.New("the database is nil"))
-	}
+	return NewSQLStoreOn(sqlstore.Standard(db, cfg.Dialect), cfg)
+}
+
+// NewSQLStoreOn is [NewSQLStore] for a driver's own pool.
+func NewSQLStoreOn(db Database, cfg SQLConfig) (*SQLStore, error) {
+	table, err := sqlstore.Locate(db, cfg.Dialect, cmp.Or(cfg.Table, "holdfast_events"))
 	if err != nil {
 		return nil, fmt.Errorf("eventlog: %w", err)
 	}
@@ -55,9 +60,9 @@ func NewSQLStore(db *sql.DB, cfg SQLConfig) (*SQLStore, error) {
 
 // seq is never reused, even after pruning. headers is a JSON object.
 func schema(t sqlstore.Table) sqlstore.Schema {
-	return sqlstore.Schema{Table: t, Steps: [][]string{{
-		`CREATE TABLE {table} (
-	seq            ` + t.Pick("bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "integer PRIMARY KEY AUTOINCREMENT") + `,
+	long := t.Pick("text", "text", "longtext")
+	return sqlstore.Schema{Table: t, Steps: [][]string{t.Create("", `
+	seq            {serial},
 	began_at       {time} NOT NULL,
 	took_us        bigint NOT NULL,
 	outcome        text NOT NULL,
@@ -65,26 +70,25 @@ func schema(t sqlstore.Table) sqlstore.Schema {
 	service        text NOT NULL,
 	group_name     text NOT NULL,
 	attempt        bigint NOT NULL,
-	event_id       text NOT NULL,
+	event_id       {text:2048} NOT NULL,
 	topic          text NOT NULL,
-	event_key      text NOT NULL,
+	event_key      {text:2048} NOT NULL,
 	source         text NOT NULL,
-	correlation_id text NOT NULL,
-	causation_id   text NOT NULL,
+	correlation_id {text:2048} NOT NULL,
+	causation_id   {text:2048} NOT NULL,
 	content_type   text NOT NULL,
-	headers        text NOT NULL,
-	body           text NOT NULL,
+	headers        `+long+` NOT NULL,
+	body           `+long+` NOT NULL,
 	cut            boolean NOT NULL,
 	body_bytes     bigint NOT NULL,
 	key_id         text NOT NULL,
-	sealed         {bytes}
-)`,
-		`CREATE INDEX {index:_began} ON {table} (began_at, seq)`,
-		`CREATE INDEX {index:_event} ON {table} (event_id, began_at)`,
-		`CREATE INDEX {index:_key} ON {table} (event_key, began_at)`,
-		`CREATE INDEX {index:_correlation} ON {table} (correlation_id, began_at)`,
-		`CREATE INDEX {index:_causation} ON {table} (causation_id, began_at)`,
-	}}}
+	sealed         {bytes}`,
+		sqlstore.Index{Suffix: "_began", Columns: "began_at, seq"},
+		sqlstore.Index{Suffix: "_event", Columns: "event_id, began_at"},
+		sqlstore.Index{Suffix: "_key", Columns: "event_key, began_at"},
+		sqlstore.Index{Suffix: "_correlation", Columns: "correlation_id, began_at"},
+		sqlstore.Index{Suffix: "_causation", Columns: "causation_id, began_at"},
+	)}}
 }
 
 // columns are all but the first and the last.
@@ -107,14 +111,14 @@ func (s *SQLStore) Append(ctx context.Context, records []Record) error {
 		perStatement = 8 // there is no round trip to save, and a driver may search for each parameter
 	}
 	row := "(?" + strings.Repeat(", ?", strings.Count(columns, ",")+1) + ")"
-	insert := s.schema.SQL(`INSERT INTO {table} (` + columns + `, sealed) VALUES `)
-	return sqlstore.InTx(ctx, s.db, nil, func(tx *sql.Tx) error {
+	const insert = `INSERT INTO {table} (` + columns + `, sealed) VALUES `
+	return sqlstore.InTx(ctx, s.db, sql.LevelDefault, func(tx sqlstore.OpenTx) error {
 		for chunk := range slices.Chunk(records, perStatement) {
 			var args []any
 			for _, r := range chunk {
 				args = append(args, s.values(r)...)
 			}
-			if _, err := tx.ExecContext(ctx, insert+sqlstore.List(row, len(chunk)), args...); err != nil {
+			if _, err := s.schema.Exec(ctx, tx, insert+sqlstore.List(row, len(chunk)), args...); err != nil {
 				return err
 			}
 		}
@@ -139,12 +143,12 @@ func (s *SQLStore) values(r Record) []any {
 	return values
 }
 
-// sqliteTime has a fixed width, so that text order is time order.
-const sqliteTime = "2006-01-02 15:04:05.000000"
+// textTime has a fixed width, so that on SQLite text order is time order. On MySQL it is safe from the connection's time zone.
+const textTime = "2006-01-02 15:04:05.000000"
 
 func (s *SQLStore) timeValue(t time.Time) any {
-	if s.schema.Dialect == SQLite {
-		return t.UTC().Format(sqliteTime)
+	if s.schema.Dialect != PostgreSQL {
+		return t.UTC().Format(textTime)
 	}
 	return t
 }
@@ -153,14 +157,23 @@ const pruneChunk = 10_000
 
 // Prune deletes up to 10,000 records for each of the two bounds.
 func (s *SQLStore) Prune(ctx context.Context, before time.Time, keep int) (more bool, err error) {
-	// Services that prune one table at once must not wait for each other's rows.
-	limit := fmt.Sprintf(` LIMIT %d%s)`, pruneChunk, s.schema.Pick(` FOR UPDATE SKIP LOCKED`, ``))
-	const remove = `DELETE FROM {table} WHERE seq IN (SELECT seq FROM {table} WHERE `
-	old, err := sqlstore.Count(ctx, s.db, s.schema.SQL(remove+`began_at < $1 ORDER BY began_at`+limit), s.timeValue(before))
+	old, err := s.remove(ctx, `began_at < $1 ORDER BY began_at`, s.timeValue(before))
 	if err != nil {
 		return false, err
 	}
-	surplus, err := sqlstore.Count(ctx, s.db,
-		s.schema.SQL(remove+`seq <= (SELECT seq FROM {table} ORDER BY seq DESC LIMIT 1 OFFSET $1) ORDER BY seq`+limit), keep)
+	last, err := s.schema.Numbers(ctx, s.db, `SELECT seq FROM {table} ORDER BY seq DESC LIMIT 1 OFFSET $1`, keep)
+	var surplus int64
+	if len(last) > 0 && err == nil {
+		surplus, err = s.remove(ctx, `seq <= $1 ORDER BY seq`, last[0])
+	}
 	return max(old, surplus) == pruneChunk, err
+}
+
+// remove deletes the first records that match. On PostgreSQL, services that prune one table at once do not wait for each other.
+func (s *SQLStore) remove(ctx context.Context, where string, arg any) (int64, error) {
+	where = fmt.Sprint(where, ` LIMIT `, pruneChunk)
+	if s.schema.Dialect != MySQL {
+		where = `seq IN (SELECT seq FROM {table} WHERE ` + where + s.schema.Pick(` FOR UPDATE SKIP LOCKED)`, `)`, ``)
+	}
+	return s.schema.Exec(ctx, s.db, `DELETE FROM {table} WHERE `+where, arg)
 }

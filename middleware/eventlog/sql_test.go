@@ -24,7 +24,7 @@ func TestTheSchemaIsCheckedAndEveryFieldSurvives(t *testing.T) {
 		cfg := eventlog.SQLConfig{Dialect: db.Dialect, Table: "audit"}
 		_, err := eventlog.ProvideSQLStore(t.Context(), db.DB, cfg)
 		check.Is(t, err, eventlog.ErrSchema)
-		s, err := eventlog.NewSQLStore(db.DB, cfg)
+		s, err := eventlog.NewSQLStoreOn(db.On, cfg)
 		check.OK(t, err)
 		db.Do(t, s.Schema()[0])
 		check.OK(t, s.Check(t.Context()))
@@ -39,6 +39,15 @@ func TestTheSchemaIsCheckedAndEveryFieldSurvives(t *testing.T) {
 		}
 		check.Equal(t, "bytes of originals in a plain listing", len(list(t, s, eventlog.Query{})[1].Sealed), 0)
 	})
+}
+
+func TestATimeIsTheSameWhateverAMySQLConnectionsZone(t *testing.T) {
+	db := sqltest.MySQL(t)
+	zoned := sqlStore(t, db.Reopen(t, db.DSN+"?parseTime=true&loc=America%2FLima"))
+	check.OK(t, zoned.Append(t.Context(), []eventlog.Record{{Time: noon}}))
+	for _, s := range []eventlog.Store{zoned, sqlStore(t, db)} {
+		check.Equal(t, "the time", list(t, s, eventlog.Query{Since: noon})[0].Time, noon)
+	}
 }
 
 func TestEachFilterSelectsTheSameInEveryStore(t *testing.T) {

@@ -3,17 +3,18 @@ package eventlog
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/sqlstore"
 )
 
 // Find returns a page for a [Reader], which is what applications use. It matches a topic pattern loosely.
 func (s *SQLStore) Find(ctx context.Context, q Query) ([]Record, error) {
 	statement, args := s.selection(q)
-	rows, err := s.db.QueryContext(ctx, statement, args...)
+	rows, err := s.schema.Query(ctx, s.db, statement, args...)
 	if err != nil {
 		return nil, err
 	}
@@ -73,16 +74,22 @@ func (s *SQLStore) selection(q Query) (statement string, args []any) {
 		past, order = "<", "began_at DESC, seq DESC"
 	}
 	if q.After.Seq != 0 {
-		where = append(where, fmt.Sprintf("(began_at, seq) %s (%s, %s)", past, param(s.timeValue(q.After.Time)), param(q.After.Seq)))
+		const byRow = "(began_at, seq) %[1]s (%[2]s, %[3]s)"
+		after := s.schema.Pick(byRow, byRow, "began_at %[1]s= %[2]s AND "+byRow) // MySQL makes no range of a row
+		where = append(where, fmt.Sprintf(after, past, param(s.timeValue(q.After.Time)), param(q.After.Seq)))
 	}
 	if q.Originals {
 		sealed = "sealed"
 	}
-	return s.schema.SQL(fmt.Sprintf("SELECT seq, %s, %s FROM {table} WHERE %s ORDER BY %s LIMIT %d",
-		columns, sealed, strings.Join(where, " AND "), order, cmp.Or(q.Limit, pageSize))), args
+	selected := columns
+	if s.schema.Dialect == MySQL { // the driver may give a time in the connection's zone
+		selected = strings.Replace(columns, "began_at", "date_format(began_at, '%Y-%m-%d %H:%i:%s.%f')", 1)
+	}
+	return fmt.Sprintf("SELECT seq, %s, %s FROM {table} WHERE %s ORDER BY %s LIMIT %d",
+		selected, sealed, strings.Join(where, " AND "), order, cmp.Or(q.Limit, pageSize)), args
 }
 
-func scan(rows *sql.Rows) (r Record, err error) {
+func scan(rows sqlstore.Rows) (r Record, err error) {
 	var began any
 	var took int64
 	var headers string
@@ -94,7 +101,7 @@ func scan(rows *sql.Rows) (r Record, err error) {
 	r.Took = time.Duration(took) * time.Microsecond
 	if t, ok := began.(time.Time); ok {
 		r.Time = t.UTC()
-	} else if r.Time, err = time.Parse(sqliteTime, fmt.Sprintf("%s", began)); err != nil {
+	} else if r.Time, err = time.Parse(textTime, fmt.Sprintf("%s", began)); err != nil {
 		return r, err
 	}
 	if headers != "{}" {

@@ -157,9 +157,17 @@ func TestAPlantedPasswordIsNowhereInTheDatabase(t *testing.T) {
 		check.OK(t, r.log.Close(t.Context()))
 
 		var stored []byte
-		if db.Dialect == eventlog.PostgreSQL {
+		switch db.Dialect {
+		case eventlog.PostgreSQL:
 			check.OK(t, db.QueryRowContext(t.Context(), `SELECT string_agg(e::text, '') FROM holdfast_events e`).Scan(&stored))
-		} else {
+		case eventlog.MySQL:
+			const all = `SELECT group_concat(concat_ws('', error, content_type, headers, body, hex(sealed))) FROM holdfast_events`
+			conn, err := db.Conn(t.Context())
+			check.OK(t, err)
+			_, err = conn.ExecContext(t.Context(), `SET group_concat_max_len = 1000000`)
+			check.OK(t, errors.Join(err, conn.QueryRowContext(t.Context(), all).Scan(&stored), conn.Close()))
+			stored = bytes.ToLower(stored)
+		default:
 			path, _, _ := strings.Cut(strings.TrimPrefix(db.DSN, "file:"), "?")
 			files, err := filepath.Glob(path + "*")
 			check.OK(t, err)
@@ -171,7 +179,7 @@ func TestAPlantedPasswordIsNowhereInTheDatabase(t *testing.T) {
 			}
 		}
 		for text, want := range map[string]bool{visible: true, password: false, iban: false} {
-			found := bytes.Contains(stored, []byte(text)) || bytes.Contains(stored, []byte(hex.EncodeToString([]byte(text))))
+			found := bytes.Contains(stored, []byte(text)) || bytes.Contains(stored, bytes.ToLower([]byte(text))) || bytes.Contains(stored, []byte(hex.EncodeToString([]byte(text))))
 			check.Equal(t, text+" is stored", found, want)
 		}
 		m, err := reader(t, s, k).Original(t.Context(), eventlog.Ref{ID: "json"})

@@ -25,6 +25,7 @@ const (
 	attemptKey = attribute.Key("holdfast.attempt")
 	replayKey  = attribute.Key("holdfast.replayed")
 	outcomeKey = attribute.Key("holdfast.outcome")
+	outboxKey  = attribute.Key("holdfast.outbox")
 	stateKey   = attribute.Key("holdfast.state")
 	reasonKey  = attribute.Key("holdfast.drop.reason")
 	arrivalKey = attribute.Key("holdfast.drop.may_have_arrived")

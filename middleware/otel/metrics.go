@@ -24,6 +24,7 @@ type instruments struct {
 	settled                 metric.Int64Counter
 	health, subscriptions   metric.Int64ObservableGauge
 	waited                  metric.Float64ObservableGauge
+	outbox                  outboxInstruments
 }
 
 func newInstruments(m metric.Meter) (instruments, error) {
@@ -51,12 +52,13 @@ func newInstruments(m metric.Meter) (instruments, error) {
 		metric.WithUnit("{subscription}"), metric.WithDescription("Subscriptions, by group and state."))
 	waited, waitedErr := m.Float64ObservableGauge("holdfast.subscription.wait",
 		metric.WithUnit("s"), metric.WithDescription("How long a group has been stuck, or its breaker open."))
+	outbox, outboxErr := newOutboxInstruments(m)
 	return instruments{
 			meter: m, sent: sent.Inst(), consumed: consumed.Inst(), dropped: dropped, sendTime: sendTime.Inst(), processTime: processTime.Inst(),
 			events: events, bytes: bytes, oldest: oldest, reconnects: reconnects,
-			settled: settled, health: health, subscriptions: subscriptions, waited: waited,
+			settled: settled, health: health, subscriptions: subscriptions, waited: waited, outbox: outbox,
 		}, errors.Join(sentErr, consumedErr, sendTimeErr, processTimeErr, droppedErr, eventsErr, bytesErr, oldestErr, reconnectsErr,
-			settledErr, healthErr, subscriptionsErr, waitedErr)
+			settledErr, healthErr, subscriptionsErr, waitedErr, outboxErr)
 }
 
 // observe reports a bus's state at each collection, until stop is called.
@@ -75,8 +77,11 @@ func (w *watch) observe(b middleware.Watched) (stop func()) {
 		if b.Health != nil {
 			w.observeHealth(o, b.Health)
 		}
+		if b.Outboxes != nil {
+			in.outbox.observe(o, bus, b.Outboxes())
+		}
 		return nil
-	}, in.events, in.bytes, in.oldest, in.reconnects, in.health, in.subscriptions, in.waited)
+	}, in.events, in.bytes, in.oldest, in.reconnects, in.health, in.subscriptions, in.waited, in.outbox.events, in.outbox.oldest, in.outbox.missing)
 	if err != nil {
 		global.Handle(err)
 	}

@@ -4,7 +4,9 @@ import (
 	"database/sql"
 	"path/filepath"
 	"testing"
+	"time"
 
+	"go.opentelemetry.io/otel/attribute"
 	_ "modernc.org/sqlite"
 
 	"github.com/holdfast/holdfast/eventbus"
@@ -50,4 +52,20 @@ func TestATraceContinuesThroughTheOutbox(t *testing.T) {
 	}
 	check.Equal(t, "the batch's links", len(r.span("send").Links()), 2)
 	r.wantChild(r.span("send c"), r.span("create c").SpanContext())
+}
+
+func TestAWatchedOutboxHasGaugesUnlessItCannotBeRead(t *testing.T) {
+	r := newRig(t, otel.Config{})
+	status := middleware.OutboxHealth{Table: "o", Backlog: 10, Oldest: time.Minute, Retrying: 1, Parked: 2, Delayed: 3, RelayMissing: true}
+	hooks := r.Watch(middleware.Watched{Service: "shop", System: "memory", Outboxes: func() []middleware.OutboxHealth {
+		return []middleware.OutboxHealth{status, {Table: "away", Unknown: true}}
+	}})
+	defer hooks.Close()
+	of := func(more ...attribute.KeyValue) string {
+		return encode(append(more, attribute.String("holdfast.outbox", "o"), attribute.String("holdfast.service", "shop"), attribute.String("messaging.system", "memory"))...)
+	}
+	in := func(state string) string { return of(attribute.String("holdfast.state", state)) }
+	r.wantPoints("holdfast.outbox.events", map[string]float64{in("pending"): 7, in("retrying"): 1, in("parked"): 2, in("delayed"): 3})
+	r.wantPoints("holdfast.outbox.oldest.age", map[string]float64{of(): 60})
+	r.wantPoints("holdfast.outbox.relay.missing", map[string]float64{of(): 1})
 }

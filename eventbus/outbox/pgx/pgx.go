@@ -1,5 +1,5 @@
-// Package pgx wakes an outbox's relay when rows are committed, with PostgreSQL's LISTEN. It is apart from package
-// outbox, which links no driver.
+// Package pgx runs the outbox, the inbox, the lease, the event log and sagas on a pgx pool, with no database/sql. It also
+// wakes a relay when rows are committed, with PostgreSQL's LISTEN. It is apart from package outbox, which links no driver.
 package pgx
 
 import (
@@ -13,7 +13,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus/outbox"
 )
 
-const callTimeout = 10 * time.Second
+const callTimeout, rollbackTimeout = 10 * time.Second, time.Second
 
 // A connection that has been quiet for this long is pinged, so that one that died silently is replaced.
 var quiet = 15 * time.Second

@@ -1,7 +1,8 @@
-package pgx
+package pgx_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"log/slog"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/eventbus/outbox"
+	"github.com/holdfast/holdfast/eventbus/outbox/pgx"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/internal/testkit/pgtest"
@@ -21,7 +23,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	quiet = time.Hour // a ping wakes the relay too
+	pgx.PingAfter(time.Hour) // a ping wakes the relay too
 	goleak.VerifyTestMain(pgtest.Tests{M: m})
 }
 
@@ -34,7 +36,7 @@ type rig struct {
 	log   check.Log
 	sent  atomic.Int64
 	wakes atomic.Int64
-	inner Listener
+	inner pgx.Listener
 }
 
 func (r *rig) Listen(ctx context.Context, channel string, wake func()) error {
@@ -50,7 +52,7 @@ func newRig(t *testing.T, db sqltest.DB, poll time.Duration) *rig {
 	addr := pgtest.Shared(t).Addr()
 	r := &rig{T: t, db: db, proxy: faultnet.New(t, addr)}
 	var err error
-	r.inner, err = NewListener(strings.Replace(db.DSN, addr, r.proxy.Addr(), 1))
+	r.inner, err = pgx.NewListener(strings.Replace(db.DSN, addr, r.proxy.Addr(), 1))
 	check.OK(t, err)
 	r.box, err = outbox.New(db.DB, outbox.Config{Dialect: outbox.PostgreSQL, Table: "public.order", Notify: true})
 	check.OK(t, err)
@@ -109,8 +111,8 @@ func TestTheRelayPollsWhileItCannotListenAndThenListensAgain(t *testing.T) {
 }
 
 func TestASilentConnectionIsReplaced(t *testing.T) {
-	quiet = 50 * time.Millisecond
-	t.Cleanup(func() { quiet = time.Hour })
+	pgx.PingAfter(50 * time.Millisecond)
+	t.Cleanup(func() { pgx.PingAfter(time.Hour) })
 	dsn := pgtest.Shared(t).DSN(t)
 	r := newRig(t, sqltest.DB{DB: pgtest.Open(t, dsn), DSN: dsn}, time.Hour)
 	before := r.proxy.Accepted()
@@ -122,7 +124,7 @@ func TestASilentConnectionIsReplaced(t *testing.T) {
 }
 
 func TestBadSettingsAreRefusedByName(t *testing.T) {
-	_, err := NewListener("postgres://app:hunter2%zz@localhost/shop")
+	_, err := pgx.NewListener("postgres://app:hunter2%zz@localhost/shop")
 	if check.Names(t, err, "connection string"); strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("the error has the password: %v", err)
 	}
@@ -141,7 +143,7 @@ func TestALongTransactionTakesOneLockToNotify(t *testing.T) {
 	var locks [4]int
 	for i := range locks {
 		check.OK(t, r.box.In(tx).Publish(t.Context(), &transport.Message{Topic: "t"}))
-		check.OK(t, tx.QueryRow("SELECT count(*) FROM pg_locks, pg_sleep(0.01) WHERE locktype = 'advisory' AND pid = pg_backend_pid()").Scan(&locks[i]))
+		check.OK(t, tx.(*sql.Tx).QueryRow("SELECT count(*) FROM pg_locks, pg_sleep(0.01) WHERE locktype = 'advisory' AND pid = pg_backend_pid()").Scan(&locks[i]))
 	}
 	check.Equal(t, "locks after the last call", locks[3], locks[0])
 	check.OK(t, tx.Commit())

@@ -1,0 +1,135 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/holdfast/holdfast/eventbus/leader"
+	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/sqlstore"
+	"github.com/holdfast/holdfast/transport"
+)
+
+// DelaySchema is [Outbox.Schema] for the tables that hold delayed events and show a running relay, which have versions of
+// their own. Without them the relay hands a delayed event to the broker at once.
+func (o *Outbox) DelaySchema() []string { return o.delayed.Scripts() }
+
+// Cancel deletes the delayed event with the given ID, if tx commits. It returns false if there is none, as when it has
+// come due and is on its way.
+func (o *Outbox) Cancel(ctx context.Context, tx Tx, id string) (bool, error) {
+	n, err := o.cancel(ctx, tx, "ID", id, func() (int64, error) { return o.delayed.Cancel(ctx, tx, id) })
+	return n > 0, err
+}
+
+// CancelKey is [Outbox.Cancel] for all of a topic's delayed events that have the given key. It returns how many there were.
+func (o *Outbox) CancelKey(ctx context.Context, tx Tx, topic, key string) (int, error) {
+	if err := (&transport.Message{Topic: topic}).Validate(); err != nil {
+		return 0, fmt.Errorf("outbox: cancel: %w", err)
+	}
+	return o.cancel(ctx, tx, "key", key, func() (int64, error) { return o.delayed.CancelKey(ctx, tx, topic, key) })
+}
+
+func (o *Outbox) cancel(ctx context.Context, tx Tx, field, value string, remove func() (int64, error)) (int, error) {
+	var n int64
+	err := sqlstore.CheckTx(tx)
+	if err == nil && value == "" {
+		err = fmt.Errorf("%w: the %s is empty", transport.ErrPermanent, field)
+	}
+	if err == nil {
+		err = o.delayed.Need(ctx, tx)
+	}
+	if err == nil {
+		err = o.schema.Excused(ctx, func() (err error) { n, err = remove(); return err })
+	}
+	if err != nil {
+		return 0, fmt.Errorf("outbox: cancel: %w", err)
+	}
+	return int(n), nil
+}
+
+func isDelayed(m *transport.Message) bool {
+	return m != nil && !m.DeliverAt.IsZero() && time.Until(m.DeliverAt) > 0
+}
+
+// maxLateness bounds how often the scheduler looks, when a Listener lets Poll be long.
+const maxLateness = 250 * time.Millisecond
+
+// schedule moves delayed events to the outbox's table as they come due, and shows that the relay is alive, until ctx ends.
+func (r *Relay) schedule(ctx context.Context, t *leader.Term, woken chan<- struct{}) {
+	var beatAt, warned time.Time
+	for pauses := pace.Backoff(); ; {
+		wait, err := r.releaseDue(ctx, t, woken)
+		if err == nil && time.Now().After(beatAt) {
+			beatAt, err = time.Now().Add(beatEvery), r.box.beat(ctx)
+		}
+		switch {
+		case ctx.Err() != nil || errors.Is(err, leader.ErrLost):
+			return
+		case err == nil:
+			pauses.Reset()
+		case time.Since(warned) > time.Minute:
+			warned = time.Now()
+			r.cfg.Logger.Warn("holdfast: the outbox relay cannot look for delayed events that are due", "error", err)
+			fallthrough
+		default:
+			wait = pauses.NextBackOff()
+		}
+		if !pace.Sleep(ctx, wait) {
+			return
+		}
+	}
+}
+
+// releaseDue moves one batch, and returns how long to wait before the next.
+func (r *Relay) releaseDue(ctx context.Context, t *leader.Term, woken chan<- struct{}) (time.Duration, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	table, idle := r.box.delayed, min(r.cfg.Poll, maxLateness)
+	if usable, err := table.Usable(ctx, r.box.db); !usable {
+		return time.Second, err
+	}
+	if due, err := table.AnyDue(ctx, r.box.db); !due {
+		return idle, err
+	}
+	var moved int
+	var more bool
+	err := r.fenced(ctx, t, func(ctx context.Context, tx sqlstore.OpenTx) (err error) {
+		moved, more, err = table.ReleaseDue(ctx, tx, r.cfg.BatchSize, maxBatchBytes)
+		return err
+	})
+	if moved > 0 {
+		pace.Signal(woken)
+	}
+	if more {
+		return 0, err
+	}
+	return idle, err
+}
+
+// setAside moves rows that are not due yet to the table of delayed events, and reports whether there were any. A writer
+// of the first release, or one that could not use that table, has left them among the others.
+func (r *Relay) setAside(ctx context.Context, t *leader.Term, rows []*row) (bool, error) {
+	var seqs []int64
+	var msgs []*transport.Message
+	for _, w := range rows {
+		if isDelayed(w.Msg) && w.check() == nil {
+			seqs, msgs = append(seqs, w.seq), append(msgs, w.Msg)
+		}
+	}
+	if len(seqs) == 0 {
+		return false, nil
+	}
+	if usable, err := r.box.delayed.Usable(ctx, r.box.db); !usable {
+		return false, err
+	}
+	return true, r.fenced(ctx, t, func(ctx context.Context, tx sqlstore.OpenTx) error {
+		params := r.box.schema.Params()
+		statement := `DELETE FROM {table} WHERE ` + params.In("seq", seqs)
+		if _, err := r.box.schema.Exec(ctx, tx, statement, params.Values...); err != nil {
+			return err
+		}
+		return r.box.delayed.Add(ctx, tx, msgs)
+	})
+}

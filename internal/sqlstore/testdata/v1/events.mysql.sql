@@ -1,0 +1,30 @@
+CREATE TABLE IF NOT EXISTS `holdfast_events_schema` (version integer PRIMARY KEY) ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+CREATE TABLE IF NOT EXISTS `holdfast_events` (
+	seq            bigint AUTO_INCREMENT PRIMARY KEY,
+	began_at       datetime(6) NOT NULL,
+	took_us        bigint NOT NULL,
+	outcome        text NOT NULL,
+	error          text NOT NULL,
+	service        text NOT NULL,
+	group_name     text NOT NULL,
+	attempt        bigint NOT NULL,
+	event_id       varbinary(2048) NOT NULL,
+	topic          text NOT NULL,
+	event_key      varbinary(2048) NOT NULL,
+	source         text NOT NULL,
+	correlation_id varbinary(2048) NOT NULL,
+	causation_id   varbinary(2048) NOT NULL,
+	content_type   text NOT NULL,
+	headers        longtext NOT NULL,
+	body           longtext NOT NULL,
+	cut            boolean NOT NULL,
+	body_bytes     bigint NOT NULL,
+	key_id         text NOT NULL,
+	sealed         longblob,
+	INDEX `holdfast_events_began` (began_at, seq),
+	INDEX `holdfast_events_event` (event_id, began_at),
+	INDEX `holdfast_events_key` (event_key, began_at),
+	INDEX `holdfast_events_correlation` (correlation_id, began_at),
+	INDEX `holdfast_events_causation` (causation_id, began_at)
+) ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+INSERT IGNORE INTO `holdfast_events_schema` (version) VALUES (1);
