@@ -75,12 +75,12 @@ func nothing() []string { return nil }
 func TestACleanNATSPassesAndNoRealStreamIsTouched(t *testing.T) {
 	t.Parallel()
 	a := onNATS(t).use()
-	examine(t, a.open(), patient, a.objects).passes("delay").has(transport.Passed, "rights", "").has(transport.Passed, "settings", "", "consumers (1)")
+	examine(t, a.open(), patient, a.objects).passes().has(transport.Passed, "rights", "").has(transport.Passed, "settings", "", "consumers (1)")
 }
 
 func TestANATSClusterPasses(t *testing.T) {
 	t.Parallel()
-	examine(t, openNATS(t, natstest.StartCluster(t)[0].URL(), nats.Config{Replicas: 3}), patient, nothing).passes("delay")
+	examine(t, openNATS(t, natstest.StartCluster(t)[0].URL(), nats.Config{Replicas: 3}), patient, nothing).passes()
 }
 
 func TestAFarNATSPassesUnderAHostsLimits(t *testing.T) {
@@ -88,7 +88,7 @@ func TestAFarNATSPassesUnderAHostsLimits(t *testing.T) {
 	a := onNATS(t, natstest.Hosted)
 	proxy := faultnet.New(t, a.Addr())
 	field.Thin.Apply(proxy)
-	r := examine(t, openNATS(t, "nats://"+proxy.Addr(), nats.Config{}), patient, a.objects).passes("delay").notes("link", "", "round trip", "Mbit/s")
+	r := examine(t, openNATS(t, "nats://"+proxy.Addr(), nats.Config{}), patient, a.objects).passes().notes("link", "", "round trip", "Mbit/s")
 	for _, name := range []string{"max_bytes_required", "disk_max_stream_bytes", "max_file", "max_streams", "max_consumers", "max_ack_pending"} {
 		r.notes("settings", name, "the account")
 	}
@@ -136,6 +136,14 @@ func TestEachHarmfulSettingOfANATSStreamIsNamed(t *testing.T) {
 	}
 }
 
+func TestAHarmfulSettingOfTheNATSStreamOfDelayedEventsIsNamed(t *testing.T) {
+	t.Parallel()
+	a := onNATS(t)
+	check.OK(t, a.open().Publish(t.Context(), &transport.Message{Topic: "n", DeliverAt: time.Now().Add(time.Hour)}))
+	a.EditStream(t, "shop~later", func(c *jetstream.StreamConfig) { c.MaxAge = time.Hour })
+	review(t, a.open(), "").fails("settings", "max_age", "shop~later").notes("settings", "max_msgs", "shop~later", "it holds 1")
+}
+
 func TestEachHarmfulSettingOfANATSConsumerIsNamed(t *testing.T) {
 	t.Parallel()
 	a := onNATS(t).use()
@@ -167,6 +175,8 @@ func TestLimitsThatKeepTheDoctorOffNATSAreNamed(t *testing.T) {
 	t.Parallel()
 	a := onNATS(t, natstest.Limits{Streams: 2}.Apply)
 	examine(t, a.open(), patient, a.objects).fails("scratch", "max_streams")
+	a = onNATS(t, natstest.Limits{Streams: 3}.Apply)
+	examine(t, a.open(), patient, a.objects).passes("delay")
 	a = onNATS(t, natstest.Limits{Streams: 4}.Apply).use()
 	examine(t, a.open(), patient, a.objects).hasNoFailure().has(transport.Unseen, "scratch", "max_streams")
 	a = onNATS(t, natstest.Limits{Storage: 1<<20 + 1000}.Apply) // the first of its streams fits
@@ -199,7 +209,7 @@ func TestRightsOnNATSAreCheckedInTheRealNamespace(t *testing.T) {
 	as("least", "").hasNoFailure().has(transport.Passed, "rights", "").has(transport.Unseen, "scratch", "permissions")
 	as("less", "").fails("rights", "permissions", "$JS.ACK.shop.>, shop~state.>:")
 	check.Contains(t, as("private", "").fails("login", "permissions").String(), "inbox_prefix")
-	as("private", "?inbox_prefix=own").passes("delay")
+	as("private", "?inbox_prefix=own").passes()
 }
 
 func TestANATSThatWantsAnotherWayInSaysWhich(t *testing.T) {
@@ -223,7 +233,7 @@ func TestANATSThatWantsAnotherWayInSaysWhich(t *testing.T) {
 	with(nats.Config{ConnectTimeout: time.Second}).fails("login", "handshake_first")
 	check.Contains(t, with(nats.Config{HandshakeFirst: true}).fails("login", "authorization").String(), "nkey_file")
 	with(nats.Config{HandshakeFirst: true, NKeyFile: file, Domain: "edge"}).fails("scratch", "domain")
-	with(nats.Config{HandshakeFirst: true, NKeyFile: file, Domain: "hub"}).passes("delay")
+	with(nats.Config{HandshakeFirst: true, NKeyFile: file, Domain: "hub"}).passes()
 }
 
 func TestTheDoctorSharesTheServicesCredentialsOnNATS(t *testing.T) {

@@ -99,9 +99,9 @@ type pipelining struct {
 	joined  *joinedStreams
 }
 
-// batches leaves out the joined streams, since a batch belongs to one stream.
+// batches leaves out the joined streams and delayed events, since a batch belongs to one stream.
 func (t *pipelining) batches(m *transport.Message) bool {
-	return fitsBatch(m) && t.joined.storing(m.Topic) == nil
+	return fitsBatch(m) && !isDelayed(m) && t.joined.storing(m.Topic) == nil
 }
 
 func fitsBatch(m *transport.Message) bool { return len(m.Body) <= maxBatchedBody }

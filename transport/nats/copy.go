@@ -45,6 +45,9 @@ func reencode(subject string, m *transport.Message, header natsgo.Header) *natsg
 func inert(header natsgo.Header) natsgo.Header {
 	out := make(natsgo.Header, len(header))
 	for name, values := range header {
+		if isForwardID(name, values) {
+			continue
+		}
 		if isPlainName(name) && !slices.ContainsFunc(values, isRewritten) {
 			out[name] = append(out[name], values...)
 			continue

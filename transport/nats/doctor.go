@@ -162,7 +162,7 @@ func (e *examination) remove(ctx context.Context) (left []string, err error) {
 		return nil, nil
 	}
 	var names []string
-	for _, stream := range e.scratch.streams() {
+	for _, stream := range append(e.scratch.streams(), e.scratch.laterStream()) {
 		names = append(names, stream.Name)
 	}
 	err = e.connect(ctx, func(s *session) (failure error) {
@@ -197,7 +197,7 @@ func (e *examination) explain(f *transport.Finding, err error) {
 		blame("permissions", "Rights on NATS name whole words, so none for the namespace covers another. To test the paths, use an account that may make and delete any stream.")
 		onlyScratch(e.found.Passed(exam.Rights))
 	case errors.Is(err, natsgo.ErrMaxSubscriptionsExceeded):
-		blame("max_subscriptions", "Raise it. A transport takes up to five, and a group two more.")
+		blame("max_subscriptions", "Raise it. A transport takes up to six, and a group two more.")
 	case says("connections exceeded"):
 		blame("max_connections", "Raise it. The doctor takes up to four for a moment.")
 	case f.Check == exam.Login && isRefusal(err):

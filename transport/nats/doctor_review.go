@@ -57,8 +57,22 @@ func (e *examination) reviewStreams(ctx context.Context, s *session) {
 			}
 		}
 	}
+	e.reviewLater(ctx, s)
 	if e.inUse = streams == len(e.real.streams()); e.inUse {
 		e.found.Pass(exam.Settings, "no setting of the namespace's streams or consumers (%d) breaks a promise", consumers)
+	}
+}
+
+// reviewLater says nothing of a stream that is missing or denied, since only delayed events need it.
+func (e *examination) reviewLater(ctx context.Context, s *session) {
+	want := e.real.laterStream()
+	stream, err := s.findStream(ctx, want.Name)
+	switch object := fmt.Sprintf("stream %q", want.Name); {
+	case errors.Is(err, jetstream.ErrStreamNotFound), errors.Is(err, natsgo.ErrPermissionViolation):
+	case err != nil:
+		e.found.Unseen(object, err)
+	default:
+		e.judgeStream(object, stream.CachedInfo(), want)
 	}
 }
 
@@ -84,7 +98,11 @@ func (e *examination) reviewJoined(ctx context.Context, s *session) {
 func (e *examination) judgeStream(object string, info *jetstream.StreamInfo, want jetstream.StreamConfig) {
 	got, n := info.Config, e.real.names
 	const cure = "Change it with: nats stream edit. What cannot be edited needs a new stream."
-	e.report(object, transport.Failed, reasons(n.checkStream(got, want)), "%s; a service does not start with that", cure)
+	refusal := "%s; a service does not start with that"
+	if want.Name == n.later() {
+		refusal = "%s; delayed events are refused"
+	}
+	e.report(object, transport.Failed, reasons(n.checkStream(got, want)), refusal, cure)
 	losses := slices.Concat(n.losses(got), e.real.hindrances(got))
 	if after := got.ConsumerLimits.InactiveThreshold; want.Name != n.events() {
 		losses.add(after > 0 && (after < time.Minute || after <= e.real.cfg.AckTimeout),
@@ -162,7 +180,7 @@ func (e *examination) reviewAccount(ctx context.Context, s *session) (spareStrea
 			Detail: "it has limits only for " + strings.Join(slices.Sorted(maps.Keys(account.Tiers)), ", "),
 		})
 	}
-	var needed int64
+	needed := e.scratch.cfg.MaxStreamBytes // for delayed events
 	for _, stream := range e.scratch.streams() {
 		needed += stream.MaxBytes
 	}

@@ -1,8 +1,11 @@
 package nats
 
 import (
+	"context"
+
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/driver/cloudevent"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -12,6 +15,18 @@ var ConsumerName = consumerName
 
 // PartitionName is how it knows one partition of a group.
 var PartitionName = partitionName
+
+// StoreDelayed is Publish for an event that is to go through the stream of delayed events, whatever the time.
+func (t *Transport) StoreDelayed(ctx context.Context, m *transport.Message) error {
+	s, err := t.loop.Connect(ctx)
+	if err == nil {
+		err = s.needLater(ctx)
+	}
+	if err == nil {
+		_, err = s.store(ctx, encode(t.names.laterSubject(m), event.Stamp(m.Clone())))
+	}
+	return err
+}
 
 // ReadDead decodes a message of the dead-letter stream.
 func ReadDead(stored *jetstream.RawStreamMsg) transport.Dead {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/holdfast/holdfast/internal/driver/cloudevent"
 	"github.com/holdfast/holdfast/internal/testkit/check"
@@ -57,6 +58,19 @@ func TestMessagesAreReadAndWrittenAsInVersion1(t *testing.T) {
 		cloudevent.EncodeReplay(m.Topic, now, out.Header.Set)
 		storedMessage(t, "replay", out, cloudevent.Copy{Topic: m.Topic, DeadAt: now})
 	})
+}
+
+func TestADelayedEventIsReadAndWrittenAsInVersion1(t *testing.T) {
+	n, m := names{"shop"}, sampleEvent()
+	m.DeliverAt = m.Time.Add(time.Hour)
+	waiting := encode(n.laterSubject(m), m)
+	due := n.forwarded(&jetstream.RawStreamMsg{Subject: waiting.Subject, Header: waiting.Header, Data: waiting.Data, Time: m.Time, Sequence: 7})
+	stored := check.Sample(t, "delayed", struct {
+		Stream, Consumer   string
+		Waiting, Forwarded sampleMessage
+	}{n.later(), forwarderName, sampleMessage{waiting.Subject, waiting.Header, waiting.Data}, sampleMessage{due.Subject, due.Header, due.Data}}).Forwarded
+	check.Equal(t, "the subject", stored.Subject, n.subject(m))
+	check.Same(t, "a copy of the event", decode(&transport.Message{Topic: m.Topic, Body: stored.Data}, inert(stored.Header)), m)
 }
 
 func TestAGroupsRecordIsReadAndWrittenAsInVersion1(t *testing.T) {

@@ -42,16 +42,19 @@ func isPlainName(name string) bool {
 
 // isOwn leaves to the handler another client's headers that only begin like Holdfast's.
 func isOwn(name string) bool {
-	return cloudevent.IsCopyHeader(name) || name == spareIDHeader || name == spareTimeHeader
+	return cloudevent.IsCopyHeader(name) || name == spareIDHeader || name == spareTimeHeader || name == deliverAtHeader
 }
 
 func isServers(name string) bool { return len(name) >= 5 && strings.EqualFold(name[:5], "Nats-") }
 
 // dropServersNotes removes what the server adds to an event that it sources or republishes into another stream, so that
 // a handler gets the headers that were published. A message that is no CloudEvent keeps them, as they may be all that
-// identifies it.
+// identifies it. What a forwarder adds to a delayed event goes too.
 func dropServersNotes(header natsgo.Header) {
 	const sourced = "Nats-Stream-Source"
+	if isForwardID(natsgo.MsgIdHdr, header[natsgo.MsgIdHdr]) {
+		delete(header, natsgo.MsgIdHdr)
+	}
 	if header[sourced] == nil && header[natsgo.JSSequence] == nil || header["ce-id"] == nil {
 		return
 	}
@@ -84,6 +87,9 @@ func (e *encoder) encode(subject string, m *transport.Message) *natsgo.Msg {
 		e.values = append(e.values, value)
 		e.msg.Header[name] = slices.Clip(e.values[len(e.values)-1:])
 	})
+	if !m.DeliverAt.IsZero() {
+		e.msg.Header.Set(deliverAtHeader, cloudevent.FormatTime(m.DeliverAt))
+	}
 	return &e.msg
 }
 
@@ -110,6 +116,12 @@ func decode(m *transport.Message, header natsgo.Header) *transport.Message {
 		m.Time = cmp.Or(cloudevent.ParseTime(spare), m.Time)
 	}
 	binding.Decode(m, fields(header))
+	if text := header.Get(deliverAtHeader); text != "" {
+		// Another client may have written a time with which the event could not be published again.
+		if due := cloudevent.ParseTime(text); cloudevent.Holds(due) && (m.ExpiresAt.IsZero() || m.ExpiresAt.After(due)) {
+			m.DeliverAt = due
+		}
+	}
 	if m.ID == "" {
 		m.ID = cmp.Or(header.Get(natsgo.MsgIdHdr), cloudevent.Unescape(header.Get(spareIDHeader)))
 	}

@@ -27,9 +27,10 @@ type names struct{ namespace string }
 func (n names) events() string { return n.namespace }
 func (n names) dead() string   { return n.namespace + "~dead" }
 func (n names) state() string  { return n.namespace + "~state" }
+func (n names) later() string  { return n.namespace + "~later" }
 
 func (n names) isOwn(stream string) bool {
-	return stream == n.events() || stream == n.dead() || stream == n.state()
+	return stream == n.events() || stream == n.dead() || stream == n.state() || stream == n.later()
 }
 
 func (n names) deadSubject(consumer string) string  { return n.dead() + "." + consumer }
@@ -80,11 +81,15 @@ func partitionOf(key string, partitions int) int {
 	return slotOf(key) % partitions
 }
 
-// eventSubjects lists the slots one by one, so that a client that leaves the slot out gets an error.
 func (n names) eventSubjects() []string {
-	subjects := []string{n.namespace + "." + plainSlot + ".>", n.replaySubject("*")}
+	return slices.Insert(slotSubjects(n.namespace), 1, n.replaySubject("*"))
+}
+
+// slotSubjects lists the slots one by one, so that a client that leaves the slot out gets an error.
+func slotSubjects(first string) []string {
+	subjects := []string{first + "." + plainSlot + ".>"}
 	for slot := range keySlots {
-		subjects = append(subjects, n.namespace+".k"+strconv.Itoa(slot)+".>")
+		subjects = append(subjects, first+".k"+strconv.Itoa(slot)+".>")
 	}
 	return subjects
 }
@@ -100,6 +105,16 @@ func (n names) subject(m *transport.Message) string {
 		slot = "k" + strconv.Itoa(slotOf(m.Key))
 	}
 	return n.namespace + "." + slot + "." + escapeTopic(m.Topic)
+}
+
+// laterSubject is where m waits until it is due.
+func (n names) laterSubject(m *transport.Message) string {
+	return n.later() + strings.TrimPrefix(n.subject(m), n.namespace)
+}
+
+// dueSubject undoes laterSubject. Whatever it is given, it stays in the namespace.
+func (n names) dueSubject(later string) string {
+	return n.namespace + "." + strings.TrimPrefix(later, n.later()+".")
 }
 
 func (n names) topic(subject string) string {

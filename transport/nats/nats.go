@@ -3,6 +3,7 @@
 // Events are acknowledged messages in one stream, with the body as it is and CloudEvents headers. A
 // group is a durable pull consumer. Retries wait in the broker, and dead letters have a stream of
 // their own. An ordered group is a consumer per partition, each leased to one member at a time.
+// Delayed events wait in another stream, from which every connected transport forwards those that are due.
 //
 // [Config.Streams] joins streams that others own, under their real subjects.
 package nats
@@ -36,6 +37,7 @@ type Transport struct {
 
 	hadStreams atomic.Bool // the namespace's streams have been declared
 	hasReader  atomic.Bool // a ReadOnly subscription was asked for
+	hadLater   atomic.Bool // the stream of delayed events was there when last looked for
 	joined     joinedStreams
 
 	batchesRefused atomic.Bool // the account may not switch fast batches on
@@ -81,7 +83,7 @@ func (t *Transport) Capabilities() transport.Capabilities {
 	return transport.Capabilities{
 		System: "nats", MaxDelay: delay.Max, MaxHold: delay.Max, // a member extends what it holds for as long as it takes
 		CountsReturns: true, Replies: replies{t}, Admin: admin{t}, Coordinator: coordinator{t}, Check: t.check,
-		History: true, ReadOnly: true, Registry: registry{t},
+		MaxDeliverAfter: maxDeliverAfter, History: true, ReadOnly: true, Registry: registry{t},
 	}
 }
 

@@ -50,9 +50,12 @@ func (s *session) newPipeline(ctx context.Context, call *window.Call, messages i
 // write encodes out, waits until the link has room, and has put write it. An error ends the call.
 func (p *pipeline) write(ctx context.Context, out *outgoing, put func(*natsgo.Msg)) error {
 	msg := out.msg
-	if out.joined {
+	switch {
+	case out.joined:
 		msg = p.scratch.encodeEvent(out.event.Topic, out.event)
-	} else if msg == nil {
+	case out.delayed:
+		msg = p.scratch.encodeEvent(p.s.t.names.laterSubject(out.event), out.event)
+	case msg == nil:
 		msg = p.scratch.encodeEvent(p.s.t.names.subject(out.event), out.event)
 	}
 	if p.written += len(msg.Data) + typicalHeaders; p.written > windowStep {

@@ -38,6 +38,7 @@ func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) err
 		}
 		return transport.JoinOutcomes(errs)
 	}
+	s.routeDelayed(ctx, outs)
 	if call != nil || s.batches.usable() && repeatsKey(outs) {
 		s.stream(ctx, call, outs)
 	}
@@ -45,7 +46,9 @@ func (t *Transport) Publish(ctx context.Context, msgs ...*transport.Message) err
 		s.send(ctx, outs)
 	}
 	for i := range outs {
-		errs[i] = outs[i].err
+		if errs[i] = outs[i].err; outs[i].delayed {
+			errs[i] = s.delayFailed(errs[i])
+		}
 	}
 	return transport.JoinOutcomes(errs)
 }
@@ -100,7 +103,8 @@ type outgoing struct {
 	spare int // bytes that it must leave of the server's limits
 	step  *window.Step
 
-	joined bool // its topic is a subject of a joined stream
+	joined  bool // its topic is a subject of a joined stream
+	delayed bool // it goes to the stream of delayed events
 
 	next   *outgoing // of the same key
 	waiter uint64    // not 0 while it is unconfirmed outside a batch
@@ -125,10 +129,13 @@ func (s *session) stream(ctx context.Context, call *window.Call, outs []outgoing
 		for err == nil && p.inFlight == maxUnconfirmed {
 			err = p.awaitConfirm(ctx)
 		}
+		if call == nil && out.delayed { // also if it has failed, since send then stops its key
+			break
+		}
 		if err != nil || out.done {
 			continue
 		}
-		batched := needed && !out.joined && fitsBatch(out.event) && s.batches.usable()
+		batched := needed && !out.joined && !out.delayed && fitsBatch(out.event) && s.batches.usable()
 		if call == nil && !batched {
 			break
 		}

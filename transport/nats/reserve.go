@@ -19,7 +19,7 @@ func (s *session) shareOf(ctx context.Context, want jetstream.StreamConfig) (int
 	switch want.Name {
 	case s.t.names.events():
 		parts, size = 4, 1<<30
-	case s.t.names.dead():
+	case s.t.names.dead(), s.t.names.later():
 		parts, size = 8, 256<<20
 	}
 	replicas := int64(max(want.Replicas, 1))

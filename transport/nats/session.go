@@ -47,6 +47,8 @@ type session struct {
 	declared  atomic.Bool
 	state     jetstream.Stream // set before declared
 
+	later laterState
+
 	blind atomic.Bool // the account may not look for pauses
 
 	sideOnce sync.Once
@@ -77,7 +79,7 @@ func (t *Transport) openAny(ctx context.Context, setUp func(*session, context.Co
 
 func (t *Transport) openAt(ctx context.Context, n node, setUp func(*session, context.Context) error) (_ *session, err error) {
 	s := &session{t: t, node: n, inbox: t.inbox.private(), doubt: make(chan struct{}, 1), turn: make(chan struct{}, 1)}
-	s.declaring = make(chan struct{}, 1)
+	s.declaring, s.later.looking, s.later.wake = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
 	if s.api = jetstream.DefaultAPIPrefix; t.cfg.Domain != "" {
 		s.api = "$JS." + t.cfg.Domain + ".API."
 	}
@@ -152,10 +154,19 @@ func (s *session) listen(subject string, handle natsgo.MsgHandler) (*natsgo.Subs
 
 // Run implements reconnect.Session.
 func (s *session) Run(ctx context.Context) error {
-	defer context.AfterFunc(ctx, func() { s.fail(transport.ErrClosed) })()
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(s.watchStreams)
+	watching.Go(func() {
+		forwarding, stop := s.within(ctx)
+		defer stop(nil)
+		s.forwardDelayed(forwarding)
+		s.fail(transport.ErrClosed)
+	})
+	defer context.AfterFunc(ctx, func() { // the forwarder usually ends the session sooner
+		pace.Sleep(s.ctx, handBackTime)
+		s.fail(transport.ErrClosed)
+	})()
 	for {
 		select {
 		case <-s.ctx.Done():

@@ -55,10 +55,15 @@ func (d *delivery) putOff(ctx context.Context, record retryRecord) error {
 		return err
 	}
 	d.record = record
-	if wait := time.Until(record.Due); wait > 0 {
-		return d.feed.answer(d, fmt.Appendf(nil, `%s {"delay":%d}`, nak, wait))
+	return d.feed.answer(d, delayedNak(time.Until(record.Due)))
+}
+
+// delayedNak has the server send a message again after wait.
+func delayedNak(wait time.Duration) []byte {
+	if wait <= 0 {
+		return nak
 	}
-	return d.feed.answer(d, nak)
+	return fmt.Appendf(nil, `%s {"delay":%d}`, nak, wait)
 }
 
 // lookUp returns the state stream's message on subject, or nil.

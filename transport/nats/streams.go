@@ -85,7 +85,9 @@ func (s *session) declareStreams(ctx context.Context) error {
 	for i, want := range wanted {
 		stream, err := streams[i], errs[i]
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			stream, err = s.createStream(ctx, want)
+			if stream, err = s.createStream(ctx, want); err == nil && s.t.hadStreams.Load() {
+				s.t.hub.Problem(fmt.Errorf("stream %q was gone, with all that it held, and has been made again", want.Name))
+			}
 		}
 		if errors.Is(err, natsgo.ErrNoResponders) && s.t.cfg.Domain != "" {
 			return fmt.Errorf("JetStream is not enabled, or not ready, in the Domain %q: %w", s.t.cfg.Domain, err)
@@ -137,9 +139,6 @@ func (s *session) createStream(ctx context.Context, want jetstream.StreamConfig)
 	}
 	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) { // another process has just made it, with another share
 		return s.findStream(ctx, want.Name)
-	}
-	if err == nil && s.t.hadStreams.Load() {
-		s.t.hub.Problem(fmt.Errorf("stream %q was gone, with all that it held, and has been made again", want.Name))
 	}
 	return stream, err
 }

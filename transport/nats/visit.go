@@ -134,7 +134,7 @@ func (s *session) otherStreams(ctx context.Context) (streams []string, denied bo
 		return nil, true, nil
 	}
 	return slices.DeleteFunc(streams, func(name string) bool {
-		return s.t.names.isOwn(name) || strings.HasSuffix(name, "~dead") || strings.HasSuffix(name, "~state")
+		return s.t.names.isOwn(name) || strings.HasSuffix(name, "~dead") || strings.HasSuffix(name, "~state") || strings.HasSuffix(name, "~later")
 	}), false, err
 }
 

@@ -31,7 +31,7 @@ type broker struct {
 
 var (
 	rabbitMQ    = broker{name: "RabbitMQ", start: func(r *rig) site { return onRabbitMQ(r) }, delays: true, requests: true}
-	natsServer  = broker{name: "NATS", start: func(r *rig) site { return onNATS(r) }, requests: true}
+	natsServer  = broker{name: "NATS", start: func(r *rig) site { return onNATS(r) }, delays: true, requests: true}
 	apacheKafka = broker{name: "Kafka", start: func(r *rig) site { return onKafka(r) }}
 
 	brokers = []broker{rabbitMQ, natsServer, apacheKafka}
