@@ -72,6 +72,7 @@ type Config struct {
 	// MaxStreamEvents and MaxStreamBytes limit the events that some group has yet to acknowledge.
 	// Beyond them, Publish fails with [transport.ErrQuota]. Unset is no limit for a new stream, and
 	// accepts an existing one as it is. If the account requires a byte limit, unset is a share of its storage.
+	// A new stream of delayed events gets MaxStreamBytes too.
 	MaxStreamEvents, MaxStreamBytes int64
 
 	// MaxDeadLetterBytes limits the dead letters of all groups together, in the same way.
