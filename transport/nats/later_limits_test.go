@@ -15,24 +15,44 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-func TestAnAccountOfTheFirstReleaseIsRefusedOnlyDelayedEvents(t *testing.T) {
-	t.Parallel()
-	subjects := []string{"holdfast.>", "holdfast~dead.>", "holdfast~state.>", "$JS.ACK.>", "_INBOX.>"}
-	var calls []string
+// allowing has a user with the subjects that the first release needs, and more.
+func allowing(more ...string) func(*server.Options) {
+	subjects := []string{"holdfast.>", "holdfast~dead.>", "holdfast~state.>", "$JS.ACK.holdfast.>", "_INBOX.>"}
+	return withUser(server.Permissions{Publish: &server.SubjectPermission{Allow: append(subjects, more...)}})
+}
+
+// releasedCalls are the API's subjects for the first release's streams.
+func releasedCalls() (calls []string) {
 	for _, stream := range []string{eventStream, deadStream, stateStream} {
 		for _, call := range []string{"STREAM.*", "STREAM.*.*", "CONSUMER.*", "CONSUMER.*.*"} {
 			calls = append(calls, "$JS.API."+call+"."+stream, "$JS.API."+call+"."+stream+".>")
 		}
 	}
-	allowing := func(more ...string) func(*server.Options) {
-		return withUser(server.Permissions{Publish: &server.SubjectPermission{Allow: append(more, subjects...)}})
-	}
+	return calls
+}
+
+func TestTheManualsRightsForDelayedEventsAreEnough(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, allowing(append(releasedCalls(),
+		"$JS.API.STREAM.INFO.holdfast~later", "$JS.API.CONSUMER.*.holdfast~later.forward",
+		"holdfast~later.>", "$JS.API.STREAM.CREATE.holdfast~later",
+		"$JS.API.CONSUMER.MSG.NEXT.holdfast~later.forward", "$JS.API.STREAM.MSG.GET.holdfast~later", "$JS.ACK.holdfast~later.>",
+	)...))
+	tr := r.openAsUser()
+	c := r.join(tr, "g", "n")
+	r.expectDue(c, r.store(tr, delayed(0, "a")))
+	r.awaitStored(laterStream, 0)
+	check.List(t, "problems", r.problems.All())
+}
+
+func TestAnAccountOfTheFirstReleaseIsRefusedOnlyDelayedEvents(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		account func(*server.Options)
 		cause   string
 	}{
-		"its three streams":   {allowing(calls...), "$JS.API.STREAM.INFO.holdfast~later"},
-		"all of the API":      {allowing("$JS.API.>"), "holdfast~later.event.n"},
+		"its three streams":   {allowing(releasedCalls()...), "$JS.API.STREAM.INFO.holdfast~later"},
+		"all of the API":      {allowing("$JS.API.>", "$JS.ACK.>"), "holdfast~later.event.n"},
 		"no room for another": {natstest.Limits{Streams: 3}.Apply, "maximum number of streams"},
 	} {
 		t.Run(name, func(t *testing.T) {
