@@ -25,6 +25,9 @@ var oddIDs = []string{" two\r\nlines\t", "%41+%zz \"ü\"", "nul\x00", strings.Re
 // queueTopic goes by RabbitMQ's default exchange, which cannot take a delayed event.
 const queueTopic = "by.queue"
 
+// guestGroup reads a joined stream on NATS, which cannot take one either.
+const guestGroup = "guest"
+
 // layouts give a site settings under which topics have other names in the broker. Each returns the topics of each
 // group that is to read them.
 var layouts = map[string]func(*rig) map[string][]string{
@@ -58,7 +61,7 @@ func joinedStream(r *rig) map[string][]string {
 	_, err := s.plainClient().CreateStream(r.ctx, jetstream.StreamConfig{Name: "THEIRS", Subjects: []string{"theirs.>"}, MaxBytes: 8 << 20})
 	check.OK(r, err)
 	s.cfg.Streams = []string{"THEIRS"}
-	return map[string][]string{group: {oddTopic}, "guest": {"theirs.placed", "theirs.50%25.Größe"}}
+	return map[string][]string{group: {oddTopic}, guestGroup: {"theirs.placed", "theirs.50%25.Größe"}}
 }
 
 func sharedTopics(r *rig) map[string][]string {
@@ -98,7 +101,7 @@ func TestAnEncryptedEventKeepsItsTopicAndIDWhereverTheBrokerPutsIt(t *testing.T)
 			}
 			r.subscribe(bus, eventbus.Subscription{Group: name, Retry: oneRetry}, routes...)
 			for _, m := range msgs {
-				if r.broker.delays && m.ID == oddIDs[0] && m.Topic != queueTopic {
+				if r.broker.delays && m.ID == oddIDs[0] && m.Topic != queueTopic && name != guestGroup {
 					m.DeliverAt = time.Now().Add(2 * time.Second)
 				}
 			}
