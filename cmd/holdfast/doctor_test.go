@@ -17,7 +17,7 @@ func TestDoctorPassesOnACleanBroker(t *testing.T) {
 	c := spawn(t, nil, "doctor", "--json", "--url", natstest.Start(t).URL(), "--namespace", "shop", "--timeout", "2m").ends(0)
 	var report doctor.Report
 	check(t, json.Unmarshal([]byte(c.stdout.String()), &report))
-	c.prints(`"system":"nats","namespace":"shop"`, `{"check":"order","verdict":"ok"`, `{"check":"delay","verdict":"not offered"`)
+	c.prints(`"system":"nats","namespace":"shop"`, `{"check":"order","verdict":"ok"`, `{"check":"delay","verdict":"ok"`)
 }
 
 // patient is a memory transport that can be examined, and has RabbitMQ's name.
