@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/internal/consume"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/shutdown"
 	"github.com/holdfast/holdfast/transport"
@@ -17,6 +18,8 @@ import (
 
 // Consumer is a running subscription.
 type Consumer struct {
+	stopSignal
+
 	bus       *Bus
 	sub       Subscription
 	routes    []Route
@@ -26,6 +29,9 @@ type Consumer struct {
 	leave     []func() // end its watch for a pause, and its share of a rate
 	stopper   shutdown.Once
 }
+
+// stopSignal is closed once a consumer has stopped, and its handlers have returned.
+type stopSignal = inside.Part[<-chan struct{}]
 
 // Group returns the consumer's group, which is empty if it is ephemeral.
 func (c *Consumer) Group() string { return c.sub.Group }
@@ -78,7 +84,8 @@ func (b *Bus) newConsumer(s Subscription, routes []Route) (*Consumer, error) {
 	if cfg.Chain, cfg.Verdicts, err = b.handleChains(s, routes); err != nil {
 		return nil, err
 	}
-	return &Consumer{bus: b, sub: s, routes: routes, defaulted: defaulted, engine: consume.New(cfg)}, nil
+	engine := consume.New(cfg)
+	return &Consumer{stopSignal: inside.Keep(engine.Stopped()), bus: b, sub: s, routes: routes, defaulted: defaulted, engine: engine}, nil
 }
 
 // maxHeld leaves a delivery that was held back the other half of the broker's patience to be handled in.

@@ -70,7 +70,7 @@ func run(ctx context.Context, p process) int {
 	root.SetErr(a.console.out)
 	root.SetFlagErrorFunc(usageError)
 	a.addBrokerFlags(root)
-	root.AddCommand(a.publishCommand(), a.tailCommand(), a.spoolCommand(), a.statusCommand(), a.groupCommand(), a.deadCommand(), a.eventsCommand(), a.outboxCommand(),
+	root.AddCommand(a.publishCommand(), a.tailCommand(), a.spoolCommand(), a.statusCommand(), a.groupCommand(), a.deadCommand(), a.eventsCommand(), a.outboxCommand(), a.sagaCommand(),
 		a.payloadCommand(), a.doctorCommand())
 
 	if err := root.ExecuteContext(ctx); err != nil && !errors.Is(err, errReaderLeft) {

@@ -109,7 +109,8 @@ func (o *Outbox) store(ctx context.Context, tx Tx, msgs []*transport.Message) er
 	if len(now) == 0 || len(later) == 0 || o.cfg.Dialect == PostgreSQL { // where a failed statement undoes the others
 		return write()
 	}
-	return sqlstore.AllOrNone(ctx, tx, "holdfast_outbox", write)
+	failure, err := sqlstore.Try(ctx, tx, "holdfast_outbox", write)
+	return cmp.Or(failure, err)
 }
 
 func (o *Outbox) insert(ctx context.Context, tx Tx, msgs []*transport.Message) error {

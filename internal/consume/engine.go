@@ -143,6 +143,9 @@ func (e *Engine) Stop() <-chan struct{} {
 	return e.done
 }
 
+// Stopped is the channel of Stop, and stops nothing.
+func (e *Engine) Stopped() <-chan struct{} { return e.done }
+
 // Cancel ends the contexts of the running attempts.
 func (e *Engine) Cancel() { e.cancelWork() }
 

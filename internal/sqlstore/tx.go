@@ -86,16 +86,19 @@ func InTx(ctx context.Context, db Database, level sql.IsolationLevel, f func(Ope
 	return nil
 }
 
-// AllOrNone undoes f's statements if it fails, and leaves tx usable. The savepoint's name must differ from any that f uses.
-func AllOrNone(ctx context.Context, tx Tx, savepoint string, f func() error) error {
+// Try undoes f's statements if it fails, and returns that failure. With an error, tx is of no more use. The savepoint's name
+// must differ from any that f uses.
+func Try(ctx context.Context, tx Tx, savepoint string, f func() error) (failure, err error) {
 	if _, err := tx.ExecContext(ctx, "SAVEPOINT "+savepoint); err != nil {
-		return err
+		return nil, err
 	}
-	if err := f(); err != nil {
-		_, _ = tx.ExecContext(ctx, "ROLLBACK TO SAVEPOINT "+savepoint) // if that fails, so has tx
-		return err
+	if failure = f(); failure != nil {
+		_, err = tx.ExecContext(ctx, "ROLLBACK TO SAVEPOINT "+savepoint)
 	}
-	return nil
+	if err == nil {
+		_, err = tx.ExecContext(ctx, "RELEASE SAVEPOINT "+savepoint)
+	}
+	return failure, err
 }
 
 // IsAborted reports whether err is the result of an [InTx] that the database ended, whatever f made of that.

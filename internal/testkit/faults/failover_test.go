@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/impatient"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/internal/testkit/natstest"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
@@ -67,7 +68,7 @@ func roundTrips(t *testing.T, urls ...string) func(context.Context) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	broker, err := newTransport(urls, kafkatest.Namespace(), 0)
+	broker, err := impatient.Transport(urls, kafkatest.Namespace(), 0)
 	check.OK(t, err)
 	bus, err := eventbus.New(broker, eventbus.Config{Service: "failover", Logger: quiet})
 	check.OK(t, err)

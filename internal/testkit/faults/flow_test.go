@@ -18,6 +18,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/impatient"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/internal/testkit/pgtest"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
@@ -90,7 +91,7 @@ func onEachBroker(t *testing.T, test func(*testing.T, func(*testing.T) *site)) {
 			urls := urls(t)
 			test(t, func(t *testing.T) *site {
 				s := &site{t: t, spec: spec{URLs: urls, Namespace: kafkatest.Namespace(), SessionTimeout: 6 * time.Second}}
-				tr, err := newTransport(urls, s.spec.Namespace, 0)
+				tr, err := impatient.Transport(urls, s.spec.Namespace, 0)
 				check.OK(t, err)
 				s.Bus, err = eventbus.New(tr, eventbus.Config{Logger: quiet})
 				check.OK(t, err)

@@ -23,6 +23,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/testkit/impatient"
 	"github.com/holdfast/holdfast/internal/testkit/natstest"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
@@ -75,7 +76,7 @@ func (c *child) readInput() {
 
 // newBus returns a bus whose changes of state are reported.
 func (c *child) newBus(store buffer.Store) (*eventbus.Bus, error) {
-	t, err := newTransport(c.URLs, c.Namespace, c.SessionTimeout)
+	t, err := impatient.Transport(c.URLs, c.Namespace, c.SessionTimeout)
 	if err != nil {
 		return nil, err
 	}
