@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/google/wire"
+	jackc "github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -29,6 +31,8 @@ import (
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/eventbus/outbox/pgx"
 	"github.com/holdfast/holdfast/eventbus/protobuf"
+	"github.com/holdfast/holdfast/eventbus/saga"
+	"github.com/holdfast/holdfast/eventbus/saga/sagatest"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/eventlog"
 	"github.com/holdfast/holdfast/middleware/otel"
@@ -49,7 +53,7 @@ var _ = []any{
 	buffer.Config{}, disk.Open, bustest.New, middleware.Recover, redact.Policy{}, pgx.NewListener,
 	amqp.New, kafka.New, memory.New, nats.New, transporttest.Run,
 	contract.New, protobuf.JSON[*pb.Order],
-	payload.New, s3.Open,
+	payload.New, s3.Open, jackc.Connect, sagatest.Wait,
 }
 
 // The reader's application.
@@ -64,17 +68,21 @@ type (
 		ID    string
 		Cents int
 	}
-	App struct {
+	Reservation struct{ Order string }
+	State       struct{ Cents int }
+	App         struct {
 		Bus *eventbus.Bus
 	}
 	tenantKey struct{}
 )
 
 var (
-	UserCreated              eventbus.Topic[User]
-	PostCreated, PostDeleted eventbus.Topic[Post]
-	OrderPlaced, OrderPaid   eventbus.Topic[Order]
-	ReminderDue              eventbus.Topic[Reminder]
+	UserCreated                eventbus.Topic[User]
+	PostCreated, PostDeleted   eventbus.Topic[Post]
+	OrderPlaced, OrderPaid     eventbus.Topic[Order]
+	ReserveStock, ReleaseStock eventbus.Topic[Reservation]
+	Checkout                   saga.Saga[State]
+	ReminderDue                eventbus.Topic[Reminder]
 
 	post     Post
 	order    Order
@@ -106,6 +114,7 @@ var (
 	t         eventbus.Transport
 	bus       *eventbus.Bus
 	db        *sql.DB
+	pool      *pgxpool.Pool
 	tx        *sql.Tx
 	box       *outbox.Outbox
 	inbox     *outbox.Inbox

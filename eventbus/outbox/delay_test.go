@@ -125,6 +125,20 @@ func TestAnEventThatIsBeingCancelledHoldsUpNoOtherAndIsNotSent(t *testing.T) {
 	})
 }
 
+func TestOnSQLiteTheFirstDelayedEventWaitsForAnotherWriter(t *testing.T) {
+	r := newRig(t, sqltest.SQLite(t))
+	other, done := r.db.Tx(t), make(chan error)
+	check.OK(t, r.In(other).Publish(t.Context(), events("a1")...))
+	tx := r.db.Tx(t)
+	go func() { done <- errors.Join(r.In(tx).Publish(t.Context(), later("b1", month)), tx.Commit()) }()
+	select {
+	case err := <-done:
+		t.Fatalf("it did not wait: %v", err)
+	case <-time.After(100 * time.Millisecond): // a slow machine can only make it pass
+	}
+	check.OK(t, errors.Join(other.Commit(), <-done))
+}
+
 func TestACallWithDelayedAndOtherEventsStoresAllOrNone(t *testing.T) {
 	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
 		r := newRig(t, db)

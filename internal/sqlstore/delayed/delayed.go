@@ -64,7 +64,7 @@ func (t *Table) Usable(ctx context.Context, tx sqlstore.Tx) (bool, error) {
 	if t.Dialect == sqlstore.PostgreSQL { // where any error ends the transaction
 		n, err = t.Exec(ctx, tx, `SELECT 1 FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) AS wanted
 			HAVING bool_and(has_table_privilege(to_regclass($1), wanted))`, t.SQL("{table}"))
-	} else if _, err = t.Exec(ctx, tx, `SELECT 1 FROM {table} WHERE 1 = 0`); err == nil {
+	} else if _, err = t.Exec(ctx, tx, `DELETE FROM {table} WHERE 1 = 0`); err == nil { // after a read, SQLite would not wait to write
 		n = 1
 	}
 	if err != nil && !t.IsOutOfReach(err) {

@@ -90,7 +90,7 @@ func TestTheReleaseKeepsAPackedEventWholeForTheCurrentCode(t *testing.T) {
 
 func TestAReleasedRelaySendsAPackedRowIntact(t *testing.T) {
 	g := replica.Group{Name: "post", Topic: "letter.written"}
-	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
+	eachReleasedDatabase(t, func(t *testing.T, db sqltest.DB) {
 		d, packer := deploy(t, nats), newPacker(t)
 		relay := d.start(released, withTables(db, true))
 		awaitLetters := readLetters(t, d.currentBus(packer), g)

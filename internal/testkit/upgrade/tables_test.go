@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/internal/testkit/check"
@@ -20,12 +21,45 @@ func withTables(db sqltest.DB, migrate bool) func(*replica.Config) {
 	}
 }
 
+func eachReleasedDatabase(t *testing.T, test func(*testing.T, sqltest.DB)) {
+	t.Parallel()
+	t.Run("SQLite", func(t *testing.T) { t.Parallel(); test(t, sqltest.SQLite(t)) })
+	t.Run("PostgreSQL", func(t *testing.T) { test(t, sqltest.Postgres(t)) })
+}
+
+func TestDelayedRowsAreNeitherSentEarlyNorParkedWhicheverVersionRelays(t *testing.T) {
+	eachReleasedDatabase(t, func(t *testing.T, db sqltest.DB) {
+		d := deploy(t, nats)
+		older, newer := d.start(released, withTables(db, true)), d.start(current, withTables(db, true))
+		delayed := func(id string) *transport.Message {
+			return &transport.Message{ID: id, Topic: "unheard", DeliverAt: time.Now().Add(time.Hour)}
+		}
+		wantRows := func(sent, waiting int) {
+			t.Helper()
+			check.Eventually(t, "no row is left in the outbox", func() bool { return db.Count(t, "holdfast_outbox WHERE state <> 'sent'") == 0 })
+			check.Equal(t, "sent rows", db.Count(t, "holdfast_outbox"), sent)
+			check.Equal(t, "delayed rows", db.Count(t, "holdfast_outbox_delayed"), waiting)
+		}
+		older.do("Compete", none)
+		newer.store(delayed("new"), &transport.Message{Topic: "unheard"})
+		wantRows(1, 1)
+
+		older.stop()
+		newer.do("Compete", none)
+		d.start(released, withTables(db, true)).store(delayed("old"), &transport.Message{Topic: "unheard"})
+		wantRows(2, 2)
+		db.Do(t, "UPDATE holdfast_outbox_delayed SET due_at = '2001-01-01 00:00:00'")
+		check.Eventually(t, "both come due", func() bool { return db.Count(t, "holdfast_outbox_delayed") == 0 })
+		wantRows(4, 0)
+	})
+}
+
 func TestEachVersionTakesOverTheOthersTables(t *testing.T) {
 	type step struct {
 		version version
 		migrate bool
 	}
-	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
+	eachReleasedDatabase(t, func(t *testing.T, db sqltest.DB) {
 		d := deploy(t, nats)
 		leader := d.start(released, withTables(db, true))
 		leader.join(ordered)
@@ -40,7 +74,7 @@ func TestEachVersionTakesOverTheOthersTables(t *testing.T) {
 }
 
 func TestTheReleaseTakesOverTablesThatTheCurrentCodeMade(t *testing.T) {
-	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
+	eachReleasedDatabase(t, func(t *testing.T, db sqltest.DB) {
 		d := deploy(t, nats)
 		leader := d.start(current, withTables(db, true))
 		leader.join(ordered)
