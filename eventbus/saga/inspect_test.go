@@ -2,6 +2,7 @@ package saga_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -24,11 +25,11 @@ func (r *rig) populate(cfg saga.Config) {
 func (r *rig) list(q saga.Query) string {
 	found, err := r.store.List(r.t.Context(), q)
 	check.OK(r.t, err)
-	var ids string
+	var ids []string
 	for _, in := range found {
-		ids += in.ID
+		ids = append(ids, in.ID)
 	}
-	return ids
+	return strings.Join(ids, "")
 }
 
 func TestInstancesAreListedByStateAndAge(t *testing.T) {

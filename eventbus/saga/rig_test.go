@@ -200,10 +200,11 @@ func (r *rig) wantDead(causes ...string) (dead []eventbus.Dead) {
 		}
 		return len(dead) >= len(causes)
 	})
-	var all string
+	var got []string
 	for _, d := range dead {
-		all += d.Cause + "\n"
+		got = append(got, d.Cause)
 	}
+	all := strings.Join(got, "\n")
 	check.Equal(r.t, "dead letters: "+all, len(dead), len(causes))
 	check.Contains(r.t, all, causes...)
 	return dead

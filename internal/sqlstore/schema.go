@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // ErrSchema is the error of tables that are missing, or of another version than this release uses.
@@ -43,12 +44,12 @@ type Index struct{ Suffix, Columns, Where string }
 
 // Create returns the statements that make a table, or its companion with the given suffix, and its indexes.
 func (t Table) Create(suffix, columns string, indexes ...Index) []string {
-	create := t.Pick("CREATE TABLE", "CREATE TABLE", "CREATE TABLE IF NOT EXISTS") + " {table:" + suffix + "} (" + columns
+	create := []string{t.Pick("CREATE TABLE", "CREATE TABLE", "CREATE TABLE IF NOT EXISTS") + " {table:" + suffix + "} (" + columns}
 	var after []string
 	for _, index := range indexes {
 		name := "{index:" + suffix + index.Suffix + "}"
 		if t.Dialect == MySQL {
-			create += ",\n\tINDEX " + name + " (" + index.Columns + ")"
+			create = append(create, "INDEX "+name+" ("+index.Columns+")")
 			continue
 		}
 		statement := "CREATE INDEX " + name + " ON {table:" + suffix + "} (" + index.Columns + ")"
@@ -57,7 +58,7 @@ func (t Table) Create(suffix, columns string, indexes ...Index) []string {
 		}
 		after = append(after, statement)
 	}
-	return append([]string{create + "\n){options}"}, after...)
+	return append([]string{strings.Join(create, ",\n\t") + "\n){options}"}, after...)
 }
 
 // Scripts returns one script for each version, from version 1.
