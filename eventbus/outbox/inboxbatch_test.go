@@ -39,8 +39,10 @@ func TestABatchThatMeetsAnOutageBlamesNoEvent(t *testing.T) {
 	sqltest.EachOwnServer(t, func(t *testing.T, db sqltest.DB) {
 		in, _ := newInbox(t, db)
 		var result error
+		calls := 0
 		load(t, false, func(ctx context.Context, _ []int) error {
 			result = onceBatch(ctx, db, in, func(tx outbox.Tx, _ []int) error {
+				calls++
 				db.Server.Restart(t)
 				_, err := tx.ExecContext(ctx, "INSERT INTO effects VALUES (1)")
 				return eventbus.Outcomes([]error{err, nil})
@@ -48,6 +50,7 @@ func TestABatchThatMeetsAnOutageBlamesNoEvent(t *testing.T) {
 			return nil
 		}, []int{1, 2})
 		check.Is(t, result, eventbus.ErrUnavailable)
+		check.Equal(t, "transactions", calls, 1)
 		_, perEvent := batch.Split(result, 2)
 		check.Equal(t, "whether the events have outcomes of their own", perEvent, false)
 	})

@@ -32,7 +32,7 @@ func addPage(_ context.Context, c *saga.Instance[book], n note) error {
 	return nil
 }
 
-var books = saga.New("diary", saga.Start(opened, note.instance, addPage), saga.On(noted, note.instance, addPage))
+var books = saga.New("diary", saga.Start(opened, note.instance, addPage), saga.On(noted, note.instance, addPage), saga.Late(noted, addPage))
 
 func TestARunningInstanceSurvivesADeployAndAnOlderReplicaLeavesItAlone(t *testing.T) {
 	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
@@ -56,6 +56,7 @@ func TestARunningInstanceSurvivesADeployAndAnOlderReplicaLeavesItAlone(t *testin
 		bus := r.newBus()
 		old, err := r.diary().Subscribe(t.Context(), bus, r.store, eventbus.Subscription{Retry: eventbus.RetryPolicy{Retries: new(0)}})
 		check.OK(t, err)
+		db.Do(t, "UPDATE holdfast_saga SET status = 'finished'") // only the newer deploy has a Late step
 		r.send(noted, "a time")
 		check.Eventually(t, "the old replica puts it off", func() bool { return bus.Stats().Postponed > 0 })
 		check.OK(t, old.Stop(t.Context()))
@@ -111,12 +112,24 @@ func TestABadDefinitionIsRefusedByName(t *testing.T) {
 		check.Names(t, err, cause)
 	}
 
-	type shy struct{ Lines []struct{ total int } }
-	_, err := saga.New("s", saga.Start(opened, note.instance, func(context.Context, *saga.Instance[shy], note) error { return nil })).
-		Subscribe(t.Context(), r.bus, r.store, eventbus.Subscription{})
-	check.Names(t, err, "total", "not exported")
-	_, err = books.Subscribe(t.Context(), r.bus, r.store, eventbus.Subscription{Ephemeral: true})
+	check.Names(t, subscribeWith[struct{ Lines []struct{ total int } }](r), "total", "not exported")
+	check.Names(t, subscribeWith[struct{ Last error }](r), "interface error")
+	check.Names(t, subscribeWith[struct {
+		time.Time
+		Total int
+	}](r), "embeds time.Time")
+	check.OK(t, subscribeWith[struct {
+		Due   *time.Time
+		Extra map[string]any
+	}](r))
+	_, err := books.Subscribe(t.Context(), r.bus, r.store, eventbus.Subscription{Ephemeral: true})
 	check.Names(t, err, "Ephemeral")
+}
+
+func subscribeWith[S any](r *rig) error {
+	_, err := saga.New("s", saga.Start(opened, note.instance, func(context.Context, *saga.Instance[S], note) error { return nil })).
+		Subscribe(r.t.Context(), r.bus, r.store, eventbus.Subscription{})
+	return err
 }
 
 func TestASagaIsRefusedUntilEachOfItsTablesIsThere(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus/saga"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/sqltest"
+	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/payload"
 )
 
@@ -48,6 +49,7 @@ func TestAnEarlyEventWhoseStepFailsIsRetriedApartFromTheStart(t *testing.T) {
 	for name, fail := range map[string]hook{
 		"an error": func(context.Context, *saga.Instance[diary]) error { return errors.New("boom") },
 		"a panic":  func(context.Context, *saga.Instance[diary]) error { panic("boom") },
+		"a misuse": func(_ context.Context, c *saga.Instance[diary]) error { c.Cancel("boom"); return nil },
 	} {
 		t.Run(name, func(t *testing.T) {
 			sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
@@ -65,6 +67,60 @@ func TestAnEarlyEventWhoseStepFailsIsRetriedApartFromTheStart(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAnEarlyEventThatBreaksTheTransactionOrTakesTooLongDoesNotHoldUpTheStart(t *testing.T) {
+	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
+		for text, h := range map[string]hook{
+			"hangs": func(ctx context.Context, _ *saga.Instance[diary]) error {
+				<-ctx.Done()
+				return eventbus.Permanent(ctx.Err())
+			},
+			"breaks": func(ctx context.Context, c *saga.Instance[diary]) error {
+				_, err := stepTx(ctx, c).ExecContext(ctx, "ROLLBACK")
+				return eventbus.Permanent(errors.Join(err, errors.New("broken")))
+			},
+		} {
+			r := newRig(t, db)
+			consumer, err := r.diary().Subscribe(t.Context(), r.newBus(), r.store, eventbus.Subscription{Timeout: 3 * time.Second})
+			check.OK(t, err)
+			r.on(text, func(ctx context.Context, c *saga.Instance[diary]) error { defer r.hooks.Clear(); return h(ctx, c) })
+			check.OK(t, errors.Join(noted.Publish(t.Context(), r.bus, note{text, text}), opened.Publish(t.Context(), r.bus, note{text, "open"})))
+			check.Eventually(t, "the start commits, and the event comes by itself", func() bool {
+				return db.Count(t, "holdfast_saga_history WHERE outcome = 'applied' AND id = '"+text+"'") == 2
+			})
+			check.Equal(t, "effects", db.Count(t, "effects"), 2)
+			check.Equal(t, "attempts that were spent or released", r.buses[1].Stats().Retried+r.buses[1].Stats().Released, 0)
+			check.OK(t, consumer.Stop(t.Context()))
+			r.stopRelay()
+			db.Do(t, "DROP TABLE effects")
+		}
+	})
+}
+
+func TestAnotherClientsEventsAreKeptAndTheirTimersFire(t *testing.T) {
+	r := newRig(t, sqltest.SQLite(t))
+	dedup, err := middleware.NewDedup(middleware.DedupConfig{})
+	check.OK(t, err)
+	_, err = r.diary().Subscribe(t.Context(), r.newBus(), r.store, eventbus.Subscription{
+		Middleware: []eventbus.HandleMiddleware{dedup.Handle},
+		Foreign: &eventbus.Foreign{
+			Topics: []string{"legacy"}, ID: eventbus.Header("uid"), Type: func(m *eventbus.Message) string { return "diary." + m.Headers["type"] },
+		},
+	})
+	check.OK(t, err)
+	send := func(kind, text string) {
+		check.OK(t, r.bus.Publish(t.Context(), &eventbus.Message{
+			Topic: "legacy", Headers: map[string]string{"uid": text, "type": kind}, Body: []byte(`{"For":"a","Text":"` + text + `"}`),
+		}))
+		r.settle()
+	}
+	send("noted", "orphan")
+	r.comeDue()
+	r.wantDead("has not started")
+	r.then("open", func(c *saga.Instance[diary]) { c.After("alarm", 0) })
+	send("opened", "open")
+	r.wantNotes("open", "ring")
 }
 
 func TestAnEarlyEventIsReportedIfNoStartComesAndCanBeReplayedAfterOne(t *testing.T) {
@@ -114,6 +170,7 @@ func TestAnEncryptedEarlyEventIsKeptEncrypted(t *testing.T) {
 	r.settle()
 	r.wantWaiting(1)
 	check.Equal(t, "rows with the plain text", r.db.Count(t, "holdfast_outbox_delayed WHERE instr(record, CAST('hunter2' AS blob))"), 0)
+	check.Equal(t, "rows whose key is the instance's ID", r.db.Count(t, "holdfast_outbox_delayed WHERE event_key = CAST('a' AS blob)"), 0)
 	r.send(opened, "open")
 	r.wantNotes("open", "hunter2")
 	check.Equal(t, "events that went through the broker", r.db.Count(t, "holdfast_outbox WHERE topic = 'saga.diary.early'"), 0)

@@ -20,10 +20,9 @@ type Instance[S any] struct {
 	turn *sagas.Turn
 }
 
-// Publish makes the instance an [eventbus.Publisher], whose events go through the outbox. A step may publish up to 1,000,
-// with the timers that it sets.
-func (c *Instance[S]) Publish(_ context.Context, msgs ...*eventbus.Message) error {
-	return c.turn.Publish(msgs...)
+// Publish makes the instance an [eventbus.Publisher], whose events go through the outbox. A step may publish up to 1,000.
+func (c *Instance[S]) Publish(ctx context.Context, msgs ...*eventbus.Message) error {
+	return c.turn.Publish(ctx, msgs...)
 }
 
 // After sets the timer of that name to fire d from now, and never sooner. If it is set already, the new time replaces the old.

@@ -41,15 +41,17 @@ var (
 
 // rig is a diary saga, which writes each note to its state, to the table effects and to the topic echoed.
 type rig struct {
-	t       *testing.T
-	db      sqltest.DB
-	broker  *memory.Transport
-	payload eventbus.Payload
-	box     *outbox.Outbox
-	store   *saga.Store
-	bus     *eventbus.Bus
-	echoes  check.Record[string]
-	hooks   sync.Map // by a note's text: what its step does last
+	t         *testing.T
+	db        sqltest.DB
+	broker    *memory.Transport
+	payload   eventbus.Payload
+	box       *outbox.Outbox
+	store     *saga.Store
+	bus       *eventbus.Bus
+	buses     []*eventbus.Bus
+	stopRelay func()
+	echoes    check.Record[string]
+	hooks     sync.Map // by a note's text: what its step does last
 }
 
 type hook = func(context.Context, *saga.Instance[diary]) error
@@ -60,7 +62,7 @@ func newRigWith(t *testing.T, db sqltest.DB, payload eventbus.Payload) *rig {
 	r := &rig{t: t, db: db, payload: payload}
 	var errs [3]error
 	r.broker, errs[0] = memory.New(memory.Config{})
-	r.box, errs[1] = outbox.NewOn(db.On, outbox.Config{Payload: payload})
+	r.box, errs[1] = outbox.NewOn(db.On, outbox.Config{Payload: payload, PublishMiddleware: []eventbus.PublishMiddleware{addTenant}})
 	r.store, errs[2] = saga.NewStore(r.box, saga.StoreConfig{Logger: quiet})
 	check.OK(t, errors.Join(errs[:]...))
 	check.OK(t, r.store.Migrate(t.Context()))
@@ -74,8 +76,22 @@ func newRigWith(t *testing.T, db sqltest.DB, payload eventbus.Payload) *rig {
 	relay.Go(func() {
 		check.Is(t, r.box.Serve(ctx, r.bus, outbox.RelayConfig{Poll: 10 * time.Millisecond, Logger: quiet, Lease: leader.Config{TTL: 10 * time.Second}}), nil)
 	})
-	t.Cleanup(func() { stop(); relay.Wait() })
+	r.stopRelay = func() { stop(); relay.Wait() }
+	t.Cleanup(r.stopRelay)
 	return r
+}
+
+type tenantKey struct{}
+
+func addTenant(next eventbus.Publisher) eventbus.Publisher {
+	return eventbus.PublisherFunc(func(ctx context.Context, msgs ...*eventbus.Message) error {
+		for _, m := range msgs {
+			if tenant, ok := ctx.Value(tenantKey{}).(string); ok {
+				m.Headers["tenant"] = tenant
+			}
+		}
+		return next.Publish(ctx, msgs...)
+	})
 }
 
 // newBus returns one whose events have one retry, at once.
@@ -85,16 +101,20 @@ func (r *rig) newBus() *eventbus.Bus {
 	})
 	check.OK(r.t, err)
 	r.t.Cleanup(closeBus)
+	r.buses = append(r.buses, bus)
 	return bus
+}
+
+func stepTx(ctx context.Context, c *saga.Instance[diary]) outbox.Tx {
+	if tx := pgx.StepTx(ctx); tx != nil {
+		return outbox.Pgx(tx)
+	}
+	return c.Tx()
 }
 
 func (r *rig) write(ctx context.Context, c *saga.Instance[diary], n note) error {
 	c.State.Notes = append(c.State.Notes, n.Text)
-	var tx outbox.Tx = c.Tx()
-	if r.db.Pool != nil {
-		tx = outbox.Pgx(pgx.StepTx(ctx))
-	}
-	if _, err := tx.ExecContext(ctx, "INSERT INTO effects VALUES (1)"); err != nil {
+	if _, err := stepTx(ctx, c).ExecContext(ctx, "INSERT INTO effects VALUES (1)"); err != nil {
 		return err
 	}
 	if err := echoed.Publish(ctx, c, n); err != nil {

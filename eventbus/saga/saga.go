@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/holdfast/holdfast/eventbus"
@@ -134,7 +135,7 @@ func (s Saga[S]) Subscribe(ctx context.Context, bus *eventbus.Bus, store *Store,
 	if err != nil {
 		return nil, fmt.Errorf("saga %s: %w", d.Name, err)
 	}
-	sub.Group = cmp.Or(sub.Group, d.Group())
+	sub.Group, sub.Foreign = cmp.Or(sub.Group, d.Group()), spareOwn(sub.Foreign, d)
 	routes, instances := d.Topics(), sqlStore{store, d}
 	for i := range routes {
 		routes[i].Handler = func(ctx context.Context, m *eventbus.Message) error { return d.Handle(ctx, instances, m) }
@@ -145,4 +146,26 @@ func (s Saga[S]) Subscribe(ctx context.Context, bus *eventbus.Bus, store *Store,
 	}
 	go instances.keepPruned(inside.Of(consumer))
 	return consumer, nil
+}
+
+// spareOwn keeps the settings for another client's messages from hiding or renaming the saga's timers and kept events.
+func spareOwn(given *eventbus.Foreign, d *sagas.Definition) *eventbus.Foreign {
+	if given == nil {
+		return nil
+	}
+	f := *given
+	if len(f.Topics) > 0 {
+		f.Topics = append(slices.Clip(f.Topics), d.TimerTopic(), d.EarlyTopic())
+	}
+	for _, field := range []*func(*eventbus.Message) string{&f.ID, &f.Key, &f.Type} {
+		if find := *field; find != nil {
+			*field = func(m *eventbus.Message) string {
+				if d.IsOwn(m) {
+					return ""
+				}
+				return find(m)
+			}
+		}
+	}
+	return &f
 }

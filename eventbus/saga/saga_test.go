@@ -115,6 +115,45 @@ func TestATimerFiresOnceUnlessItIsCancelledOrSetAgain(t *testing.T) {
 	})
 }
 
+func TestATimerPassesAParkedEventOfItsInstance(t *testing.T) {
+	r := newRig(t, sqltest.SQLite(t))
+	run(r, r.diary(), 1)
+	r.db.Do(t, "INSERT INTO holdfast_outbox (event_id, topic, event_key, record, state, attempts) VALUES ('', 't', CAST('a' AS blob), x'00', 'parked', 1)")
+	r.then("set", func(c *saga.Instance[diary]) { c.After("alarm", 0) })
+	r.send(opened, "set")
+	check.Eventually(t, "it fires", func() bool { return len(r.notes()) == 2 })
+}
+
+func TestEventsOfTwoTopicsThatShareAnIDAreBothApplied(t *testing.T) {
+	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
+		r := newRig(t, db)
+		run(r, r.diary(), 1)
+		r.send(opened, "42")
+		r.send(noted, "42", "42")
+		r.wantNotes("42", "42")
+	})
+}
+
+func TestAStepsEventsKeepTheirOrderTheirCauseAndTheValuesOfTheirContexts(t *testing.T) {
+	r := newRig(t, sqltest.SQLite(t))
+	var got check.Record[string]
+	_, err := r.bus.Subscribe(t.Context(), eventbus.Subscription{Topics: []string{"t"}}, func(_ context.Context, m *eventbus.Message) error {
+		got.Add(m.ID + " " + m.CausationID + " " + m.Headers["tenant"])
+		return nil
+	})
+	check.OK(t, err)
+	run(r, r.diary(), 1)
+	r.on("open", func(ctx context.Context, c *saga.Instance[diary]) error {
+		tenant, cancel := context.WithCancel(context.WithValue(ctx, tenantKey{}, "acme"))
+		defer cancel()
+		event := func(id string) *eventbus.Message { return &eventbus.Message{ID: id, Topic: "t"} }
+		return errors.Join(c.Publish(ctx, event("1")), c.Publish(tenant, event("2"), event("3")), c.Publish(context.Background(), event("4")))
+	})
+	r.send(opened, "open")
+	check.Eventually(t, "all are sent", func() bool { return len(got.All()) == 4 })
+	check.List(t, "events", got.All(), "1 open ", "2 open acme", "3 open acme", "4 open ")
+}
+
 func TestATimersStepIsDeadLetteredAndReplayedLikeAnyOther(t *testing.T) {
 	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
 		r := newRig(t, db)

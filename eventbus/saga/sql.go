@@ -123,19 +123,20 @@ func (tx *sqlTx) Save(ctx context.Context, in *sagas.Instance) error {
 	return tx.exec(ctx, tx.OpenTx, statement, p.Values...)
 }
 
-func (tx *sqlTx) Outcome(ctx context.Context, eventID string) (outcome sagas.Outcome, err error) {
+func (tx *sqlTx) Outcome(ctx context.Context, step, eventID string) (outcome sagas.Outcome, err error) {
 	err = tx.schema.Excused(ctx, func() error {
 		return tx.schema.Each(ctx, tx.OpenTx, func(rows sqlstore.Rows) error { return rows.Scan(&outcome) },
-			`SELECT outcome FROM {table:_history} WHERE saga = $1 AND id = $2 AND event_id = $3`, tx.saga.Name, tx.id, sqlstore.Blob(eventID))
+			`SELECT outcome FROM {table:_history} WHERE saga = $1 AND id = $2 AND event_id = $3 AND step = $4`,
+			tx.saga.Name, tx.id, sqlstore.Blob(eventID), sqlstore.Readable(step))
 	})
 	return outcome, err
 }
 
 func (tx *sqlTx) Record(ctx context.Context, e sagas.Entry) error {
-	const conflict = `ON CONFLICT (saga, id, event_id) DO UPDATE SET`
+	const conflict = `ON CONFLICT (saga, id, event_id, step) DO UPDATE SET`
 	return tx.exec(ctx, tx.OpenTx, `
 		INSERT INTO {table:_history} (saga, id, event_id, entry, handled_at, step, outcome, stage, detail) VALUES ($1, $2, $3, $4, {now}, $5, $6, $7, $8) `+
-		tx.schema.Pick(conflict, conflict, `ON DUPLICATE KEY UPDATE`)+` entry = $4, handled_at = {now}, step = $5, outcome = $6, stage = $7, detail = $8`,
+		tx.schema.Pick(conflict, conflict, `ON DUPLICATE KEY UPDATE`)+` entry = $4, handled_at = {now}, outcome = $6, stage = $7, detail = $8`,
 		tx.saga.Name, tx.id, sqlstore.Blob(e.EventID), e.Number, sqlstore.Readable(e.Step), string(e.Outcome), e.Stage, sqlstore.Readable(e.Detail))
 }
 
@@ -152,10 +153,10 @@ func (tx *sqlTx) Cancel(ctx context.Context, eventID string) error {
 	return nil
 }
 
-func (tx *sqlTx) TakeEarly(ctx context.Context, topic string, apply func(*eventbus.Message) error) error {
+func (tx *sqlTx) TakeEarly(ctx context.Context, topic, key string, apply func(*eventbus.Message) error) error {
 	table := tx.parts.Delayed
 	return tx.schema.Excused(ctx, func() error {
-		seqs, err := table.Lock(ctx, tx.OpenTx, topic, tx.id)
+		seqs, err := table.Lock(ctx, tx.OpenTx, topic, key)
 		if err != nil {
 			return err
 		}
@@ -173,8 +174,8 @@ func (tx *sqlTx) TakeEarly(ctx context.Context, topic string, apply func(*eventb
 				}
 				return table.Remove(ctx, tx.OpenTx, seq)
 			})
-			if err != nil { // as after a deadlock on MySQL, which undoes the whole transaction
-				return sqlstore.Unavailable(fmt.Errorf("apply an event that came before the start: %w", err))
+			if err != nil { // as when a driver closes the connection of a statement that ran out of time
+				return sqlstore.Unavailable(fmt.Errorf("%w: %w", sagas.ErrSpoiled, err))
 			}
 			if failure != nil {
 				return table.Release(ctx, tx.OpenTx, seqs[i:]...)

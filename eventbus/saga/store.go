@@ -75,13 +75,13 @@ func schema(t sqlstore.Table) sqlstore.Schema {
 	saga       {text:64} NOT NULL,
 	id         {text:255} NOT NULL,
 	event_id   {name:1024} NOT NULL,
+	step       {text:300} NOT NULL,
 	entry      bigint NOT NULL,
 	handled_at {time} NOT NULL,
-	step       text NOT NULL,
 	outcome    text NOT NULL,
 	stage      text NOT NULL,
 	detail     text NOT NULL,
-	PRIMARY KEY (saga, id, event_id)`,
+	PRIMARY KEY (saga, id, event_id, step)`,
 	))}}
 }
 

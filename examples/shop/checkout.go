@@ -8,6 +8,7 @@ import (
 
 // Progress is what a checkout holds for its order, and would have to give back.
 type Progress struct {
+	Total   int
 	Goods   *Goods
 	Payment *Payment
 }
@@ -27,7 +28,7 @@ func (s Checkout) Saga() saga.Saga[Progress] {
 		saga.On(Shipped, Goods.Ref, func(ctx context.Context, c *checkout, _ Goods) error { return s.finish(ctx, c, "shipped") }),
 
 		saga.On(OutOfStock, Goods.Ref, func(ctx context.Context, c *checkout, _ Goods) error { return s.cancel(ctx, c, "out of stock") }),
-		saga.On(Declined, Payment.Ref, func(ctx context.Context, c *checkout, _ Payment) error { return s.cancel(ctx, c, "declined") }),
+		saga.On(Declined, Payment.Ref, s.declined),
 		saga.Timer("unpaid", func(ctx context.Context, c *checkout) error { return s.cancel(ctx, c, "not paid in time") }),
 
 		// Answers can cross with a cancellation.
@@ -39,6 +40,7 @@ func (s Checkout) Saga() saga.Saga[Progress] {
 }
 
 func (Checkout) placed(ctx context.Context, c *checkout, o Order) error {
+	c.State.Total = o.Total
 	c.Enter("reserving")
 	c.After("unpaid", o.PayWithin)
 	return ReserveStock.Publish(ctx, c, Goods{Order: o.ID, Item: o.Item, Quantity: o.Quantity})
@@ -51,12 +53,19 @@ func (s Checkout) reserved(ctx context.Context, c *checkout, g Goods) error {
 }
 
 func (s Checkout) paid(ctx context.Context, c *checkout, p Payment) error {
-	if c.State.Payment != nil { // the customer has paid twice
+	if c.State.Payment != nil || p.Amount != c.State.Total { // a second payment, or a wrong one
 		return Refund.Publish(ctx, c, p)
 	}
 	c.State.Payment = &p
 	c.Cancel("unpaid")
 	return s.shipIfReady(ctx, c)
+}
+
+func (s Checkout) declined(ctx context.Context, c *checkout, _ Payment) error {
+	if c.State.Payment != nil { // another card has paid
+		return nil
+	}
+	return s.cancel(ctx, c, "declined")
 }
 
 func (Checkout) shipIfReady(ctx context.Context, c *checkout) error {
@@ -68,9 +77,6 @@ func (Checkout) shipIfReady(ctx context.Context, c *checkout) error {
 }
 
 func (s Checkout) cancel(ctx context.Context, c *checkout, why string) error {
-	if c.Stage() == "shipping" { // a second card was declined, and the first has paid
-		return nil
-	}
 	if g := c.State.Goods; g != nil {
 		if err := ReleaseStock.Publish(ctx, c, *g); err != nil {
 			return err

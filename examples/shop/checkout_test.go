@@ -27,3 +27,12 @@ func TestInEveryOrderGoodsAndMoneyAreEitherShippedForOrGivenBack(t *testing.T) {
 		return nil
 	})
 }
+
+func TestAWrongPaymentIsRefundedAndASecondCardsFailureCancelsNothing(t *testing.T) {
+	r := sagatest.New(t, Checkout{}.Saga(), sagatest.Config{})
+	r.Send(sagatest.Event(OrderPlaced, Order{ID: "7", Total: 20, PayWithin: time.Hour}), sagatest.Event(Paid, Payment{Order: "7", Amount: 1}),
+		sagatest.Event(Paid, Payment{Order: "7", Amount: 20}), sagatest.Event(Declined, Payment{Order: "7", Amount: 20}),
+		sagatest.Event(StockReserved, Goods{Order: "7"}))
+	check.List(t, "refunds", sagatest.Published(r, Refund), Payment{Order: "7", Amount: 1})
+	check.Equal(t, "the stage", r.Instance("7").Stage, "shipping")
+}

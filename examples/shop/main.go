@@ -3,7 +3,8 @@
 //	go run ./examples/shop
 //	go run ./examples/shop --url amqp://guest:guest@localhost/ --db postgres://localhost/shop
 //
-// Begin with checkout.go.
+// Begin with checkout.go. This file opens any broker and database with packages that are internal to Holdfast; your own program
+// calls sql.Open, and its transport's New.
 package main
 
 import (

@@ -2,7 +2,9 @@ package sagas
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -44,8 +46,8 @@ func (d *Definition) read(ctx context.Context, m *transport.Message) (context.Co
 		return ctx, e, err
 	}
 	e := &incoming{msg: m}
-	// A subscription's Foreign may know a kept event by its first topic.
-	if original, err := unwrap(m); m.Topic == d.EarlyTopic() || err == nil && m.Topic == original.Topic {
+	if d.IsOwn(m) {
+		original, err := unwrap(m)
 		if err != nil {
 			return ctx, nil, middleware.Permanent(fmt.Errorf("the event of %s is not one that the saga kept: %w", m.Topic, err))
 		}
@@ -87,7 +89,23 @@ func CheckName(what, name string) error {
 // never is the ExpiresAt of the saga's own events, so that a bus's Lifetime cannot leave an instance waiting for one.
 var never = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// timerBody is a stored format. It repeats the event's ID and key, which middleware may change.
+// ownKey is the key of an instance's timers and kept events, and a stored format. It is not the instance's ID, which may be
+// private, and which the saga's other events may have as their key: a parked one of those must not hold back a time-out.
+func (d *Definition) ownKey(instance string) string {
+	sum := sha256.Sum256([]byte(d.Name + " " + instance))
+	return "saga-" + hex.EncodeToString(sum[:16])
+}
+
+// IsOwn reports whether m is a timer or a kept event, even if it is known by the topic that it first had.
+func (d *Definition) IsOwn(m *transport.Message) bool {
+	if m.Topic == d.TimerTopic() || m.Topic == d.EarlyTopic() {
+		return true
+	}
+	original, err := unwrap(m)
+	return err == nil && m.Topic == original.Topic
+}
+
+// timerBody is a stored format. It repeats the event's ID, which middleware may change.
 type timerBody struct {
 	Instance string `json:"instance"`
 	Timer    string `json:"timer"`
@@ -97,7 +115,7 @@ type timerBody struct {
 func (d *Definition) timerEvent(instance, name string, timer SetTimer) *transport.Message {
 	body, _ := json.Marshal(timerBody{instance, name, timer.EventID}) // strings always encode
 	return &transport.Message{
-		ID: timer.EventID, Topic: d.TimerTopic(), Key: instance, Body: body, ContentType: "application/json", DeliverAt: timer.Due, ExpiresAt: never,
+		ID: timer.EventID, Topic: d.TimerTopic(), Key: d.ownKey(instance), Body: body, ContentType: "application/json", DeliverAt: timer.Due, ExpiresAt: never,
 	}
 }
 
@@ -125,7 +143,7 @@ func (d *Definition) wrap(e *incoming, until time.Time) *transport.Message {
 	fields := *e.msg
 	fields.ID, fields.Body, fields.Headers, fields.ReplyTo = e.eventID, nil, nil, ""
 	m := &transport.Message{
-		Topic: d.EarlyTopic(), Key: e.instance, Body: e.msg.Body, ContentType: e.msg.ContentType, Headers: packing.Without(e.msg).Headers,
+		Topic: d.EarlyTopic(), Key: d.ownKey(e.instance), Body: e.msg.Body, ContentType: e.msg.ContentType, Headers: packing.Without(e.msg).Headers,
 		DeliverAt: until, ExpiresAt: never,
 	}
 	m.Headers[originalHeader] = base64.StdEncoding.EncodeToString(record.Append(nil, &fields))

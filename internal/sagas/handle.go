@@ -38,19 +38,10 @@ func (d *Definition) Handle(ctx context.Context, store Store, m *transport.Messa
 	if err != nil {
 		return fmt.Errorf("saga %s: %w", d.Name, err)
 	}
-	var refusal error
-	err = store.Do(ctx, func(tx Tx) error {
-		in, err := tx.Lock(ctx, e.instance, e.step.Kind)
-		if in == nil { // a timer has outlived its instance
-			return err
-		}
-		v := &visit{Definition: d, tx: tx, in: in, now: store.Now()}
-		if refusal, err = v.take(ctx, e); err != nil || !v.changed {
-			return err
-		}
-		return tx.Save(ctx, v.in)
-	})
-	if err = cmp.Or(err, refusal); err == nil {
+	if err = d.apply(ctx, store, e, true); errors.Is(err, ErrSpoiled) {
+		err = d.apply(ctx, store, e, false)
+	}
+	if err == nil {
 		return nil
 	}
 	if err = fmt.Errorf("saga %s, instance %q, %s: %w", d.Name, e.instance, e.label(), err); !errors.Is(err, errNewer) {
@@ -62,17 +53,37 @@ func (d *Definition) Handle(ctx context.Context, store Store, m *transport.Messa
 	return middleware.Postpone(ctx, err, newerPause)
 }
 
+// apply runs one transaction. Without withKept, a start leaves its kept events to the broker.
+func (d *Definition) apply(ctx context.Context, store Store, e *incoming, withKept bool) error {
+	var refusal error
+	err := store.Do(ctx, func(tx Tx) error {
+		in, err := tx.Lock(ctx, e.instance, e.step.Kind)
+		if in == nil { // a timer has outlived its instance
+			return err
+		}
+		v := &visit{Definition: d, tx: tx, in: in, now: store.Now(), withKept: withKept}
+		if refusal, err = v.take(ctx, e); err != nil || !v.changed {
+			return err
+		}
+		return tx.Save(ctx, v.in)
+	})
+	return cmp.Or(err, refusal)
+}
+
 // visit is one transaction on a locked instance.
 type visit struct {
 	*Definition
-	tx      Tx
-	in      *Instance
-	now     time.Time
-	changed bool
+	tx                Tx
+	in                *Instance
+	now               time.Time
+	withKept, changed bool
 }
 
 // take does what the instance's status calls for. With a refusal, the transaction commits the entry that tells of it.
 func (v *visit) take(ctx context.Context, e *incoming) (refusal, err error) {
+	if err := v.State.knows(v.in.Version); err != nil { // the newer deploy may also have steps that this one lacks
+		return nil, err
+	}
 	if e.step.Kind == Timer {
 		if v.in.Timers[e.step.Name].EventID != e.eventID { // it has fired, or was cancelled or set again on its way
 			return nil, nil
@@ -82,7 +93,7 @@ func (v *visit) take(ctx context.Context, e *incoming) (refusal, err error) {
 	}
 	var before Outcome
 	if v.in.Entries > 0 {
-		if before, err = v.tx.Outcome(ctx, e.eventID); err != nil || before == Applied {
+		if before, err = v.tx.Outcome(ctx, e.label(), e.eventID); err != nil || before == Applied {
 			return nil, err
 		}
 	}
@@ -118,10 +129,19 @@ func (v *visit) start(ctx context.Context, e *incoming) (refusal, err error) {
 		return nil, err
 	}
 	v.in.Early = 0
-	return nil, v.tx.TakeEarly(ctx, v.EarlyTopic(), func(m *transport.Message) (err error) {
+	limited := ctx
+	if deadline, ok := ctx.Deadline(); ok { // the start needs time to commit, and perhaps to run again
+		var cancel context.CancelFunc
+		limited, cancel = context.WithTimeout(ctx, time.Until(deadline)/3)
+		defer cancel()
+	}
+	return nil, v.tx.TakeEarly(ctx, v.EarlyTopic(), v.ownKey(v.in.ID), func(m *transport.Message) (err error) {
+		if !v.withKept || limited.Err() != nil {
+			return errors.New("the event is left to the broker")
+		}
 		before := *v.in
 		before.Timers = maps.Clone(before.Timers)
-		if crash := guard.Call(func() { err = v.takeKept(ctx, m) }); crash != nil {
+		if crash := guard.Call(func() { err = v.takeKept(limited, m) }); crash != nil {
 			err = fmt.Errorf("panic: %v", crash.Value)
 		}
 		if err != nil {

@@ -59,13 +59,30 @@ func (s State) validate() error {
 	return checkStored(s.Type, map[reflect.Type]bool{})
 }
 
-// checkStored refuses a type that has a field which JSON would drop without a word.
+func encodesItself(t reflect.Type) bool {
+	if t.Kind() != reflect.Pointer {
+		t = reflect.PointerTo(t)
+	}
+	return t.Implements(reflect.TypeFor[json.Marshaler]()) || t.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+}
+
+// checkStored refuses a type of which JSON would drop a part without a word, or that it could not read back.
 func checkStored(t reflect.Type, seen map[reflect.Type]bool) error {
-	pointer := reflect.PointerTo(t)
-	if seen[t] || pointer.Implements(reflect.TypeFor[json.Marshaler]()) || pointer.Implements(reflect.TypeFor[encoding.TextMarshaler]()) {
+	if t.Kind() == reflect.Struct && t.NumField() > 1 {
+		for field := range t.Fields() {
+			if field.Anonymous && encodesItself(field.Type) {
+				return fmt.Errorf("%v embeds %v, whose encoding would leave out the other fields; give that field a name", t, field.Type)
+			}
+		}
+	}
+	if seen[t] || encodesItself(t) {
 		return nil
 	}
 	switch seen[t] = true; t.Kind() {
+	case reflect.Interface:
+		if t.NumMethod() > 0 {
+			return fmt.Errorf("the state has the interface %v, which JSON cannot read back; use a concrete type", t)
+		}
 	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
 		return checkStored(t.Elem(), seen)
 	case reflect.Struct:
@@ -87,13 +104,20 @@ func checkStored(t reflect.Type, seen map[reflect.Type]bool) error {
 // errNewer is the error of state that a later deploy wrote.
 var errNewer = errors.New("a newer deploy has written the state")
 
+func (s State) knows(version int) error {
+	if version > s.Version {
+		return fmt.Errorf("%w: it has version %d, and this program reads up to version %d", errNewer, version, s.Version)
+	}
+	return nil
+}
+
 // Read decodes an instance's state, of any version that has an upgrade, into a pointer to the state's type.
 func (s State) Read(version int, stored []byte, into any) (err error) {
 	if len(stored) == 0 { // no step has run
 		return nil
 	}
-	if version > s.Version {
-		return fmt.Errorf("%w: it has version %d, and this program reads up to version %d", errNewer, version, s.Version)
+	if err := s.knows(version); err != nil {
+		return err
 	}
 	for ; version < s.Version; version++ {
 		u := s.upgrade(version)

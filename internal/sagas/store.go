@@ -3,6 +3,7 @@ package sagas
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/holdfast/holdfast/transport"
@@ -84,6 +85,9 @@ type Store interface {
 	Do(ctx context.Context, f func(Tx) error) error
 }
 
+// ErrSpoiled is the error of a transaction that a kept event's step has left of no use.
+var ErrSpoiled = errors.New("the step of an event that came before the start has broken the transaction")
+
 // Tx is a transaction on one instance, which Lock names.
 type Tx interface {
 	// Lock waits for other transactions on the instance. For an On or Start step it makes a waiting one if there is none, and
@@ -91,17 +95,17 @@ type Tx interface {
 	Lock(ctx context.Context, id string, step Kind) (*Instance, error)
 	Save(ctx context.Context, in *Instance) error
 
-	// Outcome is empty for an event that has no entry. Record replaces the event's entry, and sets its Time.
-	Outcome(ctx context.Context, eventID string) (Outcome, error)
+	// An event is known by its step and its ID. Outcome is empty for one that has no entry. Record replaces the event's entry, and sets its Time.
+	Outcome(ctx context.Context, step, eventID string) (Outcome, error)
 	Record(ctx context.Context, e Entry) error
 
 	// Publish stores events in the outbox. Cancel deletes a delayed one, unless it is on its way already.
 	transport.Publisher
 	Cancel(ctx context.Context, eventID string) error
 
-	// TakeEarly calls apply for each delayed event of a topic that has the instance's ID as its key, oldest first, and deletes
-	// it. If apply fails, what it did is undone, and that event and the later ones are sent at once instead.
-	TakeEarly(ctx context.Context, topic string, apply func(*transport.Message) error) error
+	// TakeEarly calls apply for each delayed event of a topic and key, oldest first, and deletes it. If apply fails, what it
+	// did is undone, and that event and the later ones are sent at once instead. If it cannot be undone, the error is [ErrSpoiled].
+	TakeEarly(ctx context.Context, topic, key string, apply func(*transport.Message) error) error
 
 	// Native returns the driver's own transaction, or nil.
 	Native() any

@@ -17,7 +17,7 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-const maxPublished = 1000 // by one step, timers included, as in one call of an outbox
+const maxPublished = 1000 // by one step, and in one call of an outbox
 
 // Turn collects what one step does. Nothing of it is written unless the step returns nil.
 type Turn struct {
@@ -25,8 +25,10 @@ type Turn struct {
 	stage     string
 	finished  bool
 	timers    map[string]SetTimer
+	ctx       context.Context // the step's
 	published []*transport.Message
-	err       error // the first misuse of a method that has no result
+	contexts  []context.Context // of each event's Publish call, or nil for the step's own
+	err       error             // the first misuse of a method that has no result
 	over      bool
 }
 
@@ -34,7 +36,8 @@ type Turn struct {
 func (v *visit) run(ctx context.Context, e *incoming, run Run) error {
 	t := &Turn{v: v, stage: v.in.Stage, finished: v.in.Status == Finished, timers: map[string]SetTimer{}}
 	maps.Copy(t.timers, v.in.Timers)
-	err := run(sqlstore.WithTx(ctx, v.tx.Native()), t)
+	t.ctx = sqlstore.WithTx(ctx, v.tx.Native())
+	err := run(t.ctx, t)
 	if t.over = true; err != nil || t.err != nil {
 		return cmp.Or(err, t.err)
 	}
@@ -52,24 +55,51 @@ func (v *visit) run(ctx context.Context, e *incoming, run Run) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(v.in.Timers)) {
 		if old := v.in.Timers[name]; t.timers[name].EventID != old.EventID {
-			if err := v.tx.Cancel(ctx, old.EventID); err != nil {
-				return err
+			if old.Due.After(v.now) { // otherwise the relay is moving it, and it is ignored when it comes
+				if err := v.tx.Cancel(ctx, old.EventID); err != nil {
+					return err
+				}
 			}
 			did = append(did, "cancelled "+name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(t.timers)) {
 		if timer := t.timers[name]; timer.EventID != v.in.Timers[name].EventID {
-			t.published, did = append(t.published, v.timerEvent(v.in.ID, name, timer)), append(did, "set "+name)
+			t.published, t.contexts = append(t.published, v.timerEvent(v.in.ID, name, timer)), append(t.contexts, nil)
+			did = append(did, "set "+name)
 		}
 	}
-	if len(t.published) > 0 {
-		if err := v.tx.Publish(ctx, t.published...); err != nil {
-			return err
-		}
+	if err := t.store(); err != nil {
+		return err
 	}
 	v.in.Stage, v.in.Timers = t.stage, t.timers
 	return v.record(ctx, e, Applied, fmt.Sprintf("%.1000s", strings.Join(did, "; ")))
+}
+
+// store writes the events to the outbox, in as few calls as their contexts allow. Its middleware reads values from those.
+func (t *Turn) store() error {
+	for first, end := 0, 0; first < len(t.published); first = end {
+		for end = first + 1; end < min(len(t.published), first+maxPublished) && t.contexts[end] == t.contexts[first]; {
+			end++
+		}
+		if err := t.v.tx.Publish(cmp.Or(t.contexts[first], t.ctx), t.published[first:end]...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withValues is the step's context with the values of another, which may have ended by the time that they are needed.
+type withValues struct {
+	context.Context
+	values context.Context
+}
+
+func (c *withValues) Value(key any) any {
+	if value := c.values.Value(key); value != nil {
+		return value
+	}
+	return c.Context.Value(key)
 }
 
 // WithState decodes the instance's state into a pointer, calls the step, and takes the state back.
@@ -135,7 +165,7 @@ func (t *Turn) Cancel(name string) {
 }
 
 // Publish keeps copies of msgs, all or none, for the end of the step.
-func (t *Turn) Publish(msgs ...*transport.Message) error {
+func (t *Turn) Publish(ctx context.Context, msgs ...*transport.Message) error {
 	if t.over {
 		return event.NotSent(errors.Join(transport.ErrPermanent, errors.New("the saga's step has returned")))
 	}
@@ -146,9 +176,16 @@ func (t *Turn) Publish(msgs ...*transport.Message) error {
 		if err := m.Validate(); err != nil {
 			return event.NotSent(err)
 		}
+		if m.ReplyTo != "" {
+			return event.NotSent(fmt.Errorf("%w: a step cannot make a request, and ReplyTo is set", transport.ErrUnsupported))
+		}
+	}
+	var own context.Context
+	if ctx != t.ctx {
+		own = &withValues{t.ctx, context.WithoutCancel(ctx)}
 	}
 	for _, m := range msgs {
-		t.published = append(t.published, m.Clone())
+		t.published, t.contexts = append(t.published, m.Clone()), append(t.contexts, own)
 	}
 	return nil
 }

@@ -37,6 +37,10 @@ func hear(ctx context.Context, c *instance, word string) error {
 		c.After("clock", time.Hour)
 	case "echo":
 		err = said.Publish(ctx, c, "echoed")
+	case "after":
+		err = said.PublishAfter(ctx, c, "later", time.Hour)
+	case "at":
+		err = said.PublishAt(ctx, c, "later", c.Now().Add(time.Hour))
 	case "bye":
 		c.Finish("over")
 	case "panic":
@@ -93,6 +97,14 @@ func TestTimersFireAsTheClockIsMoved(t *testing.T) {
 	r.Send(say("echo"), say("bye"), sagatest.Wait(24*time.Hour))
 	check.List(t, "words", r.State("a").Words[3:], "echo", "echoed", "bye")
 	check.Equal(t, "the status", r.Instance("a").Status, saga.Finished)
+}
+
+func TestADelayedEventComesBackOnTimeWhicheverClockSetIt(t *testing.T) {
+	r := sagatest.New(t, talk, sagatest.Config{})
+	r.Send(open("hello"), sagatest.Wait(240*time.Hour), say("after"), say("at"), sagatest.Wait(50*time.Minute))
+	check.List(t, "words", r.State("a").Words, "hello", "after", "at")
+	r.Advance(10 * time.Minute)
+	check.List(t, "words", r.State("a").Words[3:], "later", "later")
 }
 
 func TestEarlyDuplicateAndFailedEventsFareAsInProduction(t *testing.T) {

@@ -23,14 +23,14 @@ type world struct {
 	instances map[string]sagas.Instance
 	history   map[entryKey]sagas.Entry
 	published []*eventbus.Message
-	waiting   []waitingEvent // for the saga itself, by time. It is replaced and never changed, so that it can be put back.
+	waiting   []waitingEvent // for the saga itself, by time.
 
 	locked string
 	undo   []func()
 	depth  int
 }
 
-type entryKey struct{ instance, event string }
+type entryKey struct{ instance, step, event string }
 
 type waitingEvent struct {
 	msg *eventbus.Message
@@ -63,7 +63,7 @@ func (w *world) Do(ctx context.Context, f func(sagas.Tx) error) error {
 	return w.try(ctx, func() error { return f(w) })
 }
 
-// try undoes what f did unless it returns nil.
+// try undoes what f did unless it returns nil. Events need no undoing, since nothing fails here once a step has returned nil.
 func (w *world) try(ctx context.Context, f func() error) (err error) {
 	savepoint := func(verb string) (err error) {
 		if w.tx != nil {
@@ -74,14 +74,14 @@ func (w *world) try(ctx context.Context, f func() error) (err error) {
 	if err := savepoint("SAVEPOINT"); err != nil {
 		return err
 	}
-	undo, published, waiting, done := len(w.undo), w.published, w.waiting, false
+	undo, done := len(w.undo), false
 	w.depth++
 	defer func() {
 		if w.depth--; !done {
 			for _, back := range slices.Backward(w.undo[undo:]) {
 				back()
 			}
-			w.undo, w.published, w.waiting = w.undo[:undo], published, waiting
+			w.undo = w.undo[:undo]
 			if failed := savepoint("ROLLBACK TO SAVEPOINT"); failed != nil {
 				err = errors.Join(err, failed)
 			}
@@ -123,13 +123,13 @@ func (w *world) Save(_ context.Context, in *sagas.Instance) error {
 	return nil
 }
 
-func (w *world) Outcome(_ context.Context, eventID string) (sagas.Outcome, error) {
-	return w.history[entryKey{w.locked, eventID}].Outcome, nil
+func (w *world) Outcome(_ context.Context, step, eventID string) (sagas.Outcome, error) {
+	return w.history[entryKey{w.locked, step, eventID}].Outcome, nil
 }
 
 func (w *world) Record(_ context.Context, e sagas.Entry) error {
 	e.Time = w.now
-	put(w, w.history, entryKey{w.locked, e.EventID}, e)
+	put(w, w.history, entryKey{w.locked, e.Step, e.EventID}, e)
 	return nil
 }
 
@@ -138,9 +138,12 @@ func (w *world) Publish(_ context.Context, msgs ...*eventbus.Message) error {
 		if m.ID == "" {
 			m.ID = event.NewID()
 		}
+		if !w.saga.IsOwn(m) {
+			w.published = append(w.published, m)
+		}
 		wait := m.DeliverAt.Sub(w.now)
-		if m.Topic != w.saga.TimerTopic() && m.Topic != w.saga.EarlyTopic() {
-			w.published, wait = append(w.published, m), time.Until(m.DeliverAt) // PublishAfter goes by the real clock
+		if m.DeliverAt != m.DeliverAt.Round(0) { // only the real clock, as in PublishAfter, gives a monotonic reading
+			wait = time.Until(m.DeliverAt)
 		}
 		if w.subscribes(m.Topic) {
 			w.add(m, w.now.Add(max(wait, 0)))
@@ -154,11 +157,11 @@ func (w *world) add(m *eventbus.Message, due time.Time) {
 	for i > 0 && w.waiting[i-1].due.After(due) {
 		i--
 	}
-	w.waiting = slices.Insert(slices.Clone(w.waiting), i, waitingEvent{m, due})
+	w.waiting = slices.Insert(w.waiting, i, waitingEvent{m, due})
 }
 
 func (w *world) remove(matches func(*eventbus.Message) bool) (removed []*eventbus.Message) {
-	w.waiting = slices.DeleteFunc(slices.Clone(w.waiting), func(e waitingEvent) bool {
+	w.waiting = slices.DeleteFunc(w.waiting, func(e waitingEvent) bool {
 		if matches(e.msg) {
 			removed = append(removed, e.msg)
 		}
@@ -172,9 +175,9 @@ func (w *world) Cancel(_ context.Context, eventID string) error {
 	return nil
 }
 
-func (w *world) TakeEarly(ctx context.Context, topic string, apply func(*eventbus.Message) error) error {
+func (w *world) TakeEarly(ctx context.Context, topic, key string, apply func(*eventbus.Message) error) error {
 	failed := false
-	for _, m := range w.remove(func(m *eventbus.Message) bool { return m.Topic == topic && m.Key == w.locked }) {
+	for _, m := range w.remove(func(m *eventbus.Message) bool { return m.Topic == topic && m.Key == key }) {
 		if failed = failed || w.try(ctx, func() error { return apply(m) }) != nil; failed {
 			w.add(m, w.now)
 		}

@@ -19,12 +19,12 @@ CREATE TABLE IF NOT EXISTS `holdfast_saga_history` (
 	saga       varbinary(64) NOT NULL,
 	id         varbinary(255) NOT NULL,
 	event_id   varbinary(1024) NOT NULL,
+	step       varbinary(300) NOT NULL,
 	entry      bigint NOT NULL,
 	handled_at datetime(6) NOT NULL,
-	step       text NOT NULL,
 	outcome    text NOT NULL,
 	stage      text NOT NULL,
 	detail     text NOT NULL,
-	PRIMARY KEY (saga, id, event_id)
+	PRIMARY KEY (saga, id, event_id, step)
 ) ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
 INSERT IGNORE INTO `holdfast_saga_schema` (version) VALUES (1);

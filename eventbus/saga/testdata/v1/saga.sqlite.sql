@@ -19,12 +19,12 @@ CREATE TABLE "holdfast_saga_history" (
 	saga       text NOT NULL,
 	id         text NOT NULL,
 	event_id   blob NOT NULL,
+	step       text NOT NULL,
 	entry      bigint NOT NULL,
 	handled_at text NOT NULL,
-	step       text NOT NULL,
 	outcome    text NOT NULL,
 	stage      text NOT NULL,
 	detail     text NOT NULL,
-	PRIMARY KEY (saga, id, event_id)
+	PRIMARY KEY (saga, id, event_id, step)
 );
 INSERT INTO "holdfast_saga_schema" (version) VALUES (1);
