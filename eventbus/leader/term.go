@@ -45,7 +45,8 @@ func (t *Term) Err() error {
 //
 // tx cannot hold up a takeover for ever: its session is ended when the lease runs out, and on PostgreSQL also
 // when tx has been idle for [Config.TTL]. On SQLite, tx holds the database's write lock, which nothing
-// can take from it and which renewals need too.
+// can take from it and which renewals need too. On MySQL, fence before any savepoint: a rollback past the fence
+// hides tx from the takeover, which then waits for it.
 func (t *Term) Fence(ctx context.Context, tx Tx) error {
 	if err := sqlstore.CheckTx(tx); err != nil {
 		return fmt.Errorf("leader: fence: %w", err)

@@ -41,7 +41,12 @@ func (o *Outbox) cancel(ctx context.Context, tx Tx, field, value string, remove 
 		err = o.delayed.Need(ctx, tx)
 	}
 	if err == nil {
-		err = o.schema.Excused(ctx, func() (err error) { n, err = remove(); return err })
+		err = o.schema.Excused(ctx, func() (err error) {
+			if err = o.lockCancelling(ctx, tx); err == nil {
+				n, err = remove()
+			}
+			return err
+		})
 	}
 	if err != nil {
 		return 0, fmt.Errorf("outbox: cancel: %w", err)
@@ -88,6 +93,10 @@ func (r *Relay) releaseDue(ctx context.Context, t *leader.Term, woken chan<- str
 	defer cancel()
 	table, idle := r.box.delayed, min(r.cfg.Poll, maxLateness)
 	if usable, err := table.Usable(ctx, r.box.db); !usable {
+		if err == nil && !r.toldOfClosed.Load() && table.Closed(ctx, r.box.db) && !r.toldOfClosed.Swap(true) {
+			r.cfg.Logger.Warn("holdfast: the outbox relay may not use the table of delayed events, so any that other accounts store there will not be sent; "+
+				"grant it SELECT, INSERT, UPDATE and DELETE", "table", table.String())
+		}
 		return time.Second, err
 	}
 	if due, err := table.AnyDue(ctx, r.box.db); !due {
@@ -125,9 +134,7 @@ func (r *Relay) setAside(ctx context.Context, t *leader.Term, rows []*row) (bool
 		return false, err
 	}
 	return true, r.fenced(ctx, t, func(ctx context.Context, tx sqlstore.OpenTx) error {
-		params := r.box.schema.Params()
-		statement := `DELETE FROM {table} WHERE ` + params.In("seq", seqs)
-		if _, err := r.box.schema.Exec(ctx, tx, statement, params.Values...); err != nil {
+		if err := r.box.schema.RemoveRows(ctx, tx, seqs); err != nil {
 			return err
 		}
 		return r.box.delayed.Add(ctx, tx, msgs)

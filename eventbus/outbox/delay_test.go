@@ -44,7 +44,9 @@ func TestADelayedEventWaitsInTheDatabaseAndHoldsBackNothing(t *testing.T) {
 		r := newRig(t, db)
 		distant := later("a1", 6*month)
 		distant.Body, distant.Headers = []byte{0, 255}, map[string]string{"tenant": "7"}
-		r.commit(distant, events("a2")[0], later("a3", 2400*month))
+		endOfTime := events("a3")[0]
+		endOfTime.DeliverAt = time.Date(9999, 12, 31, 23, 59, 59, 999999999, time.UTC)
+		r.commit(distant, events("a2")[0], endOfTime)
 		r.relay(r.undelayed(), outbox.RelayConfig{})
 		r.wantSent("a2")
 
@@ -211,7 +213,11 @@ func TestAnAccountWithTheFirstReleasesRightsKeepsWorking(t *testing.T) {
 			status, err := r.Status(t.Context())
 			check.OK(t, err)
 			check.List(t, "reasons", status.Reasons)
-			check.Equal(t, "the log", log.String(), "")
+			if upgraded {
+				check.Eventually(t, "the relay says what it may not use", func() bool { return log.Count("holdfast_outbox_delayed") == 1 })
+			} else {
+				check.Equal(t, "the log", log.String(), "")
+			}
 		})
 	}
 }

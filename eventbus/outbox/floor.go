@@ -95,7 +95,7 @@ func (f *floor) raise(ctx context.Context) error {
 
 	params := t.Params()
 	statement := `SELECT seq` + unsent(t) + f.above(params) + ` AND ` + params.NotIn("o.seq", failures)
-	statement += ` AND ` + f.relay.notHeldBack(` AND `+params.In("f.seq + 0", failures)) + oldestFirst(t) + t.Limit(params.Add(1))
+	statement += ` AND ` + f.relay.notHeldBack(` AND `+params.In("f.seq + 0", failures)) + oldestFirst + t.Limit(params.Add(1))
 	free, err := t.Numbers(ctx, box.db, statement, params.Values...)
 	if len(free) > 0 {
 		top = min(top, free[0]-1)
@@ -106,7 +106,7 @@ func (f *floor) raise(ctx context.Context) error {
 
 	var passed int
 	params = t.Params()
-	statement = `SELECT count(*) FROM (SELECT 1 AS one` + unsent(t) + f.above(params) + ` AND o.seq <= ` + params.Add(top) + oldestFirst(t) +
+	statement = `SELECT count(*) FROM (SELECT 1 AS one` + unsent(t) + f.above(params) + ` AND o.seq <= ` + params.Add(top) + oldestFirst +
 		t.Limit(params.Add(floorRows)) + `) AS passed`
 	if err := t.Row(ctx, box.db, statement, params.Values...).Scan(&passed); err != nil {
 		return err

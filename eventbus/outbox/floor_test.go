@@ -1,7 +1,6 @@
 package outbox_test
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/holdfast/holdfast/eventbus/outbox"
@@ -18,11 +17,7 @@ type backlog struct {
 func newBacklog(t *testing.T, db sqltest.DB) backlog {
 	r := newRig(t, db)
 	r.commit(events("a0")...)
-	var ids []string
-	for i := range 1000 {
-		ids = append(ids, fmt.Sprint("a", i+1))
-	}
-	r.commit(events(ids...)...)
+	r.commit(events(numberedIDs("a", 1001)[1:]...)...)
 	relay, err := outbox.NewRelay(r.Outbox, r, outbox.RelayConfig{BatchSize: 2})
 	check.OK(t, err)
 	b := backlog{r, outbox.NewReader(relay)}

@@ -81,7 +81,7 @@ func (in *Inbox) Once(ctx context.Context, f func(tx *sql.Tx) error) error {
 }
 
 func (in *Inbox) once(ctx context.Context, f func(sqlstore.OpenTx) error) error {
-	return sqlstore.InTx(ctx, in.db, sql.LevelDefault, func(tx sqlstore.OpenTx) error {
+	return sqlstore.InTx(ctx, sqlstore.Guarded(in.db), sql.LevelDefault, func(tx sqlstore.OpenTx) error {
 		if first, err := in.Record(ctx, tx); !first {
 			return err
 		}
@@ -195,13 +195,9 @@ func checkLength(field, value string) error {
 // Prune forgets the IDs that are older than [InboxConfig.Keep]. Versions are kept, since a forgotten key
 // would start again from 1. Any replica may call it.
 func (in *Inbox) Prune(ctx context.Context) error {
-	const remove = `
-		DELETE FROM {table} WHERE handled_at < {now+$1} AND (group_name, event_id) IN (
-			SELECT group_name, event_id FROM {table} WHERE handled_at < {now+$1} LIMIT $2)`
 	for {
 		call, cancel := context.WithTimeout(ctx, callTimeout)
-		n, err := in.schema.Exec(call, in.db, in.schema.Pick(remove, remove, `DELETE FROM {table} WHERE handled_at < {now+$1} ORDER BY handled_at LIMIT $2`),
-			-in.cfg.Keep.Milliseconds(), pruneRows)
+		n, err := in.schema.Prune(call, in.db, "group_name, event_id", `handled_at < {now+$1}`, `ORDER BY handled_at LIMIT $2`, -in.cfg.Keep.Milliseconds(), pruneRows)
 		cancel()
 		if err != nil {
 			return fmt.Errorf("inbox: prune: %w", err)

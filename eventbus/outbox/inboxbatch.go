@@ -29,7 +29,7 @@ func (in *Inbox) OnceBatch(ctx context.Context, f func(tx *sql.Tx, fresh []int) 
 func (in *Inbox) onceBatch(ctx context.Context, f func(tx sqlstore.OpenTx, fresh []int) error) error {
 	outcomes := make([]error, batch.Len(ctx))
 	for {
-		err := sqlstore.InTx(ctx, in.db, sql.LevelDefault, func(tx sqlstore.OpenTx) error {
+		err := sqlstore.InTx(ctx, sqlstore.Guarded(in.db), sql.LevelDefault, func(tx sqlstore.OpenTx) error {
 			fresh, err := in.recordBatch(ctx, tx, outcomes)
 			if err != nil || len(fresh) == 0 {
 				return err
@@ -43,7 +43,7 @@ func (in *Inbox) onceBatch(ctx context.Context, f func(tx sqlstore.OpenTx, fresh
 		if !own {
 			return err
 		}
-		if sqlstore.IsAborted(err) { // the outcomes blame events for what the database did
+		if sqlstore.IsAborted(err) || slices.ContainsFunc(errs, in.schema.IsTransient) { // the outcomes blame events for what the database did
 			return sqlstore.Unavailable(errors.New(err.Error()))
 		}
 		if !addFailures(ctx, outcomes, errs) {

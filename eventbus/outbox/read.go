@@ -75,7 +75,7 @@ func (r *Relay) query(ctx context.Context, but leftOut, and func(*sqlstore.Param
 	params := t.Params()
 	statement := `SELECT seq, event_id, topic, event_key, attempts, record` + unsent(t) + and(params) +
 		` AND state <> 'parked' AND (retry_at IS NULL OR retry_at <= {now}) AND ` + params.NotIn("seq", but.rows) +
-		` AND ` + params.NotInBytes("event_key", but.keys) + ` AND ` + r.notHeldBack("") + oldestFirst(t) + t.Limit(params.Add(r.cfg.BatchSize))
+		` AND ` + params.NotInBytes("event_key", but.keys) + ` AND ` + r.notHeldBack("") + oldestFirst + t.Limit(params.Add(r.cfg.BatchSize))
 	result, err := t.Query(ctx, r.box.db, statement, params.Values...)
 	if err != nil {
 		return nil, false, err

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast/holdfast/eventbus"
@@ -73,7 +74,8 @@ type Relay struct {
 	to  transport.Publisher
 	cfg RelayConfig
 
-	advised sync.Once // of UnorderedWithoutKey
+	advised      sync.Once   // of UnorderedWithoutKey
+	toldOfClosed atomic.Bool // the table of delayed events
 }
 
 // NewRelay returns a relay from box to a bus or a bare transport. It does no I/O.
@@ -155,9 +157,7 @@ func (r *Relay) fenced(ctx context.Context, t *leader.Term, write func(context.C
 func (r *Relay) prune(ctx context.Context, t *leader.Term) (bool, error) {
 	var n int64
 	err := r.fenced(ctx, t, func(ctx context.Context, tx sqlstore.OpenTx) (err error) {
-		const remove = `DELETE FROM {table} WHERE seq IN (SELECT seq FROM {table} WHERE done_at < {now+$1} LIMIT $2)`
-		n, err = r.box.schema.Exec(ctx, tx, r.box.schema.Pick(remove, remove, `DELETE FROM {table} WHERE done_at < {now+$1} ORDER BY done_at, seq LIMIT $2`),
-			-r.cfg.Keep.Milliseconds(), pruneRows)
+		n, err = r.box.schema.RemoveFirst(ctx, tx, "seq", `done_at < {now+$1}`, `ORDER BY done_at LIMIT $2`, -r.cfg.Keep.Milliseconds(), pruneRows)
 		return err
 	})
 	return n == pruneRows, err

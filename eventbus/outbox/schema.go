@@ -59,9 +59,7 @@ func unsent(t sqlstore.Table) string {
 	return ` FROM {table} o` + t.Pick(``, ``, ` FORCE INDEX ({index:_done})`) + ` WHERE o.done_at IS NULL`
 }
 
-func oldestFirst(t sqlstore.Table) string {
-	return ` ORDER BY ` + t.Pick(``, ``, `o.done_at, `) + `o.seq`
-}
+const oldestFirst = ` ORDER BY o.seq`
 
 func failed(t sqlstore.Table) string {
 	const partial = ` WHERE f.done_at IS NULL AND f.attempts > 0`

@@ -50,7 +50,7 @@ func (o *Outbox) status(ctx context.Context) (Status, error) {
 	var now, oldest, finished, firstDue, beat int64
 	var failures, tried int
 	err := t.Row(ctx, o.db, `SELECT `+t.Millis(`{now}`)+`, (SELECT count(*)`+unsent(t)+`),
-		`+t.Millis(`(SELECT created_at`+unsent(t)+oldestFirst(t)+` LIMIT 1)`)+`, coalesce((SELECT attempts`+unsent(t)+oldestFirst(t)+` LIMIT 1), 0),
+		`+t.Millis(`(SELECT created_at`+unsent(t)+oldestFirst+` LIMIT 1)`)+`, coalesce((SELECT attempts`+unsent(t)+oldestFirst+` LIMIT 1), 0),
 		(SELECT count(*)`+failed(t)+`), (SELECT count(*)`+failed(t)+` AND f.state = 'parked'),
 		`+t.Millis(`(SELECT max(done_at) FROM {table} WHERE done_at IS NOT NULL AND done_at > {now+$1} AND state = 'sent')`),
 		-missingAfter.Milliseconds()).Scan(&now, &s.Backlog, &oldest, &tried, &failures, &s.Parked, &finished)

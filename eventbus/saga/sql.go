@@ -28,7 +28,7 @@ func (s sqlStore) Do(ctx context.Context, f func(sagas.Tx) error) error {
 
 // inTx runs f under READ COMMITTED, so that what it reads after a lock is what the lock's last holder wrote.
 func (s *Store) inTx(ctx context.Context, f func(sqlstore.OpenTx) error) error {
-	return sqlstore.InTx(ctx, s.parts.DB, sql.LevelReadCommitted, func(tx sqlstore.OpenTx) error {
+	return sqlstore.InTx(ctx, sqlstore.Guarded(s.parts.DB), sql.LevelReadCommitted, func(tx sqlstore.OpenTx) error {
 		if s.schema.Dialect == sqlstore.SQLite { // a transaction waits for the write lock only if its first statement writes
 			if err := s.exec(ctx, tx, `DELETE FROM {table} WHERE 1 = 0`); err != nil {
 				return err
@@ -147,10 +147,14 @@ func (tx *sqlTx) Publish(ctx context.Context, msgs ...*eventbus.Message) error {
 // Cancel does without the outbox's table of delayed events, as for an operator who has not named it. The timer is then
 // ignored when it comes.
 func (tx *sqlTx) Cancel(ctx context.Context, eventID string) error {
-	if _, err := tx.box.Cancel(ctx, tx.OpenTx, eventID); !errors.Is(err, ErrSchema) {
+	table := tx.parts.Delayed
+	return tx.schema.Excused(ctx, func() error {
+		usable, err := table.Usable(ctx, tx.OpenTx)
+		if usable {
+			_, err = table.Cancel(ctx, tx.OpenTx, eventID)
+		}
 		return err
-	}
-	return nil
+	})
 }
 
 func (tx *sqlTx) TakeEarly(ctx context.Context, topic, key string, apply func(*eventbus.Message) error) error {
@@ -172,7 +176,7 @@ func (tx *sqlTx) TakeEarly(ctx context.Context, topic, key string, apply func(*e
 				if err != nil {
 					return err
 				}
-				return table.Remove(ctx, tx.OpenTx, seq)
+				return table.RemoveRows(ctx, tx.OpenTx, []int64{seq})
 			})
 			if err != nil { // as when a driver closes the connection of a statement that ran out of time
 				return sqlstore.Unavailable(fmt.Errorf("%w: %w", sagas.ErrSpoiled, err))

@@ -23,19 +23,26 @@ func (e *unavailableError) Unwrap() []error { return []error{e.error, transport.
 // go-sql-driver/mysql's error has no method for its number, and this package links no driver.
 var mysqlError = regexp.MustCompile(`\bError (\d{4})(?: \(\w{5}\))?: `)
 
-// code returns the code in a server's answer: PostgreSQL's SQLSTATE, which has five characters, or MySQL's number, which
-// has four. It is empty for any other error.
-func (t Table) code(err error) string {
-	var answer interface{ SQLState() string }
-	if t.Dialect == PostgreSQL && errors.As(err, &answer) {
-		return answer.SQLState()
-	}
+// codes returns the codes of the server's answers in err, which may join several: PostgreSQL's SQLSTATE, of five
+// characters, or MySQL's number, of four.
+func (t Table) codes(err error) (codes []string) {
 	if t.Dialect == MySQL {
-		if found := mysqlError.FindStringSubmatch(err.Error()); found != nil {
-			return found[1]
+		for _, found := range mysqlError.FindAllStringSubmatch(err.Error(), -1) {
+			codes = append(codes, found[1])
+		}
+		return codes
+	}
+	switch err := err.(type) { //nolint:errorlint // errors.As would stop at the first
+	case interface{ SQLState() string }:
+		return []string{err.SQLState()}
+	case interface{ Unwrap() error }:
+		return t.codes(err.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, err := range err.Unwrap() {
+			codes = append(codes, t.codes(err)...)
 		}
 	}
-	return ""
+	return codes
 }
 
 // refusal is a kind of answer, by its codes and by SQLite's words for it.
@@ -62,15 +69,18 @@ func (t Table) is(err error, kinds ...refusal) bool {
 	if err == nil {
 		return false
 	}
-	code := t.code(err)
+	codes := t.codes(err)
 	return slices.ContainsFunc(kinds, func(kind refusal) bool {
-		return slices.Contains(kind.codes, code) ||
+		return slices.ContainsFunc(codes, func(code string) bool { return slices.Contains(kind.codes, code) }) ||
 			t.Dialect == SQLite && slices.ContainsFunc(kind.sqlite, func(words string) bool { return strings.Contains(err.Error(), words) })
 	})
 }
 
 // IsConflict reports whether the database refused a statement because of another transaction.
 func (t Table) IsConflict(err error) bool { return t.is(err, conflict) }
+
+// IsTransient reports whether the database has answered that it cannot run a statement now.
+func (t Table) IsTransient(err error) bool { return t.is(err, conflict, readOnly, away) }
 
 // IsOutOfReach reports whether a statement needs a table that is missing, or a right that the account lacks.
 func (t Table) IsOutOfReach(err error) bool { return t.is(err, missing, denied) }
@@ -85,7 +95,7 @@ func (t Table) Excused(ctx context.Context, statements func() error) error {
 	if err == nil || errors.Is(err, transport.ErrUnavailable) {
 		return err
 	}
-	if t.is(err, conflict, readOnly, away) || t.Dialect != SQLite && t.code(err) == "" && !isMisuse(err) {
+	if t.IsTransient(err) || t.Dialect != SQLite && len(t.codes(err)) == 0 && !isMisuse(err) {
 		return Unavailable(err)
 	}
 	return err

@@ -95,7 +95,10 @@ func (t Table) InsertNew(into string) string {
 // Time returns at as a parameter for a column of the type {time}, rounded up to a millisecond. As text it is safe from
 // the time zone of a MySQL connection.
 func (t Table) Time(at time.Time) any {
-	if at = at.Add(time.Millisecond - 1).Truncate(time.Millisecond); t.Dialect == PostgreSQL {
+	if rounded := at.Add(time.Millisecond - 1); rounded.UTC().Year() < 10000 { // a fifth digit would sort before today
+		at = rounded
+	}
+	if at = at.Truncate(time.Millisecond); t.Dialect == PostgreSQL {
 		return at
 	}
 	return at.UTC().Format("2006-01-02 15:04:05.000")

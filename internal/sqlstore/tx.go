@@ -75,7 +75,7 @@ func InTx(ctx context.Context, db Database, level sql.IsolationLevel, f func(Ope
 		undone := tx.Rollback(ctx)
 		lost := t.Dialect != SQLite && undone != nil && !isMisuse(undone) && !isMisuse(err) && ctx.Err() == nil &&
 			!errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled)
-		if lost || t.is(err, conflict, readOnly, away) {
+		if lost || t.IsTransient(err) {
 			return Unavailable(err)
 		}
 		return err

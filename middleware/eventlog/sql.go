@@ -157,23 +157,19 @@ const pruneChunk = 10_000
 
 // Prune deletes up to 10,000 records for each of the two bounds.
 func (s *SQLStore) Prune(ctx context.Context, before time.Time, keep int) (more bool, err error) {
-	old, err := s.remove(ctx, `began_at < $1 ORDER BY began_at`, s.timeValue(before))
+	old, err := s.remove(ctx, `began_at < $1`, "began_at", s.timeValue(before))
 	if err != nil {
 		return false, err
 	}
 	last, err := s.schema.Numbers(ctx, s.db, `SELECT seq FROM {table} ORDER BY seq DESC LIMIT 1 OFFSET $1`, keep)
 	var surplus int64
 	if len(last) > 0 && err == nil {
-		surplus, err = s.remove(ctx, `seq <= $1 ORDER BY seq`, last[0])
+		surplus, err = s.remove(ctx, `seq <= $1`, "seq", last[0])
 	}
 	return max(old, surplus) == pruneChunk, err
 }
 
-// remove deletes the first records that match. On PostgreSQL, services that prune one table at once do not wait for each other.
-func (s *SQLStore) remove(ctx context.Context, where string, arg any) (int64, error) {
-	where = fmt.Sprint(where, ` LIMIT `, pruneChunk)
-	if s.schema.Dialect != MySQL {
-		where = `seq IN (SELECT seq FROM {table} WHERE ` + where + s.schema.Pick(` FOR UPDATE SKIP LOCKED)`, `)`, ``)
-	}
-	return s.schema.Exec(ctx, s.db, `DELETE FROM {table} WHERE `+where, arg)
+// remove deletes the first records that match. Services that prune one table at once do not wait for each other's rows.
+func (s *SQLStore) remove(ctx context.Context, where, order string, arg any) (int64, error) {
+	return s.schema.Prune(ctx, s.db, "seq", where, fmt.Sprint(`ORDER BY `, order, ` LIMIT `, pruneChunk, s.schema.Pick(` FOR UPDATE SKIP LOCKED`, ``, ``)), arg)
 }

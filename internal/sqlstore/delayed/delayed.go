@@ -76,6 +76,12 @@ func (t *Table) Usable(ctx context.Context, tx sqlstore.Tx) (bool, error) {
 	return n > 0, nil
 }
 
+// Closed reports whether a table that is not usable is there all the same, for other accounts.
+func (t *Table) Closed(ctx context.Context, q sqlstore.Querier) bool {
+	version, err := t.Version(ctx, q)
+	return version > 0 || t.IsForbidden(err)
+}
+
 // Need returns [sqlstore.ErrSchema] unless the table is usable.
 func (t *Table) Need(ctx context.Context, tx sqlstore.Tx) error {
 	var usable bool
@@ -103,19 +109,28 @@ func (t *Table) Add(ctx context.Context, tx sqlstore.Tx, msgs []*transport.Messa
 	return err
 }
 
+// from keeps MySQL to an index, since a scan would wait for other transactions' rows.
+func (t *Table) from(index string) string {
+	return ` FROM {table}` + t.Pick(``, ``, ` FORCE INDEX ({index:`+index+`})`)
+}
+
+func (t *Table) delete(index string) string {
+	return t.Pick(`DELETE`, `DELETE`, `DELETE {table}`) + t.from(index)
+}
+
 // Cancel deletes the events with an ID, and returns how many there were.
 func (t *Table) Cancel(ctx context.Context, tx sqlstore.Tx, id string) (int64, error) {
-	return t.Exec(ctx, tx, `DELETE FROM {table} WHERE event_id = $1`, sqlstore.Readable(id))
+	return t.Exec(ctx, tx, t.delete("_id")+` WHERE event_id = $1`, sqlstore.Readable(id))
 }
 
 // CancelKey deletes the events of a topic that have a key, and returns how many there were.
 func (t *Table) CancelKey(ctx context.Context, tx sqlstore.Tx, topic, key string) (int64, error) {
-	return t.Exec(ctx, tx, `DELETE FROM {table} WHERE event_key = $1 AND topic = $2`, sqlstore.Blob(key), topic)
+	return t.Exec(ctx, tx, t.delete("_key")+` WHERE event_key = $1 AND topic = $2`, sqlstore.Blob(key), topic)
 }
 
 // Lock returns the numbers of the events of a topic that have a key, oldest first, and keeps them from being moved.
 func (t *Table) Lock(ctx context.Context, tx sqlstore.Querier, topic, key string) ([]int64, error) {
-	seqs, err := t.Numbers(ctx, tx, `SELECT seq FROM {table} WHERE event_key = $1 AND topic = $2`+t.Pick(` FOR UPDATE`, ``, ` FOR UPDATE`),
+	seqs, err := t.Numbers(ctx, tx, `SELECT seq`+t.from("_key")+` WHERE event_key = $1 AND topic = $2`+t.Pick(` FOR UPDATE`, ``, ` FOR UPDATE`),
 		sqlstore.Blob(key), topic)
 	slices.Sort(seqs)
 	return seqs, err
@@ -134,14 +149,6 @@ func (t *Table) Read(ctx context.Context, q sqlstore.Querier, seq int64) (*trans
 	return m, nil
 }
 
-// Remove deletes the events with these numbers.
-func (t *Table) Remove(ctx context.Context, tx sqlstore.Tx, seqs ...int64) error {
-	p := t.Params()
-	statement := `DELETE FROM {table} WHERE ` + p.In("seq", seqs)
-	_, err := t.Exec(ctx, tx, statement, p.Values...)
-	return err
-}
-
 // Release moves the locked events with these numbers to the outbox, due or not.
 func (t *Table) Release(ctx context.Context, tx sqlstore.Tx, seqs ...int64) error {
 	p := t.Params()
@@ -150,12 +157,12 @@ func (t *Table) Release(ctx context.Context, tx sqlstore.Tx, seqs ...int64) erro
 	if _, err := t.Exec(ctx, tx, statement, p.Values...); err != nil {
 		return err
 	}
-	return t.Remove(ctx, tx, seqs...)
+	return t.RemoveRows(ctx, tx, seqs)
 }
 
 // due selects the first rows whose time has come by the database's clock.
 func (t *Table) due() string {
-	return ` FROM {table} WHERE due_at <= {now} ORDER BY due_at, seq` + t.Limit("$1")
+	return t.from("_due") + ` WHERE due_at <= {now} ORDER BY due_at, seq` + t.Limit("$1")
 }
 
 // AnyDue reports whether an event's time has come. It takes no lock.
