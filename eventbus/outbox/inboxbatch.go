@@ -43,7 +43,7 @@ func (in *Inbox) onceBatch(ctx context.Context, f func(tx sqlstore.OpenTx, fresh
 		if !own {
 			return err
 		}
-		if sqlstore.IsAborted(err) || slices.ContainsFunc(errs, in.schema.IsTransient) { // the outcomes blame events for what the database did
+		if slices.ContainsFunc(errs, in.schema.IsTransient) { // the outcomes blame events for what the database did
 			return sqlstore.Unavailable(errors.New(err.Error()))
 		}
 		if !addFailures(ctx, outcomes, errs) {

@@ -101,12 +101,6 @@ func Try(ctx context.Context, tx Tx, savepoint string, f func() error) (failure,
 	return failure, err
 }
 
-// IsAborted reports whether err is the result of an [InTx] that the database ended, whatever f made of that.
-func IsAborted(err error) bool {
-	_, aborted := err.(*unavailableError) //nolint:errorlint // one further in is of another transaction
-	return aborted
-}
-
 // WithNative returns a function that gives f the driver's own transaction, which must be a T.
 func WithNative[T any](f func(T) error) func(OpenTx) error {
 	return func(tx OpenTx) error {
