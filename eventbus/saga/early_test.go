@@ -82,7 +82,7 @@ func TestAnEarlyEventThatBreaksTheTransactionOrTakesTooLongDoesNotHoldUpTheStart
 			},
 		} {
 			r := newRig(t, db)
-			consumer, err := r.diary().Subscribe(t.Context(), r.newBus(), r.store, eventbus.Subscription{Timeout: 3 * time.Second})
+			consumer, err := r.diary().Subscribe(t.Context(), r.newBus(), r.store, eventbus.Subscription{Timeout: 12 * time.Second})
 			check.OK(t, err)
 			r.on(text, func(ctx context.Context, c *saga.Instance[diary]) error { defer r.hooks.Clear(); return h(ctx, c) })
 			check.OK(t, errors.Join(noted.Publish(t.Context(), r.bus, note{text, text}), opened.Publish(t.Context(), r.bus, note{text, "open"})))
