@@ -186,7 +186,7 @@ func (k *bank) fill(b *testing.B, instances int) {
 		const id = `upper(left(md5(n::text), 26))`
 		each := fmt.Sprintf(`, generate_series(2, %d) n`, instances)
 		k.exec(t, `INSERT INTO holdfast_saga SELECT saga, `+id+`, status, stage, version, state, timers, early, entries, created_at, updated_at FROM holdfast_saga`+each)
-		k.exec(t, `INSERT INTO holdfast_saga_history SELECT saga, `+id+`, event_id, entry, handled_at, step, outcome, stage, detail FROM holdfast_saga_history`+each)
+		k.exec(t, `INSERT INTO holdfast_saga_history SELECT saga, `+id+`, event_id, step, entry, handled_at, outcome, stage, detail FROM holdfast_saga_history`+each)
 		k.exec(t, `INSERT INTO holdfast_outbox_delayed (due_at, event_id, topic, event_key, record)
 			SELECT due_at + n * interval '1 second' + interval '1 day', gen_random_uuid(), topic, convert_to(`+id+`, 'UTF8'), record FROM holdfast_outbox_delayed`+each)
 		k.exec(t, `DELETE FROM holdfast_outbox_delayed WHERE seq = 1`)
