@@ -28,31 +28,33 @@ var _ transport.Yielder = (*consumer)(nil)
 
 // peers is what a member last learnt of the others.
 type peers struct {
-	turn   *semaphore.Weighted // guards the rest
-	asked  time.Time
-	stable time.Time // when the group was last asked and told its offers
-	offers []offer   // an empty one for each member whose own is not shown
-	denied error     // the last question was refused for good
+	turn    *semaphore.Weighted // guards the rest
+	asked   time.Time
+	joined  *string // the consumer's memberID then, which each join replaces
+	current bool    // the group was stable then, and told its offers
+	offers  []offer // an empty one for each member whose own is not shown
+	denied  error   // the last question was refused for good
 }
 
 // others returns the other members' offers, from a question that was asked after since. During a rebalance the
-// coordinator tells none, so they are the last that it told, and current is false.
+// coordinator tells none, so they are the last that it told, and current is false. It asks again after each join, since
+// that is when the members change.
 func (c *consumer) others(ctx context.Context, s *session, since time.Time) (offers []offer, current bool, err error) {
 	p := &c.peers
 	if p.turn.Acquire(ctx, 1) != nil {
 		return nil, false, event.Interrupted(ctx)
 	}
 	defer p.turn.Release(1)
-	if !p.asked.After(since) {
+	if joined := c.memberID.Load(); !p.asked.After(since) || joined != p.joined {
 		began := time.Now()
 		a, err := s.attendance(ctx, c.t.names.groupID(c.sub.Group))
 		if err = aboutGroup(c.sub.Group, err); err != nil && !errors.Is(err, transport.ErrPermanent) {
 			return nil, false, err
 		}
-		if p.asked, p.denied = began, err; err != nil {
+		if p.asked, p.joined, p.current, p.denied = began, joined, err == nil && a.stable, err; err != nil {
 			p.offers = nil
 		} else if a.stable {
-			p.stable, p.offers = began, nil
+			p.offers = nil
 			for _, id := range a.members {
 				if self := c.memberID.Load(); self == nil || id != *self {
 					p.offers = append(p.offers, a.offers[id])
@@ -60,8 +62,10 @@ func (c *consumer) others(ctx context.Context, s *session, since time.Time) (off
 			}
 		}
 	}
-	return p.offers, p.stable.After(since), p.denied
+	return p.offers, p.current, p.denied
 }
+
+var errRebalancing = fmt.Errorf("%w: the group is rebalancing, so it is not known what its members handle", transport.ErrUnavailable)
 
 var errUntold = fmt.Errorf("%w: some member does not say what it handles, as one of the first release does not", transport.ErrUnsupported)
 
@@ -74,7 +78,7 @@ func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, er
 	if err != nil {
 		return transport.NoMember, err
 	}
-	offers, _, unknown := c.others(ctx, s, time.Now().Add(-peersMemory))
+	offers, current, unknown := c.others(ctx, s, time.Now().Add(-peersMemory))
 	if unknown != nil && !errors.Is(unknown, transport.ErrPermanent) {
 		return transport.NoMember, unknown
 	}
@@ -85,6 +89,9 @@ func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, er
 		if o.Patterns == nil {
 			unknown = errUntold
 		}
+	}
+	if !current && unknown == nil {
+		return transport.NoMember, errRebalancing
 	}
 	// The event will be dropped if it is unwanted, so that is never said from memory: a member may just have subscribed.
 	if g := c.group.Load(); g.unwanted(topic) || time.Since(g.asOf) > peersMemory {
