@@ -6,6 +6,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -66,13 +67,30 @@ func tryClaim(port int) (net.PacketConn, error) {
 	if err != nil {
 		return nil, err
 	}
-	probe, err := net.Listen("tcp", loopback(port))
-	if err != nil {
+	if err := TryBind(port); err != nil {
 		_ = claim.Close()
 		return nil, err
 	}
-	_ = probe.Close()
 	return claim, nil
+}
+
+// TryBind returns nil if a server could listen on a loopback port, and leaves it so. It does not listen itself: a process that
+// starts meanwhile has a copy of every socket until its exec, and a listener would keep the server out.
+func TryBind(port int) error {
+	syscall.ForkLock.RLock() // the socket is not closed on exec
+	defer syscall.ForkLock.RUnlock()
+	probe, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = syscall.Close(probe) }()
+	if err := syscall.SetsockoptInt(probe, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1); err != nil {
+		return err
+	}
+	if err := syscall.Bind(probe, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}); err != nil {
+		return fmt.Errorf("bind port %d: %w", port, err)
+	}
+	return nil
 }
 
 func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }

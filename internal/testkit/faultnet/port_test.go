@@ -1,9 +1,12 @@
 package faultnet
 
 import (
+	"context"
 	"errors"
 	"net"
+	"os/exec"
 	"runtime"
+	"sync"
 	"syscall"
 	"testing"
 )
@@ -40,5 +43,33 @@ func TestPortWithAListenerIsNotClaimed(t *testing.T) {
 func TestDeadAddrRefuses(t *testing.T) {
 	if _, err := net.Dial("tcp", DeadAddr(t)); !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Fatalf("dial: %v, want a refusal", err)
+	}
+}
+
+// A child process has a copy of each of its parent's sockets from its fork until its exec.
+func TestAFreePortCanBeBoundWhileProcessesStart(t *testing.T) {
+	var starting sync.WaitGroup
+	defer starting.Wait()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	for range 4 {
+		starting.Go(func() {
+			for ctx.Err() == nil {
+				_ = exec.Command("true").Run()
+			}
+		})
+	}
+	for range 200 {
+		port, claim, err := claimPort()
+		if err != nil {
+			t.Fatal(err)
+		}
+		listener, err := net.Listen("tcp", loopback(port))
+		if err == nil {
+			t.Cleanup(func() { _ = listener.Close() })
+		}
+		if _ = claim.Close(); err != nil {
+			t.Fatal(err)
+		}
 	}
 }

@@ -70,11 +70,40 @@ func (s *Server) Restart() {
 		s.tb.Fatalf("natstest: %v", err)
 	}
 	s.running = running
+	s.awaitPorts()
+	running.SetLogger(fatalLog{tb: s.tb}, false, false)
 	running.Start()
 	if !running.ReadyForConnections(patience) {
 		s.tb.Fatal("natstest: the server did not become ready")
 	}
 }
+
+// awaitPorts outlasts a process that is starting, which has copies of the last run's listeners until its exec.
+func (s *Server) awaitPorts() {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	for _, port := range []int{s.options.Port, s.options.Cluster.Port, s.options.Websocket.Port} {
+		for port > 0 {
+			err := faultnet.TryBind(port)
+			if err == nil {
+				break
+			}
+			if !pace.Sleep(ctx, 10*time.Millisecond) {
+				s.tb.Fatalf("natstest: %v", err)
+			}
+		}
+	}
+}
+
+// fatalLog shows why a server gave up.
+type fatalLog struct{ tb testing.TB }
+
+func (l fatalLog) Fatalf(format string, v ...any) { l.tb.Logf("natstest: "+format, v...) }
+func (fatalLog) Errorf(string, ...any)            {}
+func (fatalLog) Warnf(string, ...any)             {}
+func (fatalLog) Noticef(string, ...any)           {}
+func (fatalLog) Debugf(string, ...any)            {}
+func (fatalLog) Tracef(string, ...any)            {}
 
 // Wipe stops the server, and has it come back with no data at the next Restart.
 func (s *Server) Wipe() {
