@@ -31,7 +31,7 @@ import (
 
 // Bus publishes and handles events over one transport. It is safe for concurrent use.
 type Bus struct {
-	watchedOutboxes
+	busInside
 
 	transport transport.Transport
 	can       transport.Capabilities
@@ -50,8 +50,6 @@ type Bus struct {
 	consumers map[*Consumer]struct{}
 	defaulted map[string]struct{} // the default groups in use
 }
-
-type watchedOutboxes = inside.Part[*outboxes.Board[OutboxHealth]]
 
 // New returns a bus that owns t, and closes it at Close. It does not connect: the first Publish,
 // Subscribe or Connect does, or the first event that is found in the buffer's store.
@@ -72,7 +70,7 @@ func New(t transport.Transport, cfg Config) (*Bus, error) {
 		transport: t, can: can, cfg: cfg, monitor: newMonitor(cfg.Logger),
 		functions: functions{stopping: make(chan struct{})}, consumers: map[*Consumer]struct{}{}, defaulted: map[string]struct{}{},
 	}
-	b.watchedOutboxes = inside.Keep(new(outboxes.Board[OutboxHealth]))
+	b.busInside = inside.Keep(&busParts{Outboxes: new(outboxes.Board[OutboxHealth]), Can: can, Redact: cfg.Redact, Logger: cfg.Logger})
 	var watched atomic.Pointer[buffer.Buffer]
 	b.watchers = b.watch(&watched)
 	cfg.Buffer.OnDrop = b.dropped

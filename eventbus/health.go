@@ -76,7 +76,7 @@ func (b *Bus) Health() Health {
 		h.Reasons = append(h.Reasons, "the buffer can hold no more events")
 	}
 	h.Reasons = append(h.Reasons, troubles...)
-	h.Outboxes = inside.Of(b).All()
+	h.Outboxes = inside.Of(b).Outboxes.All()
 	for _, o := range h.Outboxes {
 		h.Reasons = append(h.Reasons, o.Reasons...)
 	}

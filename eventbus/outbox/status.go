@@ -94,7 +94,7 @@ func (o *Outbox) beat(ctx context.Context) error {
 // Watch shows the outbox's [Status] in the health and the metrics of bus, until ctx ends. [Outbox.Serve] does that too,
 // so Watch is for a service that only writes, or that runs the relay under a lease of its own.
 func (o *Outbox) Watch(ctx context.Context, bus *eventbus.Bus) {
-	show, remove := inside.Of(bus).Add(o.schema.String())
+	show, remove := inside.Of(bus).Outboxes.Add(o.schema.String())
 	defer remove()
 	for first := true; ; first = false {
 		began := time.Now()

@@ -1,0 +1,20 @@
+package eventbus
+
+import (
+	"log/slog"
+
+	"github.com/holdfast/holdfast/internal/core/inside"
+	"github.com/holdfast/holdfast/internal/core/outboxes"
+	"github.com/holdfast/holdfast/middleware/redact"
+	"github.com/holdfast/holdfast/transport"
+)
+
+// busParts is what Holdfast's other packages reach of a bus.
+type busParts struct {
+	Outboxes *outboxes.Board[OutboxHealth]
+	Can      transport.Capabilities
+	Redact   redact.Policy
+	Logger   *slog.Logger
+}
+
+type busInside = inside.Part[*busParts]
