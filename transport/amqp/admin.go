@@ -92,11 +92,11 @@ func (a admin) Inspect(ctx context.Context, name string) (transport.GroupStatus,
 		return transport.GroupStatus{}, err
 	}
 	defer v.leave()
-	dead, err := v.lookAtDead(ctx)
+	dead, err := v.countDead(ctx)
 	if err != nil {
 		return transport.GroupStatus{}, err
 	}
-	status := transport.GroupStatus{Dead: int64(dead.Messages)}
+	status := transport.GroupStatus{Dead: dead}
 	if err := v.countQueues(ctx, &status); err != nil {
 		return status, err
 	}
@@ -113,14 +113,18 @@ func (v *visit) countQueues(ctx context.Context, status *transport.GroupStatus) 
 	if err := v.leaveStream(ctx); err != nil {
 		return err
 	}
-	before, err := v.look(ctx, v.before())
+	before, err := v.lookForRare(ctx, v.before())
 	reshaped := err == nil
 	if err != nil && !errors.Is(err, transport.ErrPermanent) {
 		return err
 	}
 	status.Backlog, status.Members = int64(max(before.Messages-1, 0)), before.Consumers // the last is its end mark
 	for partition := range slots {
-		q, err := v.look(ctx, v.queue(v.session, partition))
+		look := v.look
+		if partition > 0 {
+			look = v.lookForRare
+		}
+		q, err := look(ctx, v.queue(v.session, partition))
 		if name := v.session.t.described.of(v.Group); partition == 0 && errors.Is(err, errNoQueue) && name != "" {
 			q, err = v.look(ctx, name)
 		}

@@ -21,23 +21,41 @@ func (c coordinator) Meet(ctx context.Context, group string, hear func([]byte)) 
 	if t.cfg.Topology != Declare {
 		return transport.Meeting{}, fmt.Errorf("%w: a member declares a queue to share a Rate, but Topology is %q", transport.ErrUnsupported, t.cfg.Topology)
 	}
-	return meeting.Join(ctx, t.goodbye, &t.hub, func(ctx context.Context) (meeting.Line, error) {
+	return meeting.Join(ctx, t.goodbye, &t.hub, meeting.Members, func(ctx context.Context) (meeting.Line, error) {
 		s, err := t.loop.Current(ctx)
 		if err != nil {
 			return meeting.Line{}, err
 		}
-		return s.openLine(ctx, t.cfg.Namespace+".rate."+group, hear)
+		return s.openLine(ctx, t.cfg.Namespace+".rate."+group, false, hear)
 	})
 }
 
-func (s *session) openLine(ctx context.Context, exchange string, hear func([]byte)) (meeting.Line, error) {
+// Convene implements [oversee.Host]. It does not ask the Topology, since all that it declares goes with its last user.
+func (a admin) Convene(ctx context.Context, hear func([]byte)) (transport.Meeting, error) {
+	t := a.t
+	release := t.loop.Hold()
+	m, err := meeting.Join(ctx, t.goodbye, &t.hub, meeting.Operators, func(ctx context.Context) (meeting.Line, error) {
+		s, err := t.loop.Connect(ctx)
+		if err != nil {
+			return meeting.Line{}, err
+		}
+		return s.openLine(ctx, t.cfg.Namespace+".operators", true, hear)
+	})
+	if err != nil {
+		release()
+		return m, err
+	}
+	return transport.Meeting{Say: m.Say, Leave: func() { m.Leave(); release() }}, nil
+}
+
+func (s *session) openLine(ctx context.Context, exchange string, autoDelete bool, hear func([]byte)) (meeting.Line, error) {
 	l, err := s.consumingLink(ctx)
 	if err != nil {
 		return meeting.Line{}, err
 	}
 	var notes <-chan amqp091.Delivery
 	ch, err := l.channel(ctx, func(ch *amqp091.Channel) (err error) {
-		if err := ch.ExchangeDeclare(exchange, string(Fanout), true, false, false, false, nil); err != nil {
+		if err := ch.ExchangeDeclare(exchange, string(Fanout), true, autoDelete, false, false, nil); err != nil {
 			return err
 		}
 		queue := s.t.cfg.Namespace + ".notes." + rand.Text()

@@ -83,7 +83,11 @@ func (c *consumer) bePresent(s *session, until <-chan struct{}) error {
 func (v *visit) countMembers(ctx context.Context, consumers int) int {
 	ctx, cancel := context.WithTimeout(ctx, presencePatience)
 	defer cancel()
-	q, err := v.look(ctx, v.presence())
+	look := v.look
+	if consumers > 0 { // so the group is not paused
+		look = v.lookForRare
+	}
+	q, err := look(ctx, v.presence())
 	if err != nil {
 		return consumers
 	}

@@ -6,11 +6,14 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/oversee"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/progress"
 )
@@ -38,6 +41,12 @@ type reading struct {
 	left    int    // how many are still to take, of those that were ready as it began
 	pages   []*page
 
+	manners   oversee.Manners
+	needsBell bool                // it has none yet, and is to try for one
+	unheard   bool                // it cannot ring another's
+	total     atomic.Int64        // the queue's dead letters, with those in pages
+	moving    *semaphore.Weighted // held while pages are opened, changed or closed
+
 	stepping sync.WaitGroup
 	lockless bool // the broker refuses to make its lock, or its connection
 	borrows  bool // its link is the session's
@@ -50,17 +59,21 @@ func (a admin) openReading(ctx context.Context, group string) (*reading, error) 
 		release()
 		return nil, err
 	}
+	manners, mannered := oversee.MannersOf(ctx)
+	r := &reading{visit: v, release: release, manners: manners, moving: semaphore.NewWeighted(1)}
 	own, err := v.dial(ctx)
 	if err != nil { // an operator may allow no third connection
 		if v.link, err = v.session.consumingLink(ctx); err != nil {
 			release()
 			return nil, err
 		}
-		return &reading{visit: v, release: release, lockless: true, borrows: true}, nil
+		r.lockless, r.borrows = true, true
+		return r, nil
 	}
 	v.link = own
 	stop := context.AfterFunc(v.session.ctx, own.cut)
-	return &reading{visit: v, release: func() { stop(); release() }}, nil
+	r.release, r.needsBell = func() { stop(); release() }, mannered || v.cfg.Topology == Declare
+	return r, nil
 }
 
 func (v *visit) dial(ctx context.Context) (*link, error) {
@@ -90,7 +103,13 @@ func (r *reading) step(ctx context.Context, work func() error) error {
 		return event.Interrupted(ctx)
 	}
 	r.stepping.Add(1)
-	return await(ctx, func() error { defer r.stepping.Done(); return work() })
+	return await(ctx, func() error { defer r.stepping.Done(); defer r.move()(); return work() })
+}
+
+// move keeps a recount away until done is called.
+func (r *reading) move() (done func()) {
+	_ = r.moving.Acquire(context.Background(), 1) // it fails only with its context
+	return func() { r.moving.Release(1) }
 }
 
 // turnPage skips the rest of the newest page, and opens the next if there is one.
@@ -123,6 +142,7 @@ func (r *reading) close(ctx context.Context) {
 	_ = await(ctx, func() error {
 		defer r.release()
 		r.stepping.Wait()
+		defer r.move()()
 		r.giveBack(r.session.ctx)
 		if !r.borrows {
 			r.link.close(r.session.ctx)

@@ -51,6 +51,7 @@ type session struct {
 	declared  declarations
 	survey    *survey
 	marks     marks
+	absences  absences
 
 	herald     *herald
 	consulting *semaphore.Weighted // held while the registry is read

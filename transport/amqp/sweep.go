@@ -152,7 +152,13 @@ func (s *sweep) acknowledge(ctx context.Context, p *page) error {
 	if s.done = nil; len(tags) == 0 {
 		return nil
 	}
-	if err := s.step(ctx, func() error { return p.remove(tags) }); err != nil {
+	if err := s.step(ctx, func() error {
+		err := p.remove(tags)
+		if err == nil {
+			s.total.Add(-int64(len(tags)))
+		}
+		return err
+	}); err != nil {
 		return err
 	}
 	if s.Done != nil {

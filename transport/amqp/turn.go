@@ -45,6 +45,7 @@ func (r *reading) awaitTurn(ctx context.Context) error {
 		if !errors.Is(err, errTaken) && (err == nil || !waited || ctx.Err() == nil) {
 			return err
 		}
+		r.askForTurn(ctx)
 		if q != before {
 			before = q
 			progress.Note(waiting)
@@ -71,6 +72,11 @@ func (r *reading) tryTurn(ctx context.Context) (amqp091.Queue, error) {
 		return q, errTaken
 	}
 	r.left = q.Messages
+	if r.total.Store(int64(r.left)); r.left > 0 {
+		if err := r.hangBell(ctx); err != nil {
+			return q, err
+		}
+	}
 	if err := r.step(ctx, r.turnPage); err != nil || r.newest() == nil {
 		return q, err
 	}

@@ -17,8 +17,16 @@ const (
 
 // Meet uses one topic for the namespace, in which a note's key is its group.
 func (c control) Meet(ctx context.Context, group string, hear func([]byte)) (transport.Meeting, error) {
-	t := c.t
-	return meeting.Join(ctx, t.life, &t.hub, func(ctx context.Context) (meeting.Line, error) {
+	return c.t.meet(ctx, meeting.Members, group, hear)
+}
+
+// Convene implements [oversee.Host], with a key that is no group's name.
+func (a admin) Convene(ctx context.Context, hear func([]byte)) (transport.Meeting, error) {
+	return a.t.meet(ctx, meeting.Operators, " operators", hear)
+}
+
+func (t *Transport) meet(ctx context.Context, kind meeting.Kind, group string, hear func([]byte)) (transport.Meeting, error) {
+	return meeting.Join(ctx, t.life, &t.hub, kind, func(ctx context.Context) (meeting.Line, error) {
 		s, err := t.loop.Current(ctx)
 		if err != nil {
 			return meeting.Line{}, err

@@ -15,7 +15,8 @@ const maxCachedRoutes = 10_000
 
 // broker routes events to groups. Its one lock guards all the state of this package but the boards.
 type broker struct {
-	cfg Config
+	cfg       Config
+	operators *board
 
 	mu      sync.Mutex
 	down    bool
@@ -29,7 +30,7 @@ type broker struct {
 
 func newBroker(cfg Config) *broker {
 	return &broker{
-		cfg: cfg, clients: map[*Transport]struct{}{}, named: map[string]*group{}, routes: map[string][]*group{}, inboxes: map[string]*inbox{},
+		cfg: cfg, operators: newBoard(), clients: map[*Transport]struct{}{}, named: map[string]*group{}, routes: map[string][]*group{}, inboxes: map[string]*inbox{},
 	}
 }
 

@@ -67,8 +67,16 @@ func (c coordinator) WatchPause(_ context.Context, name string, tell func(bool))
 }
 
 func (c coordinator) Meet(ctx context.Context, name string, hear func([]byte)) (transport.Meeting, error) {
-	b := c.boardOf(name)
-	return meeting.Join(ctx, c.t.life, &c.t.hub, func(context.Context) (meeting.Line, error) {
+	return c.t.meet(ctx, meeting.Members, c.boardOf(name), hear)
+}
+
+// Convene implements [oversee.Host].
+func (a admin) Convene(ctx context.Context, hear func([]byte)) (transport.Meeting, error) {
+	return a.t.meet(ctx, meeting.Operators, a.t.broker.operators, hear)
+}
+
+func (t *Transport) meet(ctx context.Context, kind meeting.Kind, b *board, hear func([]byte)) (transport.Meeting, error) {
+	return meeting.Join(ctx, t.life, &t.hub, kind, func(context.Context) (meeting.Line, error) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.hearers[&hear] = struct{}{}

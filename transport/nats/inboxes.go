@@ -29,6 +29,8 @@ func (i inboxes) rate(consumer string) string {
 	return i.prefix + "." + i.namespace + "~rate." + consumer
 }
 
+func (i inboxes) operators() string { return i.prefix + "." + i.namespace + "~operators" }
+
 // public returns a new subject that may be a reply address.
 func (i inboxes) public() string { return i.prefix + "." + rand.Text() }
 

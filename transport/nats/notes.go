@@ -16,12 +16,28 @@ func (c coordinator) Meet(ctx context.Context, group string, hear func([]byte)) 
 	if err != nil {
 		return transport.Meeting{}, err
 	}
-	return meeting.Join(ctx, t.life, &t.hub, func(ctx context.Context) (meeting.Line, error) {
+	return meeting.Join(ctx, t.life, &t.hub, meeting.Members, func(ctx context.Context) (meeting.Line, error) {
 		s, err := t.loop.Current(ctx)
 		if err != nil {
 			return meeting.Line{}, err
 		}
 		return s.openLine(ctx, t.inbox.rate(name), hear)
+	})
+}
+
+// Convene implements [oversee.Host]. Like the admin's other calls, it has a connection of its own.
+func (a admin) Convene(ctx context.Context, hear func([]byte)) (transport.Meeting, error) {
+	t := a.t
+	return meeting.Join(ctx, t.life, &t.hub, meeting.Operators, func(ctx context.Context) (meeting.Line, error) {
+		s, err := t.openAny(ctx, (*session).prepare)
+		if err != nil {
+			return meeting.Line{}, classify(err)
+		}
+		line, err := s.openLine(ctx, t.inbox.operators(), hear)
+		if line.Close = func() { s.end(nil) }; err != nil {
+			line.Close()
+		}
+		return line, err
 	})
 }
 

@@ -1,4 +1,4 @@
-// Package meeting keeps a member in its group's [transport.Meeting] through reconnects.
+// Package meeting keeps a process in a [transport.Meeting] through reconnects.
 package meeting
 
 import (
@@ -23,6 +23,15 @@ const (
 	farewell = 250 * time.Millisecond
 )
 
+// Kind is who meets, as what it means when they cannot.
+type Kind string
+
+// The kinds of meeting.
+const (
+	Members   Kind = "a member cannot share its group's rate, and keeps the share that it had"
+	Operators Kind = "a console cannot share its replays with the others"
+)
+
 // Line is one spell in a meeting. Whoever opens it sees that the notes are heard.
 type Line struct {
 	Send  func(ctx context.Context, note []byte) error
@@ -32,12 +41,12 @@ type Line struct {
 
 // Join opens a line within ctx, and another whenever that is lost, until Leave or the end of life. Failures that last
 // go to hub.
-func Join(ctx, life context.Context, hub *observe.Hub, open func(context.Context) (Line, error)) (transport.Meeting, error) {
+func Join(ctx, life context.Context, hub *observe.Hub, kind Kind, open func(context.Context) (Line, error)) (transport.Meeting, error) {
 	line, err := open(ctx)
 	if err != nil {
 		return transport.Meeting{}, err
 	}
-	m := &member{open: open, hub: hub, notes: make(chan []byte, 1), leaving: make(chan struct{}, 1)}
+	m := &member{open: open, hub: hub, kind: kind, notes: make(chan []byte, 1), leaving: make(chan struct{}, 1)}
 	life, stop := context.WithCancel(life)
 	done := make(chan struct{})
 	go func() {
@@ -55,6 +64,7 @@ func Join(ctx, life context.Context, hub *observe.Hub, open func(context.Context
 type member struct {
 	open    func(context.Context) (Line, error)
 	hub     *observe.Hub
+	kind    Kind
 	notes   chan []byte // the latest that is not sent yet; it outdates those before it
 	leaving chan struct{}
 }
@@ -84,7 +94,7 @@ func (m *member) attend(life context.Context, line Line) {
 		for opened := false; !opened; opened = err == nil {
 			if err != nil && life.Err() == nil && !m.hub.Away() {
 				if failures++; failures%worthReporting == 0 {
-					m.hub.Problem(fmt.Errorf("a member cannot share its group's rate, and keeps the share that it had: %w", err))
+					m.hub.Problem(fmt.Errorf("%s: %w", m.kind, err))
 				}
 			}
 			if !pace.Sleep(life, pauses.NextBackOff()) {
