@@ -71,7 +71,11 @@ func (s *Store) List(ctx context.Context, q Query) ([]Info, error) {
 	if q.Limit < 0 || q.Limit > maxListed {
 		return nil, fmt.Errorf("saga: the Limit is %d; it must be from 1 to %d", q.Limit, maxListed)
 	}
-	p, where := s.schema.Params(), ` WHERE 1 = 1`
+	return s.list(ctx, s.schema.Params(), ` WHERE 1 = 1`, q)
+}
+
+// list adds q to a condition.
+func (s *Store) list(ctx context.Context, p *sqlstore.Params, where string, q Query) ([]Info, error) {
 	if q.Saga != "" {
 		where += ` AND saga = ` + p.Add(sqlstore.Readable(q.Saga))
 	}
@@ -109,13 +113,21 @@ func (s *Store) instances(ctx context.Context, query string, args ...any) (found
 		}
 		return err
 	}, query, args...)
+	if err != nil {
+		return nil, s.unread(ctx, err)
+	}
+	return found, nil
+}
+
+// unread words the error of a query, if it had one.
+func (s *Store) unread(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
 	if s.schema.IsOutOfReach(err) {
 		err = cmp.Or(s.schema.Check(ctx, s.parts.DB), err)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("saga: read table %s: %w", s.schema, err)
-	}
-	return found, nil
+	return fmt.Errorf("saga: read table %s: %w", s.schema, err)
 }
 
 // History returns an instance's last 1,000 entries, oldest first. A step that failed changed nothing, and so has none.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/internal/core/inside"
+	"github.com/holdfast/holdfast/internal/sagas"
 	"github.com/holdfast/holdfast/internal/sqlstore"
 	"github.com/holdfast/holdfast/internal/sqlstore/delayed"
 )
@@ -33,6 +34,8 @@ type StoreConfig struct {
 
 // Store holds the instances of any number of sagas, and their histories. It is safe for concurrent use.
 type Store struct {
+	storeInside
+
 	box    *outbox.Outbox
 	parts  delayed.Outbox
 	schema sqlstore.Schema
@@ -50,7 +53,9 @@ func NewStore(box *outbox.Outbox, cfg StoreConfig) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("saga: %w", err)
 	}
-	return &Store{box: box, parts: parts, schema: schema(table), log: cmp.Or(cfg.Logger, slog.Default())}, nil
+	s := &Store{box: box, parts: parts, schema: schema(table), log: cmp.Or(cfg.Logger, slog.Default())}
+	s.storeInside = inside.Keep(sagas.Survey{Count: s.count, List: s.listExactly})
+	return s, nil
 }
 
 // timers is a JSON object. closed_at is when an instance finished, or when the last event that waits for its start is due;

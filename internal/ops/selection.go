@@ -1,0 +1,56 @@
+package ops
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/holdfast/holdfast/transport"
+)
+
+// Selection picks the dead letters that match every field that is set. It sees only what may be shown, so no search can
+// guess at a secret.
+type Selection struct {
+	Letters []Fingerprint
+	CauseID string
+
+	// Topic is a topic or a pattern.
+	Topic string
+
+	// Text is a part of the ID, the key, the topic or the cause, in any letter case.
+	Text string
+
+	// Since and Through bound when the event was dead-lettered, and are both included.
+	Since, Through time.Time
+}
+
+// Picks returns s as the test of a [Repair].
+func (s Selection) Picks(v Viewer) func(transport.Dead) bool {
+	return func(d transport.Dead) bool {
+		if !s.covers(d.Time) || len(s.Letters) > 0 && !s.lists(FingerprintOf(d)) {
+			return false
+		}
+		if s.CauseID != "" || s.Text != "" {
+			l := v.Letter(d)
+			return s.hasCause(l.CauseID) && s.matches(l.Dead)
+		}
+		return s.matches(d)
+	}
+}
+
+func (s Selection) covers(t time.Time) bool {
+	return !t.Before(s.Since) && (s.Through.IsZero() || !t.After(s.Through))
+}
+
+func (s Selection) lists(f Fingerprint) bool {
+	return len(s.Letters) == 0 || slices.Contains(s.Letters, f)
+}
+
+func (s Selection) hasCause(id string) bool { return s.CauseID == "" || s.CauseID == id }
+
+// matches tests the topic and the text.
+func (s Selection) matches(d transport.Dead) bool {
+	m, text := d.Message, strings.ToLower(s.Text)
+	has := func(field string) bool { return strings.Contains(strings.ToLower(field), text) }
+	return (s.Topic == "" || transport.Match(s.Topic, m.Topic)) && (text == "" || has(m.ID) || has(m.Key) || has(m.Topic) || has(d.Cause))
+}

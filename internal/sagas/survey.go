@@ -1,0 +1,39 @@
+package sagas
+
+import (
+	"context"
+	"time"
+)
+
+// Ages are those by which instances are counted.
+var Ages = [...]time.Duration{time.Minute, time.Hour, 24 * time.Hour}
+
+// MaxCounts bounds the result of [Survey.Count].
+const MaxCounts = 500
+
+// Count is the instances of a saga that are in one state.
+type Count struct {
+	Saga   string
+	Status Status
+	Stage  string
+
+	Instances int
+	Older     [len(Ages)]int // than each of Ages
+	Oldest    time.Time
+}
+
+// Listing picks the oldest instances with a Status and a Stage. With no Status it picks those that have not finished, in any
+// stage.
+type Listing struct {
+	Saga, Stage  string
+	Status       Status
+	Since, Until time.Time
+	Limit        int
+}
+
+// Survey is what a console asks of a store. Each function reads through all the instances.
+type Survey struct {
+	// Count has those that have not finished first.
+	Count func(context.Context) ([]Count, error)
+	List  func(context.Context, Listing) ([]Info, error)
+}
