@@ -60,19 +60,6 @@ func disconnect(client interface{ Close(context.Context) error }) {
 	_ = client.Close(ctx)
 }
 
-// withGrace returns a context that ends a while after ctx, so that what is on its way can be accounted for.
-func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
-	longer, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() {
-		select {
-		case <-time.After(grace):
-			cancel(context.Cause(ctx))
-		case <-longer.Done():
-		}
-	})
-	return longer, func() { stop(); cancel(nil) }
-}
-
 // splitURLs splits a list at white space. If a part is no URL, the space may be inside a password, so
 // the text stays whole. So does a list with commas, which the transport splits.
 func splitURLs(list string) []string {

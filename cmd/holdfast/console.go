@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+
+	"github.com/holdfast/holdfast/internal/ops"
 )
 
 const consolePrefix = "holdfast: "
@@ -21,7 +23,7 @@ type console struct {
 func (c *console) say(format string, args ...any) {
 	lines := strings.Split(strings.TrimSpace(fmt.Sprintf(format, args...)), "\n")
 	for i, line := range lines {
-		lines[i] = escape(strings.ReplaceAll(line, "\t", " "))
+		lines[i] = ops.Escape(strings.ReplaceAll(line, "\t", " "))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

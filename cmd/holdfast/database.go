@@ -105,16 +105,20 @@ func (a *app) readKeys(path string) ([]eventlog.Key, error) {
 var keyLike = regexp.MustCompile(`(^|[^\w+/-])[\w+/-]{43}($|[=,\s"'])`)
 
 func readKeyFile(path string) ([]byte, error) {
-	const limit = 64 << 10
-	file, err := os.Open(path)
+	content, err := readFile(path, 64<<10)
 	if failed, ok := errors.AsType[*fs.PathError](err); ok && keyLike.MatchString(path) {
 		return nil, fmt.Errorf("%w (the path is not shown, since it looks like a key)", failed.Err)
 	}
+	return content, err
+}
+
+func readFile(path string, limit int) ([]byte, error) {
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	content, err := io.ReadAll(io.LimitReader(file, limit+1))
+	content, err := io.ReadAll(io.LimitReader(file, int64(limit)+1))
 	if len(content) > limit {
 		return nil, fmt.Errorf("%s is over the limit of %d KiB", path, limit>>10)
 	}

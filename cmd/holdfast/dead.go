@@ -7,23 +7,26 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/core/oversee"
+	"github.com/holdfast/holdfast/internal/ops"
 )
 
 func (a *app) deadCommand() *cobra.Command {
-	cmd := family("dead", "List, replay and purge a group's dead letters",
-		a.deadListCommand(), a.deadShowCommand(), a.repairCommand(replay), a.repairCommand(purge))
+	cmd := family("dead", "Count, list, replay and purge a group's dead letters",
+		a.deadSummaryCommand(), a.deadListCommand(), a.deadShowCommand(), a.repairCommand(replay), a.repairCommand(purge))
 	a.addTimeoutFlag(cmd)
 	return cmd
 }
 
 // deadSelection is the dead letters that a command's arguments and flags pick.
 type deadSelection struct {
-	group string
+	group, causeID string
 	eventbus.DeadFilter
 }
 
@@ -33,6 +36,7 @@ func (s *deadSelection) addFlags(cmd *cobra.Command) {
 	flags.Var((*nameFlag)(&s.Topic), "topic", "only those of this topic or `pattern`")
 	flags.Var((*nameFlag)(&s.Key), "key", "only those with this `key`")
 	flags.Var((*nameFlag)(&s.Cause), "cause", "only those whose cause has this `text`, in any letter case")
+	flags.Var((*nameFlag)(&s.causeID), "cause-id", "only those of the cause that \"dead summary\" shows with this `ID`")
 	addPeriodFlags(cmd, "dead-lettered", &s.Since, &s.Until)
 	flags.Var((*limitFlag)(&s.Limit), "limit", "only the oldest `N` that match; 0 is all")
 }
@@ -41,6 +45,9 @@ func (s *deadSelection) complete(args []string) (err error) {
 	if s.IDs, err = parseIDs(args); err != nil {
 		return err
 	}
+	if s.causeID = strings.ToLower(strings.TrimSpace(s.causeID)); s.causeID != "" && !ops.IsCauseID(s.causeID) {
+		return fmt.Errorf(`--cause-id is %.40q, which is not an ID as "dead summary" shows them; --cause takes a part of the text`, s.causeID)
+	}
 	if len(s.IDs) > 0 && s.Limit > 0 {
 		return errors.New("--limit would leave out some of the IDs; give one or the other")
 	}
@@ -48,36 +55,42 @@ func (s *deadSelection) complete(args []string) (err error) {
 }
 
 func (s *deadSelection) filtered() bool {
-	return s.Topic != "" || s.Key != "" || s.Cause != "" || !s.Since.IsZero() || !s.Until.IsZero() || s.Limit > 0
+	return s.Topic != "" || s.Key != "" || s.Cause != "" || s.causeID != "" || !s.Since.IsZero() || !s.Until.IsZero() || s.Limit > 0
 }
 
 // eachDead shows visit each dead letter that s picks, and leaves it in place. An ID that picks none is an error.
-func (a *app) eachDead(ctx context.Context, g remoteGroup, s deadSelection, visit func(context.Context, eventbus.Dead) error) error {
-	unseen, picked := map[string]bool{}, 0
-	for _, id := range s.IDs {
+func (s *screen) eachDead(ctx context.Context, g remoteGroup, sel deadSelection, visit func(context.Context, eventbus.Dead) error) error {
+	a, unseen, picked := s.app, map[string]bool{}, 0
+	for _, id := range sel.IDs {
 		unseen[id] = true
 	}
 	err := a.work(ctx, "reading the dead letters", func(stopped context.Context, p *progress) error {
-		ctx, cancel := withGrace(stopped) // in which RabbitMQ's dead letters go back in order
+		ctx, cancel := ops.WithGrace(stopped, grace) // in which RabbitMQ's dead letters go back in order
 		defer cancel()
-		s.Progress = func(read, picked int) { p.report("read %d dead letters, and picked %d", read, picked) }
-		for d, err := range g.Dead(ctx, s.DeadFilter) {
-			if err = cmp.Or(stopped.Err(), err); err == nil {
-				err = p.print(func() error { return visit(stopped, d) })
+		filter := sel.DeadFilter
+		filter.Limit, filter.Progress = 0, func(read, _ int) { p.report("read %d dead letters, and picked %d", read, picked) }
+		for d, err := range g.Dead(oversee.WithManners(ctx, oversee.Manners{}), filter) {
+			if err = cmp.Or(stopped.Err(), err); err != nil {
+				return err
 			}
-			if err != nil {
+			if sel.causeID != "" && s.letter(stopped, d).CauseID != sel.causeID {
+				continue
+			}
+			if err := p.print(func() error { return visit(stopped, d) }); err != nil {
 				return err
 			}
 			delete(unseen, d.Message.ID)
-			picked++
+			if picked++; picked == sel.Limit {
+				break
+			}
 		}
 		return nil
 	})
 	none := fmt.Sprintf("group %q has no dead letter", g.name)
-	if s.filtered() {
+	if sel.filtered() {
 		none += " that matches"
 	}
-	switch missing := slices.DeleteFunc(slices.Clone(s.IDs), func(id string) bool { return !unseen[id] }); {
+	switch missing := slices.DeleteFunc(slices.Clone(sel.IDs), func(id string) bool { return !unseen[id] }); {
 	case err != nil:
 		return err
 	case len(missing) == 1:
@@ -123,19 +136,24 @@ func (a *app) deadReader(screen *screen, show func(context.Context, eventbus.Dea
 		if err := s.complete(args); err != nil {
 			return err
 		}
-		return screen.finish(a.withGroup(s.group, func(g remoteGroup) error { return a.eachDead(cmd.Context(), g, s, show) }))
+		return screen.finish(a.withGroup(s.group, func(g remoteGroup) error { return screen.eachDead(cmd.Context(), g, s, show) }))
 	}
 	return cmd
 }
 
-func (s *screen) deadRow(ctx context.Context, d eventbus.Dead) []field {
+// letter redacts a dead letter whose body is not to be printed.
+func (s *screen) letter(ctx context.Context, d eventbus.Dead) ops.Letter {
 	if len(s.policy.Fields) > 0 { // the cause may quote such a field, which the service did not know to hide
 		var p *packed
 		if d.Message, p = s.unpack(ctx, d.Message); p != nil && p.Error != "" {
 			s.explainUnsearched(ctx, d.Message.ID, p)
 		}
 	}
-	m, cause := s.redact(d.Message, d.Cause)
+	return s.viewer().Letter(d)
+}
+
+func (s *screen) deadRow(ctx context.Context, d eventbus.Dead) []field {
+	m, cause := d.Message, s.letter(ctx, d).Cause
 	return []field{
 		{"dead at", formatTime(d.Time)}, {"id", m.ID}, {"topic", m.Topic}, {"key", m.Key},
 		{"attempts", strconv.Itoa(d.Attempts)}, {"cause", shorten(cause)},

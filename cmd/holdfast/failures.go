@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/holdfast/holdfast/buffer"
+	"github.com/holdfast/holdfast/internal/ops"
 )
 
 const mayHaveArrived = "not confirmed, but may have arrived"
@@ -36,7 +37,7 @@ func (f *failures) addDrop(d buffer.Drop) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.count++
-		f.console.say("dropped event %s on %s from the spool: %v", escape(d.Message.ID), escape(d.Message.Topic), d.Err)
+		f.console.say("dropped event %s on %s from the spool: %v", ops.Escape(d.Message.ID), ops.Escape(d.Message.Topic), d.Err)
 	case d.Reason != buffer.Closed:
 		f.add(line, d.Err.Error())
 	case d.MayHaveArrived:

@@ -4,12 +4,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/ops"
 )
 
 // jsonEvent has exactly one of Body and BodyBase64.
@@ -59,7 +58,7 @@ func (e *jsonEvent) keepExact(fields map[string]string, prefix string) {
 		if e.Exact == nil {
 			e.Exact = map[string][]byte{}
 		}
-		e.Exact[prefix+escape(name)] = []byte(value)
+		e.Exact[prefix+ops.Escape(name)] = []byte(value)
 	}
 }
 
@@ -67,7 +66,7 @@ func (e *jsonEvent) keepExact(fields map[string]string, prefix string) {
 func formatJSON(v any) (string, error) {
 	line, err := json.Marshal(v)
 	// Marshal leaves DEL, the C1 controls and the direction marks as they are.
-	return replaceControls(string(line), func(char string) string {
+	return ops.ReplaceControls(string(line), func(char string) string {
 		r, _ := utf8.DecodeRuneInString(char)
 		return fmt.Sprintf(`\u%04x`, r)
 	}), err
@@ -89,37 +88,5 @@ func formatNumber[N int | int64](n N) string {
 	return strconv.FormatInt(int64(n), 10)
 }
 
-// shorten cuts text to fit a table. Redact it first: half a secret is no longer recognised.
-func shorten(text string) string {
-	const longest = 100
-	if short := fmt.Sprintf("%.*s", longest, text); len(short) < len(text) {
-		return short + "…"
-	}
-	return text
-}
-
-// escape makes text safe for a terminal, by writing controls and stray bytes as Go escapes.
-func escape(text string) string {
-	return replaceControls(text, func(char string) string { return strings.Trim(strconv.Quote(char), `"`) })
-}
-
-// replaceControls replaces each byte that is not UTF-8, and each character that could move the
-// cursor, break the line or reorder it.
-func replaceControls(text string, with func(char string) string) string {
-	var out strings.Builder
-	out.Grow(len(text))
-	for text != "" {
-		r, size := utf8.DecodeRuneInString(text)
-		char := text[:size]
-		if r == utf8.RuneError && size == 1 || isControl(r) {
-			char = with(char)
-		}
-		out.WriteString(char)
-		text = text[size:]
-	}
-	return out.String()
-}
-
-func isControl(r rune) bool {
-	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
-}
+// shorten cuts redacted text to fit a table.
+func shorten(text string) string { return ops.Shorten(text, 100) }

@@ -50,7 +50,7 @@ func (r *renaming) prepare(ctx context.Context, c *groupChange, g remoteGroup) (
 
 	info, err := c.describe(ctx, g)
 	if errors.Is(err, transport.ErrNoGroup) && r.db != "" { // an earlier run may have got as far as the inbox
-		if _, missing := g.admin.Inspect(ctx, r.to); missing == nil {
+		if _, missing := g.bus.Group(r.to).Status(ctx); missing == nil {
 			p.what, p.do = fmt.Sprintf("move the inbox records of %q, which the broker no longer has, to group %q", g.name, r.to), renameInbox
 			return p, nil
 		}

@@ -40,10 +40,10 @@ func (s *screen) withLog(ctx context.Context, f tableFlags, use func(context.Con
 	})
 }
 
-// viewRecord is redactRecord for a record whose body is to be printed.
+// viewRecord redacts a record whose body is to be printed.
 func (s *screen) viewRecord(ctx context.Context, r eventlog.Record) (eventlog.Record, *packed) {
 	steps := r.Headers[packing.StepsHeader]
-	if r = s.redactRecord(r); steps == "" {
+	if r = s.viewer().Record(r); steps == "" {
 		return r, nil
 	}
 	err := s.originals.noKeys
@@ -64,11 +64,11 @@ func (s *screen) viewRecord(ctx context.Context, r eventlog.Record) (eventlog.Re
 	return r, p
 }
 
-// briefRecord is redactRecord for a record whose error is to be printed without its body. It unpacks the body only for
+// briefRecord redacts a record whose error is to be printed without its body. It unpacks the body only for
 // this run's own names, whose values the service did not know to hide in the error.
 func (s *screen) briefRecord(ctx context.Context, r eventlog.Record) eventlog.Record {
 	if len(s.policy.Fields) == 0 || r.Error == "" {
-		return s.redactRecord(r)
+		return s.viewer().Record(r)
 	}
 	r, _ = s.viewRecord(ctx, r)
 	return r

@@ -71,7 +71,7 @@ func run(ctx context.Context, p process) int {
 	root.SetFlagErrorFunc(usageError)
 	a.addBrokerFlags(root)
 	root.AddCommand(a.publishCommand(), a.tailCommand(), a.spoolCommand(), a.statusCommand(), a.groupCommand(), a.deadCommand(), a.eventsCommand(), a.outboxCommand(), a.sagaCommand(),
-		a.payloadCommand(), a.doctorCommand())
+		a.payloadCommand(), a.doctorCommand(), a.consoleCommand())
 
 	if err := root.ExecuteContext(ctx); err != nil && !errors.Is(err, errReaderLeft) {
 		a.console.say("%v", err)

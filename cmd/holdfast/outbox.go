@@ -13,16 +13,14 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/internal/database"
+	"github.com/holdfast/holdfast/internal/ops"
 )
-
-// failuresListed is how many rows outbox.Outbox.Failures returns at most.
-const failuresListed = 1000
 
 func (a *app) outboxCommand() *cobra.Command {
 	cmd := family("outbox", "Show what waits in an outbox, and retry or discard a row that has failed",
 		a.outboxStatusCommand(), a.outboxListCommand(),
-		a.outboxRepairCommand(rowRepair{"retry", "Have the relay try failed rows again now", "will be tried again", (*outbox.Outbox).Retry, false}),
-		a.outboxRepairCommand(rowRepair{"discard", "Give up failed rows, so that their keys go on", "discarded", (*outbox.Outbox).Discard, true}))
+		a.outboxRepairCommand(rowRepair{"retry", "Have the relay try failed rows again now", "will be tried again", false}),
+		a.outboxRepairCommand(rowRepair{"discard", "Give up failed rows, so that their keys go on", "discarded", true}))
 	a.addTimeoutFlag(cmd)
 	return cmd
 }
@@ -97,9 +95,9 @@ func (s *screen) outboxStatus(o outbox.Status) error {
 }
 
 func (a *app) failures(ctx context.Context, box *outbox.Outbox) (failures []outbox.Failure, err error) {
-	err = a.ask(ctx, func(ctx context.Context) (err error) { failures, err = box.Failures(ctx); return err })
-	if len(failures) == failuresListed {
-		a.console.say("these are the oldest %d failed rows, and there may be more", failuresListed)
+	err = a.ask(ctx, func(ctx context.Context) (err error) { failures, err = ops.Viewer{}.Failures(ctx, box); return err })
+	if len(failures) == ops.FailuresListed {
+		a.console.say("these are the oldest %d failed rows, and there may be more", ops.FailuresListed)
 	}
 	return failures, err
 }
@@ -158,8 +156,7 @@ func failedRow(f outbox.Failure) []field {
 // rowRepair is what a command does to a failed row.
 type rowRepair struct {
 	name, short, done string
-	apply             func(*outbox.Outbox, context.Context, int64) error
-	asks              bool
+	discards          bool
 }
 
 func (a *app) outboxRepairCommand(r rowRepair) *cobra.Command {
@@ -215,7 +212,7 @@ func pickRows(failures []outbox.Failure, args []string) (picked []outbox.Failure
 }
 
 func (a *app) repairRows(ctx context.Context, box *outbox.Outbox, r rowRepair, failures []outbox.Failure, c consent) error {
-	if r.asks && len(failures) > 0 {
+	if r.discards && len(failures) > 0 {
 		var rows preview
 		for _, f := range failures {
 			rows.add(func() []field { return failedRow(f) })
@@ -228,13 +225,17 @@ func (a *app) repairRows(ctx context.Context, box *outbox.Outbox, r rowRepair, f
 	done := 0
 	defer func() { a.console.say("%s %s", counted(done, "row"), r.done) }()
 	for _, f := range failures {
-		switch err := a.ask(ctx, func(ctx context.Context) error { return r.apply(box, ctx, f.Seq) }); {
-		case errors.Is(err, outbox.ErrNoFailure):
-			a.console.say("row %d was sent or discarded meanwhile", f.Seq)
+		var changed bool
+		switch err := a.ask(ctx, func(ctx context.Context) (err error) {
+			changed, err = ops.RepairRow(ctx, box, f.Seq, r.discards)
+			return err
+		}); {
 		case err != nil:
 			return err
-		default:
+		case changed:
 			done++
+		default:
+			a.console.say("row %d was sent or discarded meanwhile", f.Seq)
 		}
 	}
 	return nil

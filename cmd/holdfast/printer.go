@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"text/tabwriter"
+
+	"github.com/holdfast/holdfast/internal/ops"
 )
 
 // errReaderLeft ends a listing whose pipe was closed, as by head. It is no failure.
@@ -42,7 +44,7 @@ func newPrinter(w io.Writer) *printer {
 func (p *printer) row(fields []field) error {
 	var names, values []string
 	for _, f := range fields {
-		names, values = append(names, strings.ToUpper(f.name)), append(values, cmp.Or(escape(f.value), "-"))
+		names, values = append(names, strings.ToUpper(f.name)), append(values, cmp.Or(ops.Escape(f.value), "-"))
 	}
 	if p.written == 0 {
 		fmt.Fprintln(p.table, strings.Join(names, "\t"))
@@ -63,7 +65,7 @@ func (p *printer) describe(fields []field) error {
 	}
 	for _, f := range fields {
 		if f.value != "" {
-			fmt.Fprintf(p.table, "%s:\t%s\n", f.name, escape(f.value))
+			fmt.Fprintf(p.table, "%s:\t%s\n", f.name, ops.Escape(f.value))
 		}
 	}
 	return p.flush()
@@ -77,7 +79,7 @@ func headerFields(headers map[string]string) (fields []field) {
 }
 
 func (p *printer) line(text string) error {
-	_, err := p.out.WriteString(escape(text) + "\n")
+	_, err := p.out.WriteString(ops.Escape(text) + "\n")
 	return writeError(err)
 }
 

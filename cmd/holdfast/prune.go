@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast/holdfast/internal/ops"
 	"github.com/holdfast/holdfast/middleware/payload"
 )
 
@@ -181,8 +182,8 @@ func (r *pruning) pick(ctx context.Context) (picked, risks []string, err error) 
 				}
 			},
 			remove: func(name string) error {
-				if picked = append(picked, name); len(picked) > maxPicked {
-					return fmt.Errorf("more than %d bodies are that old, which is the limit of one run; begin with a greater --older-than", maxPicked)
+				if picked = append(picked, name); len(picked) > ops.MaxPicked {
+					return fmt.Errorf("more than %d bodies are that old, which is the limit of one run; begin with a greater --older-than", ops.MaxPicked)
 				}
 				return nil
 			},

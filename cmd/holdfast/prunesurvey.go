@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/ops"
 )
 
 // sharer is a namespace whose events use the store that is being pruned.
@@ -102,7 +103,7 @@ func (r *pruning) survey(ctx context.Context, p *progress) (*survey, error) {
 // deadOf yields a group's dead letters, of which the broker has counted that many.
 func (s *survey) deadOf(stopped context.Context, p *progress, g eventbus.Group, name string, count int64) iter.Seq2[eventbus.Dead, error] {
 	return func(yield func(eventbus.Dead, error) bool) {
-		ctx, cancel := withGrace(stopped) // in which RabbitMQ's dead letters go back in order
+		ctx, cancel := ops.WithGrace(stopped, grace) // in which RabbitMQ's dead letters go back in order
 		defer cancel()
 		var read int64
 		for d, err := range g.Dead(ctx, eventbus.DeadFilter{}) {

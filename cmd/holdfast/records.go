@@ -6,20 +6,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/middleware/eventlog"
 )
-
-// redactRecord applies this run's policy, which may hide more than the service's did.
-func (s *screen) redactRecord(r eventlog.Record) eventlog.Record {
-	m, text := s.redact(&eventbus.Message{ContentType: r.ContentType, Headers: r.Headers, Body: []byte(r.Body)}, r.Error)
-	body := string(m.Body)
-	if r.Cut && len(s.policy.Fields) == 0 { // it no longer parses, but was searched for these names while it did
-		body = s.policy.View(nil).Text(r.Body)
-	}
-	r.Headers, r.Body, r.Error = m.Headers, body, text
-	return r
-}
 
 type jsonRecord struct {
 	Record        int64             `json:"record"`

@@ -3,19 +3,15 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/internal/core/foreign"
+	"github.com/holdfast/holdfast/internal/ops"
 	"github.com/holdfast/holdfast/transport"
 )
-
-// maxPicked bounds the memory of one replay or purge.
-const maxPicked = 1_000_000
 
 // repair is one of the two things that can be done to dead letters.
 type repair struct {
@@ -45,26 +41,19 @@ type repairing struct {
 	screen    *screen
 	selection deadSelection
 	consent   consent
+	care      *ops.Care
 
 	// What is acted on is what was shown. A filter would also pick what has arrived since, and so would an ID,
 	// if its event has failed again.
-	pending map[fingerprint]int
+	pending map[ops.Fingerprint]bool
 	picked  preview
 	expired int
 }
 
-type fingerprint [16]byte
-
-func fingerprintOf(d eventbus.Dead) fingerprint {
-	h, m := sha256.New(), d.Message
-	fmt.Fprintf(h, "%q %q %q %q %d ", m.ID, m.Topic, m.Key, d.Cause, d.Time.UnixNano())
-	h.Write(m.Body)
-	return fingerprint(h.Sum(nil))
-}
-
 func (a *app) repairCommand(kind repair) *cobra.Command {
-	r := &repairing{repair: kind, app: a, screen: a.newScreen(), pending: map[fingerprint]int{}}
+	r := &repairing{repair: kind, app: a, screen: a.newScreen(), pending: map[ops.Fingerprint]bool{}}
 	r.screen.rawFlag = showRaw
+	var care ops.Care
 	cmd := &cobra.Command{
 		Use:   kind.verb + " --group NAME [ID...]",
 		Short: kind.help,
@@ -75,7 +64,7 @@ and leaves alone the dead letters that arrive meanwhile.`,
 		Example: "  holdfast dead " + kind.verb + " --group mail --cause timeout --dry-run",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			s := &r.selection
-			if err := s.complete(args); err != nil {
+			if err := cmp.Or(s.complete(args), r.takeCare(cmd, care)); err != nil {
 				return err
 			}
 			switch narrowed := len(s.IDs) > 0 || s.filtered(); {
@@ -89,14 +78,29 @@ and leaves alone the dead letters that arrive meanwhile.`,
 	}
 	r.selection.addFlags(cmd)
 	cmd.Flags().BoolVar(&r.selection.All, "all", false, "every dead letter of the group")
+	if kind.fate == transport.Replay {
+		cmd.Flags().Float64Var(&care.Rate, "rate", 0, "replay with care: at most `N` a second, only while the group takes events, and stop if they die again")
+		cmd.Flags().BoolVar(&care.KeepGoing, "keep-going", false, "with --rate, keep only to the rate")
+	}
 	r.consent.addFlags(cmd)
 	r.screen.addFlags(cmd)
 	r.screen.addPayloadFlags(cmd)
 	return cmd
 }
 
+func (r *repairing) takeCare(cmd *cobra.Command, care ops.Care) error {
+	switch {
+	case cmd.Flags().Changed("rate"):
+		r.care = &care
+		return care.Validate()
+	case care.KeepGoing:
+		return errors.New("--keep-going needs --rate; without that, a replay goes at full speed and does not stop by itself")
+	}
+	return nil
+}
+
 func (r *repairing) run(ctx context.Context, g remoteGroup) error {
-	if err := r.screen.finish(r.app.eachDead(ctx, g, r.selection, r.pick)); err != nil {
+	if err := r.screen.finish(r.screen.eachDead(ctx, g, r.selection, r.pick)); err != nil {
 		return fmt.Errorf("%w; nothing was changed", err)
 	}
 	total := r.picked.count
@@ -112,8 +116,14 @@ func (r *repairing) run(ctx context.Context, g remoteGroup) error {
 	if err := r.app.confirm(ctx, r.consent); err != nil {
 		return err
 	}
-	done, err := r.sweep(ctx, g)
+	result, err := r.sweep(ctx, g)
+	done := result.Done
+	if result.DiedAgain > 0 && !errors.Is(err, ops.ErrDiesAgain) {
+		r.app.console.say("warning: %d of the replayed events died again", result.DiedAgain)
+	}
 	switch tally := fmt.Sprintf("%s %d of %s", r.past, done, counted(total, "dead letter")); {
+	case errors.Is(err, ops.ErrDiesAgain):
+		err = fmt.Errorf("stopped, because %w: %s, and %d of those are dead letters again; fix the cause, or give --keep-going", err, tally, result.DiedAgain)
 	case err != nil:
 		err = fmt.Errorf("%w; %s; %s", err, tally, r.afterError)
 	case done < total:
@@ -125,8 +135,8 @@ func (r *repairing) run(ctx context.Context, g remoteGroup) error {
 }
 
 func (r *repairing) pick(ctx context.Context, d eventbus.Dead) error {
-	if r.picked.count == maxPicked {
-		return fmt.Errorf("more than %d dead letters match, which is the limit of one run; use --limit", maxPicked)
+	if r.picked.count == ops.MaxPicked {
+		return fmt.Errorf("more than %d dead letters match, which is the limit of one run; use --limit", ops.MaxPicked)
 	}
 	r.picked.add(func() []field { return r.screen.deadRow(ctx, d) })
 	if d.Message.Expired() {
@@ -135,7 +145,7 @@ func (r *repairing) pick(ctx context.Context, d eventbus.Dead) error {
 	if r.consent.dryRun {
 		return r.screen.listDead(ctx, d)
 	}
-	r.pending[fingerprintOf(d)]++
+	r.pending[ops.FingerprintOf(d)] = true
 	return nil
 }
 
@@ -153,33 +163,22 @@ func (r *repairing) announce(g remoteGroup) {
 
 // sweep gives the pending dead letters their fate. After a signal it picks no more, and waits a moment for
 // those that are on their way, so that the count is right.
-func (r *repairing) sweep(signalled context.Context, g remoteGroup) (done int, err error) {
-	err = r.app.work(signalled, "finding the dead letters again", func(stopped context.Context, p *progress) error {
-		ctx, cancel := withGrace(stopped)
-		defer cancel()
-		report := func() { p.report("%s %d of %d", r.past, done, r.picked.count) }
-		err := g.admin.Sweep(ctx, transport.Sweep{
-			Group: g.name,
-			Done:  func(n int) { done += n; report() },
-			Decide: func(d transport.Dead) (transport.Fate, bool) {
-				report()
-				foreign.Recall(&d) // as it was when it was picked
-				id := fingerprintOf(d)
-				if stopped.Err() != nil || r.pending[id] == 0 {
-					return transport.Keep, stopped.Err() == nil
+func (r *repairing) sweep(signalled context.Context, g remoteGroup) (result ops.Progress, err error) {
+	err = r.app.work(signalled, "finding the dead letters again", func(stopped context.Context, p *progress) (err error) {
+		result, err = ops.Repair{
+			Group: g.name, Fate: r.fate, Count: r.picked.count, Care: r.care, Grace: grace,
+			Picks: func(d transport.Dead) bool { return r.pending[ops.FingerprintOf(d)] },
+			Report: func(now ops.Progress) {
+				if now.Waiting == "" {
+					p.report("%s %d of %d", r.past, now.Done, r.picked.count)
+				} else {
+					p.report("%s %d of %d, and waiting for %s", r.past, now.Done, r.picked.count, now.Waiting)
 				}
-				if r.pending[id]--; r.pending[id] == 0 {
-					delete(r.pending, id)
-				}
-				return r.fate, len(r.pending) > 0
 			},
-		})
-		if err == nil && done < r.picked.count {
-			return stopped.Err()
-		}
+		}.Run(stopped, g.bus)
 		return err
 	})
-	return done, err
+	return result, err
 }
 
 // result tells a script how far a change got, and returns the change's own error before any other.

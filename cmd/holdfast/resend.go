@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast/holdfast/internal/ops"
 	"github.com/holdfast/holdfast/middleware/eventlog"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -145,7 +146,7 @@ func (r *resending) checkOpens(ctx context.Context, m *transport.Message) error 
 // failure does not wrap err, whose text may quote the event.
 func (r *resending) failure(m *transport.Message, err error) error {
 	_, text := r.screen.redact(m, err.Error())
-	return fmt.Errorf("event %q: %s", m.ID, escape(text))
+	return fmt.Errorf("event %q: %s", m.ID, ops.Escape(text))
 }
 
 func originalRow(m *transport.Message) []field {
@@ -177,7 +178,7 @@ func (r *resending) send(signalled context.Context) (done int, err error) {
 		if err := r.transport.Connect(stopped); err != nil {
 			return fmt.Errorf("cannot connect: %w", err)
 		}
-		ctx, cancel := withGrace(stopped)
+		ctx, cancel := ops.WithGrace(stopped, grace)
 		defer cancel()
 		for _, m := range r.originals {
 			p.report("resent %d of %d", done, total)

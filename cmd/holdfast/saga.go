@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/eventbus/saga"
 	"github.com/holdfast/holdfast/internal/database"
+	"github.com/holdfast/holdfast/internal/ops"
 )
 
 // instancesListed is how many instances saga.Store.List returns at most.
@@ -181,7 +182,11 @@ func (a *app) sagaShowCommand() *cobra.Command {
 }
 
 func (s *screen) showInstance(in saga.Info, history []saga.Entry) error {
-	state, _ := s.redact(&eventbus.Message{Body: in.State, ContentType: "application/json"}, "")
+	if !s.raw {
+		shown := s.viewer().Instance(ops.Instance{Info: in, History: history})
+		in, history = shown.Info, shown.History
+	}
+	state := &eventbus.Message{Body: in.State}
 	if s.explainWithheld(state); s.json {
 		j := newJSONInstance(in)
 		if j.State = state.Body; len(state.Body) > 0 && !json.Valid(state.Body) {

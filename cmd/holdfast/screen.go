@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/ops"
 	"github.com/holdfast/holdfast/middleware/redact"
 )
 
@@ -32,8 +33,12 @@ func (s *screen) addJSONFlag(cmd *cobra.Command) {
 }
 
 func (s *screen) addFlags(cmd *cobra.Command) {
-	var names []string
 	s.addJSONFlag(cmd)
+	s.addRedactFlag(cmd)
+}
+
+func (s *screen) addRedactFlag(cmd *cobra.Command) {
+	var names []string
 	cmd.Flags().StringArrayVar(&names, "redact", nil, "also hide the fields of this `name`; repeat it for more (or set "+redactVariable+")")
 	cmd.PreRunE = func(*cobra.Command, []string) error { return s.setPolicy(names) }
 }
@@ -82,10 +87,10 @@ func (s *screen) redact(m *eventbus.Message, about string) (*eventbus.Message, s
 	if s.raw {
 		return m, about
 	}
-	shown, view := *m, s.policy.View(m)
-	shown.Headers, shown.Body = view.Headers, []byte(view.Body)
-	return &shown, view.Text(about)
+	return s.viewer().Event(m, about)
 }
+
+func (s *screen) viewer() ops.Viewer { return ops.Viewer{Policy: s.policy} }
 
 // explainWithheld is called with a redacted event whose body is to be printed. It speaks once.
 func (s *screen) explainWithheld(shown *eventbus.Message) {

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/holdfast/holdfast/internal/ops"
 )
 
 func isURL(s string) bool { return strings.Contains(s, "://") }
@@ -34,7 +36,7 @@ var labelled = regexp.MustCompile(`(?is)(password\s*=\s*)(.+)|([\w.-]:)([\w+/-]{
 func findSecrets(texts []string) (found secrets) {
 	for _, text := range texts {
 		quoted := strconv.Quote(text)
-		for _, form := range []string{text, escape(text), quoted[1 : len(quoted)-1]} {
+		for _, form := range []string{text, ops.Escape(text), quoted[1 : len(quoted)-1]} {
 			if m := labelled.FindStringSubmatch(form); m != nil {
 				found = append(found, secret{lead: m[1] + m[3], password: m[2] + m[4]})
 			}

@@ -16,8 +16,8 @@ import (
 // remoteGroup is the group that --group names.
 type remoteGroup struct {
 	eventbus.Group
-	name  string
-	admin transport.Admin
+	name string
+	bus  *eventbus.Bus
 }
 
 func addGroupFlag(cmd *cobra.Command, name *string) {
@@ -49,12 +49,12 @@ func (a *app) withGroup(name string, use func(remoteGroup) error) error {
 	if err := refuseURL("--group", name); err != nil {
 		return err
 	}
-	bus, t, err := a.newAdminBus()
+	bus, _, err := a.newAdminBus()
 	if err != nil {
 		return err
 	}
 	defer disconnect(bus)
-	err = use(remoteGroup{bus.Group(name), name, t.Capabilities().Admin})
+	err = use(remoteGroup{bus.Group(name), name, bus})
 	switch {
 	case err != nil && strings.Contains(err.Error(), "a name of its own"): // the transport has no sentinel for it
 		return fmt.Errorf("%w; give that name with --queue", err)

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/ops"
 )
 
 func (a *app) tailCommand() *cobra.Command {
@@ -46,7 +47,7 @@ func (s *screen) tailLine(ctx context.Context, m *eventbus.Message) (string, err
 	if s.json {
 		return formatJSON(newJSONEvent(m, p))
 	}
-	return escape(m.Topic) + "\t" + escape(string(m.Body)), nil
+	return ops.Escape(m.Topic) + "\t" + ops.Escape(string(m.Body)), nil
 }
 
 // errEnough ends a tail whose reader wants no more.

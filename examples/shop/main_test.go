@@ -41,7 +41,7 @@ func TestEachCheckoutHasItsEndEachTimeThatTheShopRuns(t *testing.T) {
 			url, db := open(t)
 			for range 2 {
 				var out strings.Builder
-				check.OK(t, run(t.Context(), url, db, &out))
+				check.OK(t, run(t.Context(), url, db, "", &out))
 				check.Contains(t, out.String(), "published stock.reserve; set unpaid", "timer unpaid")
 				// On a slow machine, the timer may pass the answer about the stock. The ends are the same.
 				check.List(t, "the ends", slices.DeleteFunc(strings.Split(out.String(), "\n"), func(line string) bool { return line == "" || line[0] == ' ' }),
