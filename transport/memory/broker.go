@@ -44,7 +44,7 @@ func (b *broker) client() *Transport {
 func (b *broker) declare(s transport.Subscription) (*group, error) {
 	g := b.named[s.Group]
 	if g == nil {
-		g = &group{broker: b, name: s.Group, ordered: s.Ordered, board: newBoard(), holders: map[string]*holder{}}
+		g = &group{broker: b, name: s.Group, ordered: s.Ordered, board: newBoard(), holders: map[string]*holder{}, retrying: map[*item]struct{}{}}
 		b.groups = append(b.groups, g)
 		if !s.Ephemeral {
 			b.named[s.Group] = g

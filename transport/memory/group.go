@@ -15,7 +15,8 @@ type item struct {
 	size             int
 	place            uint64 // in the group's order
 	retries, returns int
-	yielded          string // the topic that a member had no handler for
+	yielded          string    // the topic that a member had no handler for
+	storedAt         time.Time // when it first joined the group; a replay is a new item
 	postponedAt      time.Time
 	deadAt           time.Time
 }
@@ -35,6 +36,7 @@ type group struct {
 	holders map[string]*holder // of each key that has unsettled deliveries, if ordered
 
 	ready     []*item
+	retrying  map[*item]struct{}
 	lastPlace uint64
 	live      usage // ready, delivered and delayed
 	dead      []*grave
@@ -73,6 +75,9 @@ func (g *group) add(m *transport.Message) error {
 }
 
 func (g *group) enqueue(it *item) {
+	if it.storedAt.IsZero() {
+		it.storedAt = time.Now()
+	}
 	g.lastPlace++
 	it.place = g.lastPlace
 	g.ready = append(g.ready, it)
@@ -83,9 +88,11 @@ func (g *group) forget(it *item) { g.live.add(-1, it.size) }
 
 func (g *group) retry(it *item, o transport.Settlement) {
 	it.retries, it.returns, it.postponedAt = o.Retries, 0, o.PostponedAt
+	g.retrying[it] = struct{}{}
 	time.AfterFunc(o.Delay, func() {
 		g.broker.mu.Lock()
 		defer g.broker.mu.Unlock()
+		delete(g.retrying, it)
 		g.enqueue(it)
 	})
 }
