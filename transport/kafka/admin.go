@@ -54,11 +54,25 @@ func (a admin) Inspect(ctx context.Context, group string) (transport.GroupStatus
 	return status, nil
 }
 
-// backlog counts a topic that only unbound patterns had up to their ends, and only while a member reads it.
-func (s *session) backlog(ctx context.Context, g *storedGroup, commits map[partition]position, present attendance) (int64, error) {
+func (s *session) backlog(ctx context.Context, g *storedGroup, commits map[partition]position, present attendance) (total int64, err error) {
+	lags, err := s.lags(ctx, g, commits, present)
+	for _, l := range lags {
+		total += l.to - l.from
+	}
+	return total, err
+}
+
+// lag is the offsets of a partition that a group has yet to commit. There is at least one.
+type lag struct {
+	partition
+	from, to int64
+}
+
+// lags has a topic that only unbound patterns had up to their ends, and only while a member reads it.
+func (s *session) lags(ctx context.Context, g *storedGroup, commits map[partition]position, present attendance) ([]lag, error) {
 	layouts, err := s.describe(ctx, nil)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	own, committed, closed := s.t.names.retries(g.name), map[string]bool{}, g.closedTopics(s.t.names)
 	for p := range commits {
@@ -77,13 +91,13 @@ func (s *session) backlog(ctx context.Context, g *storedGroup, commits map[parti
 	}
 	firsts, err := s.edgesOf(ctx, topics, oldest)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	lasts, err := s.edgesOf(ctx, topics, newest)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	var total int64
+	var all []lag
 	for name, offsets := range lasts {
 		starts := g.starts(s.t.names, name)
 		for i, last := range offsets {
@@ -98,10 +112,12 @@ func (s *session) backlog(ctx context.Context, g *storedGroup, commits map[parti
 			if closed[name] != nil {
 				last = min(last, closed.offset(p))
 			}
-			total += max(last-from, 0)
+			if from < last {
+				all = append(all, lag{p, from, last})
+			}
 		}
 	}
-	return total, nil
+	return all, nil
 }
 
 // closedTopics returns the Kafka topics that only unbound patterns had, each as it ended at the last of those.

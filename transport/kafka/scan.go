@@ -37,6 +37,11 @@ func (s *session) scan(ctx context.Context, topic string, visit func(record)) er
 // advance fetches from an offset that is known to be stored. It always gets further or fails, and passes
 // over what retention has deleted meanwhile.
 func (s *session) advance(ctx context.Context, p partition, from int64) (records []record, next int64, err error) {
+	return s.advanceBy(ctx, p, from, partitionBytes)
+}
+
+// advanceBy is advance that asks for so many bytes, or one batch that is larger.
+func (s *session) advanceBy(ctx context.Context, p partition, from int64, bytes int) (records []record, next int64, err error) {
 	limited, cancel := progress.WithTimeout(ctx, advanceTimeout)
 	defer cancel()
 	var got fetched
@@ -44,7 +49,7 @@ func (s *session) advance(ctx context.Context, p partition, from int64) (records
 		at, err := s.leader(limited, p)
 		var raw batches
 		if err == nil {
-			raw, err = s.fetcher(at.addr).fetch(limited, wish{place{p, from, at.epoch}, partitionBytes}, nil)
+			raw, err = s.fetcher(at.addr).fetch(limited, wish{place{p, from, at.epoch}, bytes}, nil)
 		}
 		if err == nil {
 			got, err = raw.unpack(from, maxInflatedBytes)
