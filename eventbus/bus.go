@@ -43,6 +43,7 @@ type Bus struct {
 	requests  requests
 	functions functions
 	closer    shutdown.Once
+	sampler   atomic.Pointer[sampler] // nil unless WatchGroups runs
 
 	mu        sync.Mutex
 	closing   bool

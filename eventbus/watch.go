@@ -27,7 +27,7 @@ type watchers struct {
 func (b *Bus) watch(buf *atomic.Pointer[buffer.Buffer]) (w watchers) {
 	watched := middleware.Watched{
 		Service: b.cfg.Service, System: b.can.System, Redact: b.cfg.Redact, Reconnects: b.monitor.reconnects.Load,
-		Outboxes: inside.Of(b).Outboxes.All,
+		Outboxes: inside.Of(b).Outboxes.All, Groups: b.groupSamples,
 		Backlog: func() buffer.Backlog {
 			if buf := buf.Load(); buf != nil {
 				return buf.Backlog()

@@ -36,6 +36,10 @@ type Watched struct {
 
 	// Outboxes returns the latest status of each outbox that is served or watched with the bus.
 	Outboxes func() []OutboxHealth
+
+	// Groups returns the latest sample of each group of the namespace, in the order of their names, while the bus's
+	// WatchGroups runs. It does no I/O.
+	Groups func() []GroupSample
 }
 
 // Hooks are where a [Watcher] joins a bus. Any may be nil. They must not panic, or wait for anything slow.
