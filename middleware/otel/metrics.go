@@ -25,6 +25,7 @@ type instruments struct {
 	health, subscriptions   metric.Int64ObservableGauge
 	waited                  metric.Float64ObservableGauge
 	outbox                  outboxInstruments
+	group                   groupInstruments
 }
 
 func newInstruments(m metric.Meter) (instruments, error) {
@@ -53,12 +54,13 @@ func newInstruments(m metric.Meter) (instruments, error) {
 	waited, waitedErr := m.Float64ObservableGauge("holdfast.subscription.wait",
 		metric.WithUnit("s"), metric.WithDescription("How long a group has been stuck, or its breaker open."))
 	outbox, outboxErr := newOutboxInstruments(m)
+	group, groupErr := newGroupInstruments(m)
 	return instruments{
 			meter: m, sent: sent.Inst(), consumed: consumed.Inst(), dropped: dropped, sendTime: sendTime.Inst(), processTime: processTime.Inst(),
 			events: events, bytes: bytes, oldest: oldest, reconnects: reconnects,
-			settled: settled, health: health, subscriptions: subscriptions, waited: waited, outbox: outbox,
+			settled: settled, health: health, subscriptions: subscriptions, waited: waited, outbox: outbox, group: group,
 		}, errors.Join(sentErr, consumedErr, sendTimeErr, processTimeErr, droppedErr, eventsErr, bytesErr, oldestErr, reconnectsErr,
-			settledErr, healthErr, subscriptionsErr, waitedErr, outboxErr)
+			settledErr, healthErr, subscriptionsErr, waitedErr, outboxErr, groupErr)
 }
 
 // observe reports a bus's state at each collection, until stop is called.
@@ -80,8 +82,12 @@ func (w *watch) observe(b middleware.Watched) (stop func()) {
 		if b.Outboxes != nil {
 			in.outbox.observe(o, bus, b.Outboxes())
 		}
+		if b.Groups != nil {
+			in.group.observe(o, bus, &w.sampled, b.Groups())
+		}
 		return nil
-	}, in.events, in.bytes, in.oldest, in.reconnects, in.health, in.subscriptions, in.waited, in.outbox.events, in.outbox.oldest, in.outbox.missing)
+	}, in.events, in.bytes, in.oldest, in.reconnects, in.health, in.subscriptions, in.waited, in.outbox.events, in.outbox.oldest, in.outbox.missing,
+		in.group.backlog, in.group.dead, in.group.members, in.group.paused, in.group.oldest, in.group.unreadable)
 	if err != nil {
 		global.Handle(err)
 	}

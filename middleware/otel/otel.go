@@ -46,6 +46,9 @@ type Telemetry struct {
 	propagator     propagation.TextMapPropagator
 	instruments    instruments
 	topics, groups names
+
+	// sampled has a limit of its own, or a large namespace would crowd out the groups that this process serves.
+	sampled names
 }
 
 // New makes the instruments. It starts nothing.
@@ -70,6 +73,7 @@ func New(cfg Config) (*Telemetry, error) {
 	return &Telemetry{
 		tracer:     cfg.TracerProvider.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
 		propagator: cfg.Propagator, instruments: instruments, topics: names{limit: limit}, groups: names{limit: limit},
+		sampled: names{limit: limit},
 	}, nil
 }
 
