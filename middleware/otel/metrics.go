@@ -48,7 +48,7 @@ func newInstruments(m metric.Meter) (instruments, error) {
 	settled, settledErr := m.Int64Counter("holdfast.settled",
 		metric.WithUnit("{message}"), metric.WithDescription("Attempts, by what really became of them."))
 	health, healthErr := m.Int64ObservableGauge("holdfast.health",
-		metric.WithUnit("1"), metric.WithDescription("It is 1 for the bus's present condition, and 0 for the others."))
+		metric.WithUnit("{bus}"), metric.WithDescription("It is 1 for the bus's present condition, and 0 for the others."))
 	subscriptions, subscriptionsErr := m.Int64ObservableGauge("holdfast.subscriptions",
 		metric.WithUnit("{subscription}"), metric.WithDescription("Subscriptions, by group and state."))
 	waited, waitedErr := m.Float64ObservableGauge("holdfast.subscription.wait",

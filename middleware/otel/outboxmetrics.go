@@ -20,7 +20,7 @@ func newOutboxInstruments(m metric.Meter) (outboxInstruments, error) {
 	oldest, oldestErr := m.Float64ObservableGauge("holdfast.outbox.oldest.age",
 		metric.WithUnit("s"), metric.WithDescription("How long the oldest unsent event has been due."))
 	missing, missingErr := m.Int64ObservableGauge("holdfast.outbox.relay.missing",
-		metric.WithUnit("1"), metric.WithDescription("It is 1 while no relay is running, and 0 otherwise."))
+		metric.WithUnit("{outbox}"), metric.WithDescription("It is 1 while no relay is running, and 0 otherwise."))
 	return outboxInstruments{events, missing, oldest}, errors.Join(eventsErr, oldestErr, missingErr)
 }
 
