@@ -34,6 +34,8 @@ const (
 const (
 	other    = "_OTHER"
 	maxShown = 255
+
+	tombstoneHeader = "holdfast-tombstone" // kafka.TombstoneHeader, without linking Kafka's client
 )
 
 type operation struct {
@@ -50,7 +52,7 @@ var (
 )
 
 // identity is what a span says of an event. These are the fields that the redaction policy leaves as they are.
-func identity(m *transport.Message) []attribute.KeyValue {
+func (w *watch) identity(m *transport.Message) []attribute.KeyValue {
 	attrs := []attribute.KeyValue{semconv.MessagingMessageBodySize(len(m.Body))}
 	add := func(key attribute.Key, text string) {
 		if text != "" {
@@ -60,7 +62,18 @@ func identity(m *transport.Message) []attribute.KeyValue {
 	add(semconv.MessagingMessageIDKey, m.ID)
 	add(semconv.MessagingMessageConversationIDKey, m.CorrelationID)
 	add(keyKey, m.Key)
+	if w.system == semconv.MessagingSystemKafka {
+		add(semconv.MessagingKafkaMessageKeyKey, m.Key)
+		if len(m.Body) == 0 && m.Headers[tombstoneHeader] == "true" {
+			attrs = append(attrs, semconv.MessagingKafkaMessageTombstone(true))
+		}
+	}
 	return attrs
+}
+
+// link leads from the span of a batch to the context that one of its events carries.
+func (w *watch) link(origin trace.SpanContext, m *transport.Message) trace.Link {
+	return trace.Link{SpanContext: origin, Attributes: append(w.identity(m), semconv.MessagingDestinationName(shown(m.Topic)))}
 }
 
 // shown is short, and valid UTF-8: OTLP refuses a whole export for one string that is not.

@@ -8,6 +8,7 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/holdfast/holdfast/internal/core/batch"
 	"github.com/holdfast/holdfast/internal/core/verdict"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport"
@@ -17,7 +18,7 @@ import (
 func (w *watch) handle(next transport.Handler) transport.Handler {
 	return func(ctx context.Context, m *transport.Message) error {
 		d, topic := middleware.DeliveryFrom(ctx), m.Topic
-		attrs := append(identity(m), attemptKey.Int(d.Attempt), replayKey.Bool(!d.DeadAt.IsZero()))
+		attrs := append(w.identity(m), attemptKey.Int(d.Attempt), replayKey.Bool(!d.DeadAt.IsZero()))
 		group := w.group(d.Group)
 		if d.Group != "" {
 			attrs = append(attrs, semconv.MessagingConsumerGroupName(d.Group))
@@ -82,17 +83,21 @@ func (w *watch) group(name string) []attribute.KeyValue {
 	return []attribute.KeyValue{semconv.MessagingConsumerGroupName(w.groups.admit(name))}
 }
 
-// batch gives each call of a batch handler a span, which is linked to the spans of its events. It records no error's
-// text: those spans have it, each with its own event's secrets hidden.
+// batch gives each call of a batch handler a span, which is linked to the contexts that its events carry and to their
+// own spans. It records no error's text: those spans have it, each with its own event's secrets hidden.
 func (w *watch) batch(ctx context.Context, events []context.Context, next func(context.Context) error) error {
-	var links []trace.Link
+	var origins, links []trace.Link
 	first := middleware.DeliveryFrom(events[0])
 	topic := first.Topic
 	for _, event := range events {
 		if own := trace.SpanContextFromContext(event); own.IsValid() {
 			links = append(links, trace.Link{SpanContext: own})
 		}
-		if middleware.DeliveryFrom(event).Topic != topic {
+		m := middleware.DeliveryFrom(event).Message
+		if origin := w.carried(m); origin.IsValid() {
+			origins = append(origins, w.link(origin, m))
+		}
+		if m.Topic != topic {
 			topic = ""
 		}
 	}
@@ -100,9 +105,24 @@ func (w *watch) batch(ctx context.Context, events []context.Context, next func(c
 	if first.Group != "" {
 		attrs = append(attrs, semconv.MessagingConsumerGroupName(first.Group))
 	}
-	ctx, span := w.start(ctx, process, topic, trace.SpanKindConsumer, attrs, links...)
+	// Past its limit the SDK keeps the last links, and an event's own span leads to its origin too.
+	ctx, span := w.start(ctx, process, topic, trace.SpanKindConsumer, attrs, append(origins, links...)...)
 	defer func() { span.End() }()
 	err := next(ctx)
-	w.fail(span, err)
+	w.fail(span, firstFailure(err, len(events)))
 	return err
+}
+
+// firstFailure judges the result of a batch handler's call.
+func firstFailure(result error, events int) error {
+	errs, each := batch.Split(result, events)
+	if !each {
+		errs = []error{result}
+	}
+	for _, err := range errs {
+		if _, failure := judge(err, 1); failure != nil {
+			return failure
+		}
+	}
+	return nil
 }

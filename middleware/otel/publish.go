@@ -63,13 +63,13 @@ func withoutNil(publish transport.PublisherFunc) transport.Publisher {
 func (w *watch) sendOne(ctx context.Context, m *transport.Message) (context.Context, trace.Span, *transport.Message) {
 	origin := w.carried(m)
 	if !origin.IsValid() {
-		ctx, span := w.start(ctx, send, m.Topic, trace.SpanKindProducer, identity(m))
+		ctx, span := w.start(ctx, send, m.Topic, trace.SpanKindProducer, w.identity(m))
 		return ctx, span, w.inject(ctx, m)
 	}
 	if !trace.SpanContextFromContext(ctx).IsValid() {
 		ctx = trace.ContextWithRemoteSpanContext(ctx, origin)
 	}
-	ctx, span := w.start(ctx, send, m.Topic, trace.SpanKindClient, identity(m), trace.Link{SpanContext: origin})
+	ctx, span := w.start(ctx, send, m.Topic, trace.SpanKindClient, w.identity(m), trace.Link{SpanContext: origin})
 	return ctx, span, m
 }
 
@@ -77,7 +77,7 @@ func (w *watch) sendBatch(ctx context.Context, msgs []*transport.Message) (conte
 	var links []trace.Link
 	for _, m := range msgs {
 		if origin := w.carried(m); origin.IsValid() {
-			links = append(links, trace.Link{SpanContext: origin, Attributes: append(identity(m), semconv.MessagingDestinationName(shown(m.Topic)))})
+			links = append(links, w.link(origin, m))
 		}
 	}
 	count := []attribute.KeyValue{semconv.MessagingBatchMessageCount(len(msgs))}
@@ -89,7 +89,7 @@ func (w *watch) create(ctx context.Context, msgs []*transport.Message) (traced [
 	traced, spans = slices.Clone(msgs), make([]trace.Span, len(msgs))
 	for i, m := range msgs {
 		if !w.carried(m).IsValid() {
-			ctx, span := w.start(ctx, create, m.Topic, trace.SpanKindProducer, identity(m))
+			ctx, span := w.start(ctx, create, m.Topic, trace.SpanKindProducer, w.identity(m))
 			traced[i], spans[i] = w.inject(ctx, m), span
 		}
 	}
@@ -125,7 +125,7 @@ func sharedTopic(msgs []*transport.Message) string {
 func (w *watch) drop(d buffer.Drop) {
 	m, reason := d.Message, reasonKey.String(string(d.Reason))
 	ctx := trace.ContextWithRemoteSpanContext(context.Background(), w.carried(m))
-	ctx, span := w.start(ctx, discard, m.Topic, trace.SpanKindInternal, append(identity(m), reason, arrivalKey.Bool(d.MayHaveArrived)))
+	ctx, span := w.start(ctx, discard, m.Topic, trace.SpanKindInternal, append(w.identity(m), reason, arrivalKey.Bool(d.MayHaveArrived)))
 	w.fail(span, d.Err, m)
 	span.End()
 	w.instruments.dropped.Add(ctx, 1, metric.WithAttributes(w.bus...), metric.WithAttributes(reason, semconv.MessagingDestinationName(w.topics.admit(m.Topic))))
