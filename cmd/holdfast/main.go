@@ -61,6 +61,7 @@ func run(ctx context.Context, p process) int {
 	root := &cobra.Command{
 		Use:               "holdfast",
 		Short:             "Publish, watch and repair the events of a Holdfast bus",
+		Version:           ownVersion(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
