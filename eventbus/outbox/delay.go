@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/holdfast/holdfast/eventbus/leader"
@@ -63,12 +64,23 @@ const maxLateness = 250 * time.Millisecond
 
 // schedule moves delayed events to the outbox's table as they come due, and shows that the relay is alive, until ctx ends.
 func (r *Relay) schedule(ctx context.Context, t *leader.Term, woken chan<- struct{}) {
-	var beatAt, warned time.Time
+	ctx, stop := context.WithCancel(ctx)
+	var beats sync.WaitGroup
+	defer beats.Wait()
+	defer stop()
+	beats.Go(func() { // apart, so that a look that fails or hangs does not hide the relay
+		r.repeat(ctx, "holdfast: the outbox relay cannot show that it is running", func() (time.Duration, error) { return beatEvery, r.box.beat(ctx) })
+	})
+	r.repeat(ctx, "holdfast: the outbox relay cannot look for delayed events that are due", func() (time.Duration, error) {
+		return r.releaseDue(ctx, t, woken)
+	})
+}
+
+// repeat calls step, and waits as long as it says, until ctx or the term ends. It backs off from errors, and logs one a minute.
+func (r *Relay) repeat(ctx context.Context, warning string, step func() (time.Duration, error)) {
+	var warned time.Time
 	for pauses := pace.Backoff(); ; {
-		wait, err := r.releaseDue(ctx, t, woken)
-		if err == nil && time.Now().After(beatAt) {
-			beatAt, err = time.Now().Add(beatEvery), r.box.beat(ctx)
-		}
+		wait, err := step()
 		switch {
 		case ctx.Err() != nil || errors.Is(err, leader.ErrLost):
 			return
@@ -76,7 +88,7 @@ func (r *Relay) schedule(ctx context.Context, t *leader.Term, woken chan<- struc
 			pauses.Reset()
 		case time.Since(warned) > time.Minute:
 			warned = time.Now()
-			r.cfg.Logger.Warn("holdfast: the outbox relay cannot look for delayed events that are due", "error", err)
+			r.cfg.Logger.Warn(warning, "error", err)
 			fallthrough
 		default:
 			wait = pauses.NextBackOff()
