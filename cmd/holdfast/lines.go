@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"time"
 )
 
@@ -24,25 +25,23 @@ var (
 	errUTF16       = errors.New("the input begins with a UTF-16 byte-order mark; convert it with iconv -f UTF-16 -t UTF-8")
 )
 
-// line is one line of input that is not blank, or the reason why it could not be read.
+// line is one line of input that is not blank, or one JSON value, or the reason why it could not be read.
 type line struct {
 	number int64
+	nth    int64 // which of the JSON values that begin on the line it is, from 1; 0 for a plain line
 	body   []byte
 	err    error
 }
 
-// readLines sends the lines of r as they come, and closes the channel at the end of the input. The
-// only error that it goes on after is errLineTooLong. A read cannot be cancelled, so its goroutine
-// outlives ctx until r returns.
-func readLines(ctx context.Context, r io.Reader) <-chan line {
+// readLines sends the lines of r as they come.
+func readLines(ctx context.Context, r io.Reader) <-chan line { return feed(ctx, splitLines(r)) }
+
+// feed sends all of input, and closes the channel at its end. A read cannot be cancelled, so its goroutine
+// outlives ctx until input returns.
+func feed(ctx context.Context, input iter.Seq[line]) <-chan line {
 	lines := make(chan line)
 	go func() {
-		input := bufio.NewReaderSize(r, 64<<10)
-		for number, more := int64(1), true; more; number++ {
-			var l line
-			if l, more = readLine(input, number); l.err == nil && len(bytes.Trim(l.body, " \t\r")) == 0 {
-				continue
-			}
+		for l := range input {
 			select {
 			case lines <- l:
 			case <-ctx.Done():
@@ -52,6 +51,26 @@ func readLines(ctx context.Context, r io.Reader) <-chan line {
 		close(lines)
 	}()
 	return lines
+}
+
+// splitLines yields the lines of r. The only error that it goes on after is errLineTooLong.
+func splitLines(r io.Reader) iter.Seq[line] {
+	return func(yield func(line) bool) {
+		input := bufio.NewReaderSize(r, 64<<10)
+		for number, more := int64(1), true; more; number++ {
+			var l line
+			if l, more = readLine(input, number); l.err == nil && len(bytes.Trim(l.body, " \t\r")) == 0 {
+				continue
+			}
+			if !yield(l) {
+				return
+			}
+		}
+	}
+}
+
+func isUTF16(start []byte) bool {
+	return bytes.HasPrefix(start, []byte("\xff\xfe")) || bytes.HasPrefix(start, []byte("\xfe\xff"))
 }
 
 // gather waits for a line, and adds those that follow at once, so that a spool syncs once for them all.
@@ -97,7 +116,7 @@ func readLine(input *bufio.Reader, number int64) (l line, more bool) {
 		return line{number: number, err: err}, false // what was read may be half an event
 	}
 	if number == 1 {
-		if bytes.HasPrefix(body, []byte("\xff\xfe")) || bytes.HasPrefix(body, []byte("\xfe\xff")) {
+		if isUTF16(body) {
 			return line{number: number, err: errUTF16}, false // its lines would be cut in the middle of a character
 		}
 		body = bytes.TrimPrefix(body, []byte(byteOrderMark))

@@ -24,28 +24,34 @@ func (a *app) publishCommand() *cobra.Command {
 		pack     packFlags
 
 		file, version string
+		asJSON        bool
 	)
 	cmd := &cobra.Command{
 		Use:   "publish TOPIC",
 		Short: "Publish each line of standard input as an event",
 		Long: `Publish each line of standard input as an event, in order. Blank lines are
-skipped, and a line may be up to 16 MiB. With --file, a whole file is one event.
+skipped, and a line may be up to 16 MiB. With --json, each JSON value is one
+event, however many lines it has. With --file alone, a whole file is one event.
 Given keys it encrypts, and given a store it puts large bodies there.
 
 It waits through an outage. The exit status is 0 only if the broker confirmed
 every event; the lines that failed are named on standard error. With --spool
 it does not wait, and an event that is safe in the spool counts as a success.`,
-		Example: `  echo '{"id":42}' | holdfast publish --key 42 user.created` + "\n  holdfast publish order.imported < orders.jsonl",
-		Args:    oneArgument("TOPIC"),
+		Example: `  echo '{"id":42}' | holdfast publish --key 42 user.created` + "\n  holdfast publish order.imported < orders.jsonl" +
+			"\n  jq '.[]' orders.json | holdfast publish --json order.imported",
+		Args: oneArgument("TOPIC"),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			template.Topic = args[0]
+			if asJSON && !cmd.Flags().Changed("content-type") {
+				template.ContentType = "application/json"
+			}
 			if template.Headers, err = parseHeaders(headers); err != nil {
 				return err
 			}
 			if err := errors.Join(refuseURL("--content-type", template.ContentType), setSchemaVersion(template.Headers, version), template.Validate()); err != nil {
 				return err
 			}
-			input, done, err := a.openSource(file)
+			input, done, err := a.openSource(file, asJSON)
 			if err != nil {
 				return err
 			}
@@ -63,6 +69,7 @@ it does not wait, and an event that is safe in the spool counts as a success.`,
 	flags.StringVar(&template.ContentType, "content-type", "", "the media `type` of every event, such as application/json")
 	flags.Var((*nameFlag)(&version), "schema-version", "the `version` of every event's schema, if it is not 1")
 	flags.Var((*nameFlag)(&file), "file", "publish all of this `file` as one event, of up to 256 MiB; - is standard input")
+	flags.BoolVar(&asJSON, "json", false, "publish each JSON value of standard input, or of --file, as one event of type application/json")
 	pack.addFlags(cmd)
 	delivery.addFlags(cmd, "keep events in this `file` while the broker is away, and first send what it has")
 	return cmd
@@ -113,7 +120,7 @@ func (a *app) newPublisher(d delivery, packer eventbus.Payload) (*publisher, tra
 	cfg := buffer.Config{
 		Async:    true, // the buffer batches whatever has been read while the last batch was out
 		WhenFull: buffer.Block, MaxAge: buffer.Forever, FromStart: true,
-		OnDrop: p.failures.addDrop,
+		OnDrop: p.dropped,
 	}
 	if d.spool != "" {
 		store, err := disk.Open(d.spool)

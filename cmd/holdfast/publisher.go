@@ -57,20 +57,20 @@ func (p *publisher) run(signalled context.Context, input source) error {
 // stopError is why publishing ended early.
 type stopError struct {
 	cause error
-	next  int64 // the first line that was not taken; 0 if they all were
+	rest  string // names the input that was not taken; empty if it all was
 }
 
 func (e *stopError) Error() string {
-	if e.next == 0 {
+	if e.rest == "" {
 		return e.cause.Error()
 	}
-	return fmt.Sprintf("%v; nothing from line %d on was sent", e.cause, e.next)
+	return fmt.Sprintf("%v; nothing %s was sent", e.cause, e.rest)
 }
 
 // send hands each line to the bus, and returns nil at the end of the input.
 func (p *publisher) send(ctx context.Context, input source) *stopError {
 	lines := input(ctx)
-	for next := int64(1); ; {
+	for last := (line{}); ; {
 		p.reading.Store(true)
 		batch, more := gather(ctx, lines)
 		p.reading.Store(false)
@@ -78,10 +78,10 @@ func (p *publisher) send(ctx context.Context, input source) *stopError {
 			return stopped
 		}
 		if len(batch) > 0 {
-			next = batch[len(batch)-1].number + 1
+			last = batch[len(batch)-1]
 		}
 		if ctx.Err() != nil {
-			return &stopError{context.Cause(ctx), next}
+			return &stopError{context.Cause(ctx), last.afterHere()}
 		}
 	}
 }
@@ -96,7 +96,7 @@ func (p *publisher) publish(ctx context.Context, batch []line) *stopError {
 	for _, l := range batch {
 		if l.err == nil {
 			m := p.template
-			m.ID, m.Body = p.failures.eventID(l.number), l.body
+			m.ID, m.Body = p.eventID(l), l.body
 			msgs = append(msgs, &m)
 		}
 	}
@@ -110,12 +110,12 @@ func (p *publisher) publish(ctx context.Context, batch []line) *stopError {
 		switch {
 		case err == nil:
 		case errors.Is(err, errLineTooLong), errors.Is(err, transport.ErrPermanent), errors.Is(err, transport.ErrQuota):
-			p.failures.add(l.number, err.Error())
+			p.fail(l, err.Error())
 		case l.err == nil && transport.MayHaveArrived(err): // it went out while the spool was still writing it
-			p.failures.add(l.number, mayHaveArrived)
-			stopped = &stopError{cmp.Or(context.Cause(ctx), err), l.number + 1}
+			p.fail(l, mayHaveArrived)
+			stopped = &stopError{cmp.Or(context.Cause(ctx), err), l.afterHere()}
 		default: // the input or the spool has failed, or it is time to stop
-			return &stopError{cmp.Or(context.Cause(ctx), err), l.number}
+			return &stopError{cmp.Or(context.Cause(ctx), err), l.fromHere()}
 		}
 	}
 	return stopped
@@ -192,7 +192,7 @@ func (p *publisher) conclude(stopped *stopError) error {
 		}
 	}
 	switch {
-	case stopped != nil && (stopped.next > 0 || failed > 0 || s.Held > 0 && !p.mayKeep): // else the last try got everything through
+	case stopped != nil && (stopped.rest != "" || failed > 0 || s.Held > 0 && !p.mayKeep): // else the last try got everything through
 		return fmt.Errorf("%w; %s", stopped, tally)
 	case failed > 0:
 		return errors.New(tally)

@@ -127,17 +127,41 @@ func wholeOf(r io.Reader) source {
 	}
 }
 
-// openSource returns the lines of standard input, or the whole of a file if there is one. The caller calls done.
-func (a *app) openSource(file string) (s source, done func(), err error) {
-	switch file {
-	case "":
-		return linesOf(a.stdin), func() {}, nil
-	case "-":
-		return wholeOf(a.stdin), func() {}, nil
+// valuesOf has each JSON value of r as a body. If there is none it fails with ifNone, unless that is nil.
+func valuesOf(r io.Reader, ifNone error) source {
+	return func(ctx context.Context) <-chan line {
+		return feed(ctx, func(yield func(line) bool) {
+			none := true
+			for l := range splitValues(r) {
+				if none = false; !yield(l) {
+					return
+				}
+			}
+			if none && ifNone != nil {
+				yield(line{number: 1, err: ifNone})
+			}
+		})
 	}
-	f, err := os.Open(file)
-	if err != nil {
-		return nil, nil, fmt.Errorf("--file: %w", err)
+}
+
+// openSource returns the lines of standard input, the whole of a file if there is one, or the JSON values of either. The
+// caller calls done.
+func (a *app) openSource(file string, asJSON bool) (s source, done func(), err error) {
+	input, done := a.stdin, func() {}
+	if file != "" && file != "-" {
+		f, err := os.Open(file)
+		if err != nil {
+			return nil, nil, fmt.Errorf("--file: %w", err)
+		}
+		input, done = f, func() { _ = f.Close() }
 	}
-	return wholeOf(f), func() { _ = f.Close() }, nil
+	switch {
+	case asJSON && file != "":
+		return valuesOf(input, errors.New("--file has no JSON value")), done, nil
+	case asJSON:
+		return valuesOf(input, nil), done, nil
+	case file != "":
+		return wholeOf(input), done, nil
+	}
+	return func(ctx context.Context) <-chan line { return feed(ctx, warnOfCutJSON(splitLines(input), a.console)) }, done, nil
 }
