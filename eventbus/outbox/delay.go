@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/sqlstore"
@@ -62,16 +64,26 @@ func isDelayed(m *transport.Message) bool {
 // maxLateness bounds how often the scheduler looks, when a Listener lets Poll be long.
 const maxLateness = 250 * time.Millisecond
 
+// maxProbeWait bounds how long a relay takes to notice a new table of delayed events.
+const maxProbeWait = 8 * time.Second
+
 // schedule moves delayed events to the outbox's table as they come due, and shows that the relay is alive, until ctx ends.
 func (r *Relay) schedule(ctx context.Context, t *leader.Term, woken chan<- struct{}) {
 	ctx, stop := context.WithCancel(ctx)
 	var beats sync.WaitGroup
 	defer beats.Wait()
 	defer stop()
-	beats.Go(func() { // apart, so that a look that fails or hangs does not hide the relay
-		r.repeat(ctx, "holdfast: the outbox relay cannot show that it is running", func() (time.Duration, error) { return beatEvery, r.box.beat(ctx) })
+	startBeats := sync.OnceFunc(func() {
+		beats.Go(func() { // apart, so that a look that fails or hangs does not hide the relay
+			r.repeat(ctx, "holdfast: the outbox relay cannot show that it is running", func() (time.Duration, error) { return beatEvery, r.box.beat(ctx) })
+		})
 	})
+	probes := backoff.ExponentialBackOff{InitialInterval: time.Second, MaxInterval: maxProbeWait, Multiplier: 2}
 	r.repeat(ctx, "holdfast: the outbox relay cannot look for delayed events that are due", func() (time.Duration, error) {
+		if usable, err := r.probeDelayed(ctx); !usable {
+			return probes.NextBackOff(), err
+		}
+		startBeats()
 		return r.releaseDue(ctx, t, woken)
 	})
 }
@@ -99,18 +111,24 @@ func (r *Relay) repeat(ctx context.Context, warning string, step func() (time.Du
 	}
 }
 
+// probeDelayed reports whether the table of delayed events is usable. Once it is, the database is not asked again.
+func (r *Relay) probeDelayed(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	table := r.box.delayed
+	usable, err := table.Usable(ctx, r.box.db)
+	if !usable && err == nil && !r.toldOfClosed.Load() && table.Closed(ctx, r.box.db) && !r.toldOfClosed.Swap(true) {
+		r.cfg.Logger.Warn("holdfast: the outbox relay may not use the table of delayed events, so any that other accounts store there will not be sent; "+
+			"grant it SELECT, INSERT, UPDATE and DELETE", "table", table.String())
+	}
+	return usable, err
+}
+
 // releaseDue moves one batch, and returns how long to wait before the next.
 func (r *Relay) releaseDue(ctx context.Context, t *leader.Term, woken chan<- struct{}) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	table, idle := r.box.delayed, min(r.cfg.Poll, maxLateness)
-	if usable, err := table.Usable(ctx, r.box.db); !usable {
-		if err == nil && !r.toldOfClosed.Load() && table.Closed(ctx, r.box.db) && !r.toldOfClosed.Swap(true) {
-			r.cfg.Logger.Warn("holdfast: the outbox relay may not use the table of delayed events, so any that other accounts store there will not be sent; "+
-				"grant it SELECT, INSERT, UPDATE and DELETE", "table", table.String())
-		}
-		return time.Second, err
-	}
 	if due, err := table.AnyDue(ctx, r.box.db); !due {
 		return idle, err
 	}
