@@ -1,0 +1,2 @@
+// Package browser tests the console in Chromium. scripts/test runs it.
+package browser
