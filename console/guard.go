@@ -102,7 +102,7 @@ func (v *visit) admit() bool {
 		return !given
 	}
 	v.w.Header().Set("WWW-Authenticate", "Bearer")
-	v.render(page{Template: "login", Title: "Sign in", Status: http.StatusUnauthorized, Bare: true, Body: struct {
+	v.render(page{Template: "login", Title: "Sign in", Status: http.StatusUnauthorized, Body: struct {
 		Action string
 		Wrong  bool
 	}{v.afterLogin(), given}})

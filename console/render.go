@@ -139,7 +139,7 @@ func (v *visit) show(p page, body any) error {
 }
 
 func (v *visit) render(p page) {
-	if !p.Bare {
+	if p.Bare = !v.admitted; !p.Bare {
 		p.System, p.Broker, p.Changes = v.cfg.Title, v.desk.System(), v.cfg.AllowChanges
 	}
 	var html strings.Builder

@@ -24,7 +24,8 @@ type visit struct {
 	name string // of the page
 	bare bool   // name is the console's own directory
 
-	bad error // about the first parameter that could not be read
+	admitted bool
+	bad      error // about the first parameter that could not be read
 }
 
 // refusal is an error with its HTTP status, and a page that may help.
@@ -71,7 +72,7 @@ func (v *visit) serve() error {
 	if err := r.ParseForm(); err != nil {
 		return refuse(http.StatusBadRequest, "The address or the form cannot be read: %v.", err)
 	}
-	if !v.admit() {
+	if v.admitted = v.admit(); !v.admitted {
 		return nil
 	}
 	if handle == nil {

@@ -19,13 +19,14 @@ import (
 // has to say, and is repeated.
 const (
 	speakEvery, speaksFor = time.Second, 4 * time.Second // after a change
+	noteGap               = 100 * time.Millisecond       // two desks that are new answer each other
 	lostAfter             = 20 * time.Second
 	stopLasts             = time.Minute
 
 	joinTime, joinRest = 10 * time.Second, 10 * time.Second
 
 	// A desk that begins a run waits for its own note, and then for the others' answers.
-	echoTime, answerTime = 5 * time.Second, 300 * time.Millisecond
+	echoTime, answerTime = 5 * time.Second, 500 * time.Millisecond
 
 	maxRemembered, maxTold = 100, 20 // runs
 	maxNote                = 256 << 10
@@ -162,6 +163,7 @@ func (s *runs) attend() {
 		if due {
 			text, _ := json.Marshal(n) // it has only text and finite numbers
 			m.Say(text)
+			pace.Sleep(s.life, noteGap)
 		}
 		if s.life.Err() != nil && !active {
 			return
@@ -258,7 +260,7 @@ func (s *runs) hear(text []byte) {
 	}
 	if n.Desk != s.id {
 		if n.Hello || slices.ContainsFunc(n.Runs, func(r Run) bool { return r.Stage == Starting }) {
-			s.answer()
+			s.speak()
 		}
 		close(s.news)
 		s.news = make(chan struct{})
@@ -269,13 +271,6 @@ func (s *runs) hear(text []byte) {
 	}
 	for _, group := range ended {
 		s.scans.outdate(group)
-	}
-}
-
-// answer speaks at once, but not so often that two desks keep each other talking.
-func (s *runs) answer() {
-	if time.Until(s.speakUntil) < speaksFor-answerTime/3 {
-		s.speak()
 	}
 }
 

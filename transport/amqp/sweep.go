@@ -77,7 +77,7 @@ func (s *sweep) sendCopies(ctx context.Context) (unsent error) {
 		if err == nil {
 			s.done = append(s.done, s.origins[i])
 		} else if unsent == nil {
-			unsent = fmt.Errorf("replay event %q to %q: %w", s.copies[i].MessageId, s.copies[i].key, err)
+			unsent = fmt.Errorf("replay event %q to %q: %w", s.copies[i].MessageId, s.copies[i].key, cmp.Or(refusal(err), err))
 		}
 	}
 	s.copies, s.origins = nil, nil
