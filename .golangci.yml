@@ -77,6 +77,13 @@ linters:
           files: ["${base-path}/{buffer,middleware,eventbus}/**", "!$test"]
           deny:
             - {pkg: github.com/holdfast/holdfast/internal/driver, desc: it is what the broker transports share}
+        the-console-links-no-client:
+          files: ["${base-path}/console/**", "${base-path}/internal/ops/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: github.com/holdfast/holdfast/transport/, desc: the application picks the broker}
+            - {pkg: github.com/holdfast/holdfast/internal/broker, desc: the application picks the broker}
+            - {pkg: github.com/holdfast/holdfast/internal/database, desc: the application picks the SQL driver}
         only-tests-use-the-test-kit:
           files: ["**", "!${base-path}/internal/testkit/**", "!$test"]
           deny:

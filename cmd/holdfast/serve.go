@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/url"
+	"runtime/debug"
 	"strconv"
 	"strings"
 
@@ -70,6 +71,9 @@ shows the event log, the outbox and the sagas that the database has.`,
 
 func (s *serving) run(ctx context.Context) error {
 	a := s.app
+	if a.getenv("GOGC") == "" { // most of the heap is snapshots, which cost the collector nothing
+		defer debug.SetGCPercent(debug.SetGCPercent(40))
+	}
 	made, err := s.readToken()
 	if err = errors.Join(err, s.readContracts()); err != nil {
 		return err

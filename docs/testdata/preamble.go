@@ -23,6 +23,7 @@ import (
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/buffer/disk"
+	"github.com/holdfast/holdfast/console"
 	"github.com/holdfast/holdfast/docs/testdata/pb"
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/bustest"
@@ -53,7 +54,7 @@ var _ = []any{
 	buffer.Config{}, disk.Open, bustest.New, middleware.Recover, redact.Policy{}, pgx.NewListener,
 	amqp.New, kafka.New, memory.New, nats.New, transporttest.Run,
 	contract.New, protobuf.JSON[*pb.Order],
-	payload.New, s3.Open, jackc.Connect, sagatest.Wait,
+	payload.New, s3.Open, jackc.Connect, sagatest.Wait, console.New,
 }
 
 // The reader's application.
@@ -83,6 +84,8 @@ var (
 	ReserveStock, ReleaseStock eventbus.Topic[Reservation]
 	Checkout                   saga.Saga[State]
 	ReminderDue                eventbus.Topic[Reminder]
+
+	requireLogin func(http.Handler) http.Handler
 
 	post     Post
 	order    Order

@@ -74,10 +74,10 @@ type scanned struct {
 	cut, err error
 	changed  time.Time // when a replay or a purge last ended
 
-	building *Snapshot
-	stop     context.CancelCauseFunc
-	done     chan struct{}
-	moved    time.Time
+	building       *Snapshot
+	stop           context.CancelCauseFunc
+	done           chan struct{}
+	started, moved time.Time
 
 	ended, looked time.Time
 	took          time.Duration
@@ -104,8 +104,8 @@ func (d *Desk) DeadLetters(ctx context.Context, group string, again bool) (DeadL
 	if g.asked = g.asked || again && g.building == nil; g.building == nil && !busy && g.isDue(state) {
 		s.start(group, g)
 	}
-	done := g.done
-	if s.mu.Unlock(); done != nil {
+	done, fresh := g.done, time.Since(g.started) < Moment // a long scan is not worth waiting for
+	if s.mu.Unlock(); done != nil && fresh {
 		pace.Wait(ctx, done)
 	}
 
@@ -172,7 +172,7 @@ func (g *scanned) isDue(state GroupState) bool {
 
 func (s *scans) start(name string, g *scanned) {
 	ctx, stop := context.WithCancelCause(s.life)
-	g.asked = false
+	g.asked, g.started = false, time.Now()
 	g.building, g.stop, g.done, g.moved = &Snapshot{latecomers: map[Fingerprint][]byte{}}, stop, make(chan struct{}), time.Now()
 	if !s.spawn(func() { defer stop(nil); s.scan(ctx, name, g) }) {
 		g.building, g.done = nil, nil

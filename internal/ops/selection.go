@@ -30,11 +30,11 @@ func (s Selection) Picks(v Viewer) func(transport.Dead) bool {
 		if !s.covers(d.Time) || len(s.Letters) > 0 && !s.lists(FingerprintOf(d)) {
 			return false
 		}
+		l := Letter{Dead: d}
 		if s.CauseID != "" || s.Text != "" {
-			l := v.Letter(d)
-			return s.hasCause(l.CauseID) && s.matches(l.Dead)
+			l = v.Letter(d)
 		}
-		return s.matches(d)
+		return s.hasCause(l.CauseID) && s.matches(l.Message.ID, l.Message.Topic, l.Message.Key, Shorten(l.Cause, maxCauseLength))
 	}
 }
 
@@ -49,8 +49,8 @@ func (s Selection) lists(f Fingerprint) bool {
 func (s Selection) hasCause(id string) bool { return s.CauseID == "" || s.CauseID == id }
 
 // matches tests the topic and the text.
-func (s Selection) matches(d transport.Dead) bool {
-	m, text := d.Message, strings.ToLower(s.Text)
+func (s Selection) matches(id, topic, key, cause string) bool {
+	text := strings.ToLower(s.Text)
 	has := func(field string) bool { return strings.Contains(strings.ToLower(field), text) }
-	return (s.Topic == "" || transport.Match(s.Topic, m.Topic)) && (text == "" || has(m.ID) || has(m.Key) || has(m.Topic) || has(d.Cause))
+	return (s.Topic == "" || transport.Match(s.Topic, topic)) && (text == "" || has(id) || has(key) || has(topic) || has(cause))
 }

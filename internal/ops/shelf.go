@@ -1,13 +1,12 @@
 package ops
 
 import (
-	"bytes"
-	"compress/flate"
 	"encoding/binary"
-	"io"
 	"slices"
 	"sort"
 	"sync"
+
+	"github.com/klauspost/compress/zstd"
 )
 
 const blockBytes = 128 << 10
@@ -27,10 +26,14 @@ type block struct {
 	data  []byte
 }
 
-var compressors = sync.Pool{New: func() any {
-	w, _ := flate.NewWriter(nil, flate.BestSpeed) // the level is valid
-	return w
-}}
+// Their options are valid, so neither can fail.
+var (
+	compressor = sync.OnceValue(func() *zstd.Encoder {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(blockBytes), zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false))
+		return e
+	})
+	decompressor = sync.OnceValue(func() *zstd.Decoder { d, _ := zstd.NewReader(nil); return d })
+)
 
 // add returns the record's number.
 func (s *shelf) add(record []byte) int {
@@ -45,14 +48,9 @@ func (s *shelf) seal() {
 	if len(s.open) == 0 {
 		return
 	}
-	var packed bytes.Buffer // whose writes cannot fail
-	w := compressors.Get().(*flate.Writer)
-	defer compressors.Put(w)
-	w.Reset(&packed)
-	_, _ = w.Write(s.open)
-	_ = w.Close()
-	s.blocks = append(s.blocks, block{s.sealed, slices.Clone(packed.Bytes())})
-	s.open, s.sealed, s.size = nil, s.count, s.size+packed.Len()
+	packed := slices.Clone(compressor().EncodeAll(s.open, nil))
+	s.blocks = append(s.blocks, block{s.sealed, packed})
+	s.open, s.sealed, s.size = nil, s.count, s.size+len(packed)
 }
 
 // shelfReader is quick for records that are near each other.
@@ -60,7 +58,7 @@ type shelfReader struct {
 	shelf
 	first   int
 	records [][]byte
-	plain   bytes.Buffer
+	plain   []byte
 }
 
 // get returns memory that is good until the next call.
@@ -69,9 +67,8 @@ func (r *shelfReader) get(n int) []byte {
 		data := r.open
 		if r.first = r.sealed; n < r.sealed {
 			b := r.blocks[sort.Search(len(r.blocks), func(i int) bool { return r.blocks[i].first > n })-1]
-			r.plain.Reset()
-			_, _ = io.Copy(&r.plain, flate.NewReader(bytes.NewReader(b.data))) // it is seal's own
-			r.first, data = b.first, r.plain.Bytes()
+			r.plain, _ = decompressor().DecodeAll(b.data, r.plain[:0]) // it is seal's own
+			r.first, data = b.first, r.plain
 		}
 		for r.records = r.records[:0]; len(data) > 0; {
 			size, width := binary.Uvarint(data)

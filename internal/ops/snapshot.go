@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/store/record"
@@ -22,7 +21,7 @@ const (
 	MaxShownBody = 256 << 10
 
 	maxCauseLength = 4000 // characters
-	entryBytes     = 48
+	entryBytes     = 40
 )
 
 // Snapshot is a group's dead letters as one scan found them, redacted. It does not change.
@@ -42,14 +41,17 @@ type Snapshot struct {
 // entry has what most selections need, so that they open no block. Its row has the same number.
 type entry struct {
 	fingerprint Fingerprint
-	time        time.Time
+	seconds     int64 // of its death; with no pointer, the collector has nothing to scan
+	nanos       int32
 	cause, body int32 // -1 if there is none
 }
+
+func (e entry) time() time.Time { return time.Unix(e.seconds, int64(e.nanos)) }
 
 // add keeps l's body, if there is room or it is wanted.
 func (s *Snapshot) add(l Letter, wanted bool) {
 	s.Total++
-	e := entry{fingerprint: l.Fingerprint, time: l.Time, cause: int32(s.summary.add(l)), body: -1}
+	e := entry{fingerprint: l.Fingerprint, seconds: l.Time.Unix(), nanos: int32(l.Time.Nanosecond()), cause: int32(s.summary.add(l)), body: -1}
 	if len(s.entries) == maxRows || s.rows.size >= maxRowBytes {
 		return
 	}
@@ -106,18 +108,21 @@ type Row struct {
 	Expired bool
 }
 
-func (s *Snapshot) row(rows *shelfReader, n int) Row {
-	var texts [6]string
-	data := rows.get(n)
+// rowTexts returns the ID, topic, key, cause, attempts, and whether it had expired.
+func rowTexts(data []byte) (texts [6]string) {
 	all := string(data) // one allocation
 	for i, at := 0, 0; i < len(texts); i++ {
 		size, width := binary.Uvarint(data[at:])
 		texts[i], at = all[at+width:][:size], at+width+int(size)
 	}
-	e := s.entries[n]
+	return texts
+}
+
+func (s *Snapshot) row(rows *shelfReader, n int) Row {
+	e, texts := s.entries[n], rowTexts(rows.get(n))
 	attempts, _ := strconv.Atoi(texts[4]) // it is add's own
 	r := Row{Expired: texts[5] == "true", Letter: Letter{
-		Dead:        transport.Dead{Message: &transport.Message{ID: texts[0], Topic: texts[1], Key: texts[2]}, Cause: texts[3], Attempts: attempts, Time: e.time},
+		Dead:        transport.Dead{Message: &transport.Message{ID: texts[0], Topic: texts[1], Key: texts[2]}, Cause: texts[3], Attempts: attempts, Time: e.time()},
 		Fingerprint: e.fingerprint,
 	}}
 	if e.cause >= 0 {
@@ -140,19 +145,19 @@ type Found struct {
 // Find returns up to limit rows, after skipping some.
 func (s *Snapshot) Find(sel Selection, skip, limit int) (f Found) {
 	rows, reads := &shelfReader{shelf: s.rows}, sel.Topic != "" || sel.Text != ""
-	sel.Text = strings.ToLower(sel.Text)
+	matches := func(t [6]string) bool { return sel.matches(t[0], t[1], t[2], t[3]) }
 	cause, known := s.summary.places[sel.CauseID]
 	if sel.CauseID != "" && !known {
 		return f
 	}
 	for n, e := range slices.Backward(s.entries) {
-		if known && int(e.cause) != cause || !sel.covers(e.time) || !sel.lists(e.fingerprint) || reads && !sel.matches(s.row(rows, n).Dead) {
+		if known && int(e.cause) != cause || !sel.covers(e.time()) || !sel.lists(e.fingerprint) || reads && !matches(rowTexts(rows.get(n))) {
 			continue
 		}
 		if f.Listed++; f.Listed > skip && len(f.Rows) < limit {
 			f.Rows = append(f.Rows, s.row(rows, n))
 		}
-		f.Newest = later(f.Newest, e.time)
+		f.Newest = later(f.Newest, e.time())
 	}
 	if f.Count = f.Listed; reads || len(sel.Letters) > 0 || !sel.Since.IsZero() || !sel.Through.IsZero() {
 		return f
