@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/ops"
 )
@@ -24,6 +25,7 @@ type groupRow struct {
 	Problem    string
 	CanPause   bool
 
+	Waited                    time.Duration // by the backlog's oldest event
 	BacklogGrowth, DeadGrowth int64
 	BacklogLine, DeadLine     string // the points of sparklines
 }
@@ -35,6 +37,9 @@ func (v *visit) groupRow(g ops.GroupState, brokerAway bool) groupRow {
 		if !g.At.IsZero() {
 			row.Problem += " These counts are from " + ago(g.At) + "."
 		}
+	}
+	if !g.Oldest.IsZero() {
+		row.Waited = max(g.At.Sub(g.Oldest), 0).Truncate(time.Second)
 	}
 	row.BacklogGrowth, row.DeadGrowth = g.Growth()
 	row.BacklogLine = sparkline(g.Trend, func(s ops.Sample) int64 { return s.Backlog })

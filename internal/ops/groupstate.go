@@ -122,5 +122,6 @@ func (g *GroupState) note(status transport.GroupStatus) {
 		}
 		trend = trend[:maxSamples]
 	}
-	g.Trend = append(trend, Sample{g.At, status.Backlog, status.Dead})
+	trend = append(trend, Sample{g.At, status.Backlog, status.Dead})
+	g.Trend = trend
 }
