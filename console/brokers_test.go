@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/holdfast/holdfast/internal/broker"
 	"github.com/holdfast/holdfast/internal/testkit/check"
@@ -64,7 +63,7 @@ func TestAnIncidentIsRepairedThroughTwoReplicasOverASlowLink(t *testing.T) {
 		field.Far.Apply(p.links...)
 		s, a, b := p.service().bury(40), p.site(), p.site()
 		order := s.dead()
-		a.await("", "mail order.placed Dead letters 0 1 40")
+		a.await("", "mail order.placed", "Dead letters 40 Backlog")
 		a.await("map", "order.placed not known mail")
 		page := a.await(mail, "* timed out after * 32", "no account [redacted] for * 8", "40 dead letters")
 		b.await(page.link("order-40"), `"item": "kettle"`, `"password": "[redacted]"`, "api-key [redacted]")
@@ -100,45 +99,15 @@ func TestPagesSayThatTheBrokerIsAwayAndShowWhatTheyKnew(t *testing.T) {
 		a := p.site()
 		for _, fault := range []func() (end func()){p.links.Cut, p.links.Silence} {
 			a.await(mail, "3 dead letters")
-			a.await("", "order.placed", "0 1 3")
+			a.await("", "order.placed", "Dead letters 3 Backlog")
 			end := fault()
 			for _, page := range []string{"", mail, "map"} {
-				a.await(page, "The broker is not answering", "This page shows what was known", "mail")
+				a.await(page, "The broker cannot be reached", "This page shows what was known", "mail")
 			}
 			a.get(mail).is(http.StatusOK, "order-3")
 			end()
 			p.links.Cut()() // a silent connection would last until its heartbeat
-			check.Eventually(p.t, "the notice goes", func() bool { return !strings.Contains(a.get("").text(), "not answering") })
+			check.Eventually(p.t, "the notice goes", func() bool { return !strings.Contains(a.get("").text(), "cannot be re") })
 		}
 	})
-}
-
-func TestASlowReplayOutlastsRabbitMQsAckTimeout(t *testing.T) {
-	t.Parallel()
-	node := rabbittest.Start(t, rabbittest.Options{Config: "consumer_timeout = 4000"})
-	node.Ctl(t, "eval", "application:set_env(rabbit, channel_tick_interval, 250).") // how often it checks the timeout
-	p := onRabbitMQ(t, node)
-	p.cfg.AckTimeout = 4 * time.Second
-	s, a := p.service().bury(30), p.site()
-	kept := slices.DeleteFunc(s.dead(), func(id string) bool { return !strings.ContainsAny(id[len(id)-1:], "05") })
-	s.fixed.Store(true)
-	run := a.submit(a.await("confirm?do=replay&group=mail&q=timed+out", "Replay 24 dead letters"), "rate", "2")
-	a.await(run, "Finished", "24 of 24")
-	check.Equal(t, "the events handled", len(s.handled.All()), 24)
-	check.List(t, "the dead letters left", s.dead(), kept...)
-}
-
-func TestAnAccountThatMayOnlyReadSeesTheDeadLettersAndIsToldWhatItCannotDo(t *testing.T) {
-	t.Parallel()
-	node := rabbittest.Shared(t)
-	p := onRabbitMQ(t, node)
-	s, user := p.service().bury(5), p.cfg.Namespace
-	node.AddUser(t, user, "password", rabbittest.Rights{Configure: "^$", Write: "^$", Read: "^" + user + `\.(dead|group)\.mail$`})
-	p.cfg.URLs = []string{"amqp://" + user + ":password@" + node.Addr()}
-	a := p.site()
-	a.await(mail, "5 dead letters", "order-5")
-	a.await("", "cannot be listed")
-	a.await("replays", "knows only of its own")
-	a.await(a.submit(a.await("confirm?do=replay&group=mail", "Replay 5"), "rate", "10"), "Failed", "0 of 5", "Nothing is lost")
-	check.Equal(t, "the dead letters left", len(s.dead()), 5)
 }

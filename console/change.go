@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/ops"
 )
@@ -18,7 +19,11 @@ func (v *visit) change() error {
 		return errReadOnly
 	}
 	ctx := context.WithoutCancel(v.r.Context())
-	switch do := v.text("do"); do {
+	do := v.text("do")
+	if do != "stop" && time.Since(v.time("shown")) > formLasts {
+		return refuse(http.StatusConflict, "Nothing was changed, because the page that confirmed this is out of date. Go back and reload it.")
+	}
+	switch do {
 	case "pause", "resume":
 		return v.setPaused(ctx, do)
 	case "replay", "purge":
@@ -39,10 +44,10 @@ func (v *visit) user() string {
 }
 
 func (v *visit) log(do string, err error, attrs ...slog.Attr) {
-	level, text := slog.LevelInfo, "holdfast: a change was made in the console"
+	level, text := slog.LevelInfo, "holdfast: a console accepted a change"
 	attrs = append([]slog.Attr{slog.String("change", do), slog.String("user", v.user()), slog.String("remote", v.r.RemoteAddr)}, attrs...)
 	if err != nil {
-		level, text, attrs = slog.LevelWarn, "holdfast: a change in the console failed", append(attrs, slog.String("error", v.errorText(err)))
+		level, text, attrs = slog.LevelWarn, "holdfast: a console could not make a change", append(attrs, slog.String("error", v.errorText(err)))
 	}
 	v.cfg.Logger.LogAttrs(v.r.Context(), level, text, attrs...)
 }
@@ -73,6 +78,7 @@ func (v *visit) runID() string {
 func (v *visit) start(ctx context.Context, do string) error {
 	s := v.selection()
 	v.required("count")
+	v.required("through")
 	r := ops.Run{ID: v.runID(), Group: s.Group, Purge: do == "purge", What: v.text("what"), By: v.user(), Count: v.number("count", ops.MaxPicked)}
 	if !r.Purge {
 		var err error
@@ -89,7 +95,8 @@ func (v *visit) start(ctx context.Context, do string) error {
 	begun, err := v.desk.Start(ctx, r, s.Selection)
 	if begun || err != nil {
 		v.log(do, err, slog.String("group", r.Group), slog.String("run", r.ID), slog.Int("count", r.Count), slog.Float64("rate", r.Rate),
-			slog.String("cause_id", s.CauseID), slog.String("topic", s.Topic), slog.Int("selected", len(s.Letters)))
+			slog.String("cause_id", s.CauseID), slog.String("topic", s.Topic), slog.String("search", v.desk.Viewer.Text(s.Text)),
+			slog.String("since", exactly(s.Since)), slog.Time("through", s.Through), slog.String("what", r.What))
 	}
 	if busy, ok := errors.AsType[*ops.BusyError](err); ok {
 		return &refusal{http.StatusConflict, sentence(err.Error()), link("replay", "run", busy.Other.ID), "Show it"}

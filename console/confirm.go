@@ -18,6 +18,12 @@ import (
 const (
 	previewed   = 10
 	defaultRate = 50
+
+	// A form that is sent after this long is refused, since what it showed is out of date.
+	formLasts = 15 * time.Minute
+
+	// skew is how far ahead a member's clock may be.
+	skew = time.Minute
 )
 
 var errReadOnly = refuse(http.StatusForbidden, "This console is read-only. Set Config.AllowChanges, or start it with --allow-changes.")
@@ -35,6 +41,7 @@ type confirmPage struct {
 	What  string
 	Found ops.Found
 	Rate  int
+	Runs  []runRow // that are in the way
 
 	Rows  []outbox.Failure
 	Count int
@@ -58,6 +65,9 @@ func (v *visit) confirm() error {
 	}
 	if err != nil {
 		return err
+	}
+	if c.Action != "" {
+		c.Action += "&shown=" + exactly(time.Now().Truncate(time.Second))
 	}
 	return v.show(p, c)
 }
@@ -94,13 +104,29 @@ func (v *visit) confirmRun(p *page, c *confirmPage) (err error) {
 		return nil
 	}
 	c.Found = c.Scan.Find(s.Selection, 0, previewed)
+	c.Found.Causes = c.Found.Causes[:min(len(c.Found.Causes), previewed)]
 	if incomplete := len(s.Letters) == 0 || c.Found.Count < len(s.Letters); incomplete && c.Scan.First || c.Found.Count == 0 {
 		return nil
 	}
 	p.Refresh, c.Count, c.What = 0, c.Found.Count, s.describe(c.Found)
-	// A dead letter that comes later is newer than Through, and so is left alone. So is the next death of one that is replayed.
+	runs, _ := v.desk.Runs(v.r.Context())
+	if c.Runs = runRows(runs, func(r ops.Run) bool { return r.Active() && r.Group == s.Group }); len(c.Runs) > 0 {
+		p.Refresh = busy
+		return nil
+	}
+	if c.Scan.Outdated {
+		p.notify(warn, "Dead letters have come or gone since the scan that this page goes by, so fewer may be left of these.")
+	}
+	// A dead letter that comes later is newer than this, and so is left alone. So is the next death of one that is replayed. Those
+	// that another program has put there may have no time, or any.
+	through := c.Found.Newest
+	if through.IsZero() {
+		through = time.Unix(0, 0)
+	} else if latest := time.Now().Add(skew); through.After(latest) {
+		through = latest
+	}
 	c.Action = link("change", "do", c.Do, "group", s.Group, "cause", s.CauseID, "topic", s.Topic, "q", s.Text, "since", exactly(s.Since),
-		"through", exactly(c.Found.Newest), "count", strconv.Itoa(c.Count), "run", rand.Text(), "what", ops.Shorten(c.What, 400))
+		"through", exactly(through), "count", strconv.Itoa(c.Count), "run", rand.Text(), "what", ops.Shorten(c.What, 400))
 	for _, f := range s.Letters {
 		c.Hidden = append(c.Hidden, [2]string{"letter", f.String()})
 	}
@@ -114,7 +140,14 @@ func (s selection) describe(found ops.Found) string {
 			parts = append(parts, fmt.Sprintf(format, args...))
 		}
 	}
-	add(len(s.Letters) > 0, "that were selected")
+	var ids []string
+	for _, row := range found.Rows[:min(len(found.Rows), 3)] {
+		ids = append(ids, ops.Shorten(row.Message.ID, 60))
+	}
+	if len(ids) < found.Count {
+		ids = append(ids, "…")
+	}
+	add(len(s.Letters) > 0, "that were selected (%s)", strings.Join(ids, ", "))
 	if s.CauseID != "" && len(found.Rows) > 0 {
 		add(true, "with the cause “%s”", found.Rows[0].Pattern)
 	}
@@ -140,6 +173,7 @@ func (v *visit) confirmRows(p *page, c *confirmPage) error {
 	}
 	known := v.desk.OutboxState(v.r.Context())
 	if p.Section, c.Cancel = "outbox", link("outbox"); !noteQuery(v, p, known) {
+		catchUp(p, known)
 		return nil
 	}
 	for _, f := range known.Value.Failures {

@@ -169,10 +169,10 @@ func TestPagesSayThatTheDatabaseIsAwayAndShowWhatTheyKnew(t *testing.T) {
 				a.get(page)
 			}
 			for page, known := range pages {
-				a.await(page, "The database is not answering", "what was known", known)
+				a.await(page, "The database cannot be read", "what was known", known)
 			}
 		}
 		proxy.Restore()
-		check.Eventually(t, "the notice goes", func() bool { return !strings.Contains(a.get("outbox").text(), "not answering") })
+		check.Eventually(t, "the notice goes", func() bool { return !strings.Contains(a.get("outbox").text(), "cannot be re") })
 	})
 }

@@ -88,6 +88,9 @@ func (v *visit) snapshot(p *page, group string) (scanState, ops.GroupState, erro
 	case known.Cut != nil:
 		p.notify(warn, fmt.Sprintf("The scan read only the oldest %s, because %v.", counted(known.Total, "dead letter"), known.Cut))
 	}
+	if known.Snapshot != nil && known.Unsearched {
+		p.notify(calm, "Some bodies cannot be opened here. Their causes hide what their service hid, and may quote other fields that this console is to hide.")
+	}
 	if known.Scanning && !away {
 		p.Refresh = busy
 	}
@@ -100,6 +103,7 @@ type deadPage struct {
 	Scan  scanState
 	Runs  []runRow
 	Busy  bool
+	Again string // the address that starts a scan
 
 	Causes     []causeRow
 	Picked     *causeRow
@@ -134,7 +138,7 @@ func (v *visit) deadLetters() error {
 	if v.text("group") == "" {
 		return v.groups(p, true)
 	}
-	body := deadPage{selection: v.selection(), Periods: [][2]string{{"", "Any time"}, {"15m", "Last 15 minutes"}, {"1h", "Last hour"}, {"24h", "Last day"}, {"168h", "Last week"}}}
+	body := deadPage{selection: v.selection(), Again: "./scan" + query(v.r.URL.Query()), Periods: [][2]string{{"", "Any time"}, {"15m", "Last 15 minutes"}, {"1h", "Last hour"}, {"24h", "Last day"}, {"7d", "Last week"}}}
 	if body.Letters = nil; v.bad != nil {
 		return v.bad
 	}
@@ -185,7 +189,7 @@ func (v *visit) scan() error {
 		return v.bad
 	}
 	v.desk.DeadLetters(v.r.Context(), group, true)
-	v.redirect(link("dead", "group", group))
+	v.redirect("./dead" + query(v.r.URL.Query()))
 	return nil
 }
 
@@ -194,6 +198,7 @@ type letterPage struct {
 	Scan         scanState
 	Row          ops.Row
 	Found, Whole bool
+	Partial      bool // it may be among those that the snapshot does not list
 	Body         body
 	Withheld     bool
 	Packing      string
@@ -219,11 +224,11 @@ func (v *visit) letter() error {
 	case l.Whole:
 		l.Body, l.Packing, p.Refresh = newBody(l.Row.Message.Body), l.Row.Message.Headers[packing.StepsHeader], 0
 		l.Withheld = l.Body.Text == redact.Withheld
-	case l.Found, scan.Outdated: // another replica may have seen it since
+	case scan.Snapshot == nil:
+	case scan.At.Before(v.desk.Fetch(s.Group, f)) || l.Found: // another replica may have seen it since
 		p.Refresh = busy
-		v.desk.Fetch(s.Group, f)
-	case scan.Snapshot != nil && !scan.Scanning:
-		p.Status = http.StatusNotFound
+	default:
+		p.Status, l.Partial = http.StatusNotFound, scan.Cut != nil || scan.Scanning && scan.First || scan.Listed() < scan.Total
 	}
 	return v.show(p, l)
 }

@@ -38,7 +38,7 @@ func TestDeadLettersHaveFiltersAndPages(t *testing.T) {
 		a.get(mail+"&page=9").is(http.StatusOK, "101 to 120 of 120", all[0]+" ")
 		a.get(first.link("no account")).is(http.StatusOK, "24 dead letters of this cause")
 		for filter, want := range map[string]string{
-			"q=+ORDER-11+": "11 dead letters found", "within=1h": "20 dead letters found", "topic=order.*": "120 dead letters found",
+			"q=+ORDER-11+": "11 dead letters found", "within=7d": "120 dead letters found", "within=1h": "20 dead letters found", "topic=order.*": "120 dead letters found",
 			"topic=user.%23": "No dead letter matches", "q=" + iban: "No dead letter matches", "q=" + secret: "No dead letter matches", "cause=0123456789": "No dead letter matches",
 		} {
 			a.get(mail+"&"+filter).is(http.StatusOK, want)
@@ -74,9 +74,10 @@ func TestAChangeTouchesOnlyWhatWasShownHoweverOftenItIsSent(t *testing.T) {
 func TestASecondRunOfAGroupIsRefusedWithALinkToTheFirst(t *testing.T) {
 	inMemory(t, func(t *testing.T, s *service, a site) {
 		s.bury(5).fixed.Store(true)
-		purge := a.get("confirm?do=purge&group=mail")
+		purge := a.get("confirm?do=purge&group=mail").is(http.StatusOK, "Their main causes * timed out after * 4 no account [redacted] for * 1")
 		run := a.submit(a.get("confirm?do=replay&group=mail"), "rate", "0.1")
 		check.Equal(t, "the link", a.post(purge).is(http.StatusConflict, "under way").link("Show it"), run)
+		a.get("confirm?do=purge&group=mail").is(http.StatusOK, "Nothing to confirm", "one replay or purge at a time")
 	})
 }
 
@@ -84,7 +85,7 @@ func TestBadInputIsNamedAndChangesNothing(t *testing.T) {
 	inMemory(t, func(t *testing.T, s *service, a site) {
 		s.bury(3)
 		for page, want := range map[string]string{
-			mail + "&page=x": "The page", mail + "&within=week": "length of time", mail + "&topic=a..b": "The topic", mail + "&since=today": "The since",
+			mail + "&page=x": "The page", mail + "&within=week": "length of time", mail + "&topic=a..b": "The topic", mail + "&since=today": `"since"`,
 			mail + "&q=" + strings.Repeat("x", 3000): "the limit is 2048", mail + "&q=%zz": "cannot be read", "dead?group=a+b": "has a space",
 			"letter?group=mail": "no letter", "letter?group=mail&letter=abc": "cut short", "replay?run=x": "does not name a replay",
 			"confirm?do=purge": "no group", "confirm?do=burn&group=mail": "no change", "confirm?do=purge&group=mail&ticked=1": "No dead letter is selected",
@@ -99,9 +100,28 @@ func TestBadInputIsNamedAndChangesNothing(t *testing.T) {
 			a.post(confirm, "rate", rate).is(http.StatusBadRequest, "rate is")
 		}
 		a.post(confirm, "rate", "5", "filler", strings.Repeat("x", 100<<10)).is(http.StatusBadRequest, "too large")
-		a.send(http.MethodPost, "change?do=purge&group=mail&run="+strings.Repeat("A", 26), nil).is(http.StatusBadRequest, "no count")
+		a.send(http.MethodPost, "change?do=purge&group=mail&count=3&shown="+now()+"&run="+strings.Repeat("A", 26), nil).is(http.StatusBadRequest, "no through")
+		purge := a.get("confirm?do=purge&group=mail").is(http.StatusOK, "Purge 3")
+		time.Sleep(16 * time.Minute)
+		a.post(purge).is(http.StatusConflict, "out of date")
 		time.Sleep(time.Minute)
 		check.Equal(t, "the dead letters", len(s.dead()), 3)
+	})
+}
+
+func TestALinkFromAnotherReplicaIsLookedForOnceBeforeItsLetterIsCalledGone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tr := newMemory(t)
+		s, stale := newService(t, tr).bury(1), newSite(t, tr.Peer(), changes)
+		old := stale.get(mail).link("order-1")
+		time.Sleep(time.Second)
+		_, err := s.Group("mail").Replay(t.Context(), eventbus.DeadFilter{All: true}) // which leaves the count as it was
+		check.OK(t, err)
+		synctest.Wait()
+		fresh := newSite(t, tr.Peer(), changes).get(mail).link("order-1")
+		stale.get(fresh).is(http.StatusOK)
+		stale.await(fresh, "kettle")
+		stale.await(old, "is gone")
 	})
 }
 

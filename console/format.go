@@ -15,7 +15,7 @@ import (
 )
 
 var formats = template.FuncMap{
-	"link": link, "ago": ago, "span": span, "stamp": stamp, "sentence": sentence,
+	"link": link, "ago": ago, "span": span, "stamp": stamp, "sentence": sentence, "middle": middle,
 	"short":  func(longest int, text string) string { return ops.Shorten(text, longest) },
 	"number": func(n any) string { return number(fmt.Sprint(n)) }, // of any integer type
 	"many":   func(n any, noun string) string { return many(fmt.Sprint(n), noun) },
@@ -68,6 +68,19 @@ func ago(t time.Time) string {
 }
 
 func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05.000 UTC") }
+
+// middle shortens a name there, since names that begin alike differ at their ends.
+func middle(longest int, name string) string {
+	if utf8.RuneCountInString(name) <= longest {
+		return name
+	}
+	end := len(name)
+	for range longest / 2 {
+		_, size := utf8.DecodeLastRuneInString(name[:end])
+		end -= size
+	}
+	return ops.Shorten(name, longest/2-1) + name[end:]
+}
 
 // sentence makes one of an error's text.
 func sentence(text string) string {

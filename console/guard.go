@@ -84,7 +84,7 @@ func (v *visit) admit() bool {
 		return true
 	}
 	given := r.Form.Has("token")
-	if given && g.passes(digest(r.Form.Get("token"))) {
+	if token := r.Form.Get("token"); given && (g.passes(digest(token)) || g.passes(digest(strings.ReplaceAll(token, " ", "+")))) { // an address makes a space of a plus
 		// With no Path it is for the console's directory, as the browser sees that. It is Lax, so that a link in a chat works.
 		http.SetCookie(v.w, &http.Cookie{
 			Name: g.cookie, Value: g.pass, HttpOnly: true, SameSite: http.SameSiteLaxMode, Secure: r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https",
@@ -92,7 +92,7 @@ func (v *visit) admit() bool {
 		v.redirect(v.afterLogin())
 		return false
 	}
-	if bearer, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); ok && g.passes(digest(bearer)) {
+	if scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") && g.passes(digest(bearer)) {
 		return true
 	}
 	if slices.ContainsFunc(r.CookiesNamed(g.cookie), func(c *http.Cookie) bool { return g.passes(c.Value) }) {

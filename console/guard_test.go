@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/holdfast/holdfast/console"
 	"github.com/holdfast/holdfast/eventbus"
@@ -13,6 +14,8 @@ import (
 )
 
 const token = "a-token-of-enough-length"
+
+func now() string { return time.Now().UTC().Format(time.RFC3339) }
 
 var everyChange = []string{"pause", "resume", "replay", "purge", "stop", "retry", "discard"}
 
@@ -36,7 +39,7 @@ func TestOnlyAPostFromTheConsolesOwnPagesChangesAnything(t *testing.T) {
 	cfg := changes
 	cfg.User = func(r *http.Request) string { return r.Header.Get("X-User") }
 	s, a := newService(t, tr), newSite(t, tr.Peer(), cfg)
-	const pause = "change?do=pause&group=mail"
+	pause := "change?do=pause&group=mail&shown=" + now()
 	paused := func() bool {
 		status, err := s.Group("mail").Status(t.Context())
 		check.OK(t, err)

@@ -13,7 +13,7 @@ const groupsPerPage = 100
 
 var conditions = map[ops.Condition]notice{
 	ops.Stuck: {bad, "Stuck"}, ops.BreakerOpen: {bad, "Breaker open"}, ops.Failing: {bad, "Failing"}, ops.Abandoned: {bad, "No members"},
-	ops.Unknown: {calm, "Not counted"}, ops.HasDead: {warn, "Dead letters"}, ops.Behind: {warn, "Falling behind"}, ops.Paused: {calm, "Paused"},
+	ops.Unknown: {calm, "Not counted"}, ops.HasDead: {warn, "Dead letters"}, ops.Behind: {warn, "Behind"}, ops.Paused: {calm, "Paused"},
 	ops.Idle: {calm, "Idle"}, ops.Fine: {good, "Running"},
 }
 

@@ -67,6 +67,7 @@ type page struct {
 
 	Body any // each template's own
 
+	Now            time.Time
 	System, Broker string
 	Changes        bool
 }
@@ -85,7 +86,7 @@ func (p *page) notify(tone, text string) { p.Notices = append(p.Notices, notice{
 func (v *visit) noteBroker(p *page) bool {
 	err := v.desk.BrokerTrouble()
 	if err != nil {
-		p.notify(bad, "The broker is not answering: "+v.errorText(err)+asOf(p.Known))
+		p.notify(bad, "The broker cannot be reached: "+v.errorText(err)+asOf(p.Known))
 	}
 	return err != nil
 }
@@ -100,7 +101,7 @@ func noteQuery[T any](v *visit, p *page, k ops.Known[T]) bool {
 		p.Template, p.Body = "setup", setup{Section: p.Section, Problem: sentence(v.errorText(err))}
 		return false
 	case err != nil:
-		p.notify(bad, "The database is not answering: "+v.errorText(err)+asOf(k.At))
+		p.notify(bad, "The database cannot be read: "+v.errorText(err)+asOf(k.At))
 	case k.At.IsZero():
 		p.Refresh = busy
 	}
@@ -142,6 +143,7 @@ func (v *visit) render(p page) {
 	if p.Bare = !v.admitted; !p.Bare {
 		p.System, p.Broker, p.Changes = v.cfg.Title, v.desk.System(), v.cfg.AllowChanges
 	}
+	p.Now = time.Now()
 	var html strings.Builder
 	if err := templates()[p.Template].Execute(&html, p); err != nil {
 		v.cfg.Logger.Error("holdfast: a page of the console could not be made", "page", p.Template, "error", err)

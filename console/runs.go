@@ -58,7 +58,10 @@ func (v *visit) noteAlone(p *page, alone error) {
 func (v *visit) runs() error {
 	p := page{Template: "runs", Title: "Replays", Section: "replays", Refresh: steady}
 	runs, alone := v.desk.Runs(v.r.Context())
-	v.noteAlone(&p, alone)
+	v.desk.KeepAsking()
+	if !v.noteBroker(&p) {
+		v.noteAlone(&p, alone)
+	}
 	return v.show(p, runRows(runs, func(ops.Run) bool { return true }))
 }
 

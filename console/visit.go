@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/ops"
 )
 
 const (
@@ -93,7 +95,11 @@ func (v *visit) fail(err error) {
 	if !ok {
 		r = refuse(http.StatusBadGateway, "%s", sentence(v.desk.Viewer.Text(err.Error())))
 	}
-	v.render(page{Template: "problem", Title: http.StatusText(r.status), Status: r.status, Body: struct{ Text, Link, GoTo string }{r.text, r.link, r.goTo}})
+	p := page{Template: "problem", Title: http.StatusText(r.status), Status: r.status, Body: struct{ Text, Link, GoTo string }{r.text, r.link, r.goTo}}
+	if v.r.Method == http.MethodGet && v.admitted && r.status == http.StatusNotFound { // it may come back
+		p.Refresh = steady
+	}
+	v.render(p)
 }
 
 // The methods that read parameters leave their first error in v.bad.
@@ -140,16 +146,16 @@ func (v *visit) time(name string) time.Time {
 	text := v.text(name)
 	t, err := time.Parse(time.RFC3339Nano, text)
 	if text != "" && err != nil {
-		v.reject("The %s is %.40q; it must be a time such as 2026-01-31T14:00:00Z.", name, text)
+		v.reject("The parameter %q is %.40q; it must be a time such as 2026-01-31T14:00:00Z.", name, text)
 	}
 	return t
 }
 
 func (v *visit) duration(name string) time.Duration {
 	text := v.text(name)
-	d, err := time.ParseDuration(text)
-	if text != "" && (err != nil || d <= 0) {
-		v.reject("The %s is %.40q; it must be a length of time such as 15m or 24h.", name, text)
+	d, ok := ops.ParseAge(text)
+	if text != "" && (!ok || d == 0) {
+		v.reject("The parameter %q is %.40q; it must be a length of time such as 15m, 24h or 7d.", name, text)
 		return 0
 	}
 	return d

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/holdfast/holdfast/internal/ops"
 )
 
 // nameFlag refuses to be empty: a script's unset variable must not widen a filter.
@@ -65,20 +67,8 @@ func checkPeriod(since, until time.Time) error {
 	return nil
 }
 
-func parseAge(text string) (d time.Duration, ok bool) {
-	// "M" is left alone, and so refused: it may mean months.
-	age := strings.NewReplacer(" ", "", "D", "d", "H", "h", "S", "s").Replace(text)
-	if days, ok := strings.CutSuffix(age, "d"); ok {
-		if n, err := strconv.ParseUint(days, 10, 16); err == nil {
-			age = strconv.FormatUint(n*24, 10) + "h"
-		}
-	}
-	d, err := time.ParseDuration(age)
-	return d, err == nil && d >= 0
-}
-
 func parseTime(text string, now time.Time) (time.Time, error) {
-	if d, ok := parseAge(text); ok {
+	if d, ok := ops.ParseAge(text); ok {
 		return now.Add(-d), nil
 	}
 

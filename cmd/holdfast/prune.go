@@ -65,7 +65,7 @@ So does a dead letter on another broker that shares the store.`,
 func (r *pruning) run(ctx context.Context) (err error) {
 	a := r.app
 	var valid bool
-	if r.age, valid = parseAge(strings.TrimSpace(r.olderThan)); !valid {
+	if r.age, valid = ops.ParseAge(strings.TrimSpace(r.olderThan)); !valid {
 		return errors.New("give --older-than an age such as 36h or 14d")
 	}
 	r.before = time.Now().Add(-r.age)

@@ -118,6 +118,9 @@ func (r *repairing) run(ctx context.Context, g remoteGroup) error {
 	}
 	result, err := r.sweep(ctx, g)
 	done := result.Done
+	if result.Repeated > 0 {
+		r.app.console.say("warning: the broker failed meanwhile, so up to %s may be handled twice", counted(result.Repeated, "event"))
+	}
 	if result.DiedAgain > 0 && !errors.Is(err, ops.ErrDiesAgain) {
 		r.app.console.say("warning: %d of the replayed events died again", result.DiedAgain)
 	}

@@ -8,6 +8,7 @@ const patience = 15000;
 // patch makes a node like fresh. Children with an ID keep their nodes when they move.
 function patch(node, fresh) {
   if (node.nodeName !== fresh.nodeName) return node.replaceWith(fresh);
+  if (node.matches?.("#ticks") && node.querySelector("tbody :is(:checked, :focus-visible)")) return; // its rows would move under the reader
   if (node.nodeType !== Node.ELEMENT_NODE) {
     if (node.data !== fresh.data) node.data = fresh.data;
     return;
@@ -49,10 +50,10 @@ let refreshed = new Date();
 
 async function refresh() {
   try {
-    const response = await fetch(location.href, { redirect: "error", signal: AbortSignal.timeout(patience) });
+    const response = await fetch(location.href, { redirect: "manual", signal: AbortSignal.timeout(patience) });
+    if (response.status === 401 || response.type === "opaqueredirect") return location.reload(); // to sign in again
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     const fresh = page.querySelector("main[data-refresh]");
-    if (response.status === 401) return location.reload();
     if (!fresh) throw new Error(`the answer had the status ${response.status}`);
     const focused = document.activeElement;
     patch(main, fresh);
@@ -72,6 +73,18 @@ async function keepFresh() {
     await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
     if (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
     await refresh();
+  }
+}
+
+// showAges keeps a page that is not refreshed from passing for a new one. It goes by the server's clock.
+function showAges() {
+  const passed = new Date() - refreshed;
+  if (passed < 5000) return;
+  for (const time of document.querySelectorAll("[data-ago]")) {
+    const seconds = (new Date(main.dataset.now) - new Date(time.dateTime) + passed) / 1000;
+    const [, size, unit] = [[172800, 86400, "days"], [3600, 3600, "h"], [60, 60, "min"], [0, 1, "s"]].find(([least]) => Math.abs(seconds) >= least);
+    const span = `${Math.floor(Math.abs(seconds) / size)} ${unit}`;
+    time.textContent = seconds < 0 ? `in ${span}` : `${span} ago`;
   }
 }
 
@@ -97,4 +110,5 @@ document.addEventListener("keydown", (event) => {
 });
 
 addEventListener("pageshow", showTicks);
+setInterval(showAges, 1000);
 keepFresh();

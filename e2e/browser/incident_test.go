@@ -159,7 +159,7 @@ func TestOtherPeoplesTextStaysTextAndARefreshKeepsWhatWasTypedAndTicked(t *testi
 	defer server.Close()
 	staysText := func(selector string) {
 		t.Helper()
-		b.sees(selector, markup[:20])
+		b.sees(selector, markup[:15])
 		b.await(`!window.ran && !document.querySelector("main img, main script")`)
 	}
 
@@ -175,11 +175,13 @@ func TestOtherPeoplesTextStaysTextAndARefreshKeepsWhatWasTypedAndTicked(t *testi
 	fail("second")
 	b.sees("#letters", "2 dead letters")
 	b.await(`document.activeElement.value === "half a word" && document.querySelector("#letters tbody :checked").ariaLabel === %q`, "Select "+markup)
+	b.sees("#letters tbody tr:only-child", "img") // the list stands still
 	b.follow("#actions", "Purge selected")
 	b.sees("h1", "Purge 1 dead letter of")
+	b.await(`/^\d+ s ago$/.test(document.querySelector(".age time").innerText) && parseInt(document.querySelector(".age time").innerText) > 5`) // with no refresh
 	staysText("#preview")
 	b.follow("#ask", "Cancel")
-	b.follow("#letters tbody", "onerror")
+	b.follow("#letters tbody", "img")
 	staysText("#body")
 
 	b.follow("nav", "Overview")

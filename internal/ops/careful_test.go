@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"errors"
 	"math"
 	"testing"
 	"time"
@@ -28,7 +29,7 @@ func TestAReplayKeepsToItsRateAndHoldsNoSweepOpenForLong(t *testing.T) {
 }
 
 func TestAReplayAtAnyRateStopsAfterItsTrialIfThoseDieAgain(t *testing.T) {
-	for name, retry := range map[string]eventbus.RetryPolicy{"AtOnce": noRetries, "AfterTheDefaultRetries": {}} {
+	for name, retry := range map[string]eventbus.RetryPolicy{"AtOnce": noRetries, "AfterTheDefaultRetries": {}, "AfterOneLateRetry": {Retries: new(1), Delays: []time.Duration{100 * time.Second}}} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, retry, func(r *rig) {
 				result, err := r.replay(r.bury(300), 300, Care{Rate: maxRate}).result()
@@ -158,4 +159,49 @@ func TestAnImpossibleRateIsRefused(t *testing.T) {
 	for _, rate := range []float64{0, -1, 0.001, 1e6, math.NaN(), math.Inf(1)} {
 		check.Names(t, Care{Rate: rate}.Validate(), "the rate is")
 	}
+}
+
+func TestAReplayGoesOnThoughOtherFailuresArriveDuringEachReading(t *testing.T) {
+	inBubble(t, noRetries, func(r *rig) {
+		all := r.bury(500)
+		r.readTime = 2 * time.Millisecond
+		r.fail(func(n int) bool { return n >= 500 })
+		p := r.replay(all, 500, Care{Rate: 50})
+		for range 1200 {
+			r.publish(2)
+			pass(100 * time.Millisecond)
+		}
+		check.Equal(r, "replayed within two minutes", len(r.handled.All()), 500)
+		p.finishes(r, 500, 0)
+	})
+}
+
+func TestATrialWaitsForTheBacklogThatIsAheadOfIt(t *testing.T) {
+	inBubble(t, noRetries, func(r *rig) {
+		all := r.bury(300)
+		r.fail(func(n int) bool { time.Sleep(time.Second); return n < 300 })
+		r.publish(500)
+		result, err := r.replay(all, 300, Care{Rate: 50}).result()
+		check.Is(r, err, ErrDiesAgain)
+		if result.Done > 100 {
+			r.Errorf("it replayed %d", result.Done)
+		}
+	})
+}
+
+func TestAPurgeOfOtherDeadLettersDoesNotHideThatEventsDieAgain(t *testing.T) {
+	inBubble(t, noRetries, func(r *rig) {
+		all := r.bury(2000)
+		r.fail(func(n int) bool { return n >= 20 })
+		check.OK(r, r.bus.Group("g").Pause(r.Context()))
+		all.Text = "even"
+		p := r.replay(all, 1000, Care{Rate: 10})
+		pass(time.Minute)
+		_, err := r.bus.Group("g").Remove(r.Context(), eventbus.DeadFilter{Cause: "odd"})
+		check.OK(r, errors.Join(err, r.bus.Group("g").Resume(r.Context())))
+		result, err := p.result()
+		if check.Is(r, err, ErrDiesAgain); result.Done > 100 {
+			r.Errorf("it replayed %d", result.Done)
+		}
+	})
 }

@@ -149,3 +149,27 @@ func TestAPatternIsJoinedToTheTopicsThatItMatches(t *testing.T) {
 		{"user.#", nil, []string{"crm"}},
 	})
 }
+
+func TestABrokerThatSaysNothingIsReportedBeforeAnyCallTimesOut(t *testing.T) {
+	inBubble(t, noRetries, func(r *rig) {
+		d := r.desk()
+		d.Overview(r.Context())
+		r.silent.Store(true)
+		pass(minPollRest + Silence + time.Second)
+		check.Names(r, d.BrokerTrouble(), "said nothing")
+	})
+}
+
+func TestALargeBacklogThatDoesNotShrinkIsWorseThanOldDeadLetters(t *testing.T) {
+	now := time.Now()
+	group := func(backlog, before int64, waited time.Duration) Condition {
+		g := GroupState{GroupStatus: transport.GroupStatus{Members: 1, Backlog: backlog, Dead: 1}, At: now, Trend: []Sample{{now.Add(-time.Minute), before, 1}}}
+		if waited > 0 {
+			g.Oldest = now.Add(-waited)
+		}
+		return g.Condition()
+	}
+	check.List(t, "standing, shrinking, growing, old, and small", []Condition{
+		group(5000, 5000, 0), group(5000, 6000, 0), group(200, 100, 0), group(200, 300, time.Hour), group(50, 0, time.Hour),
+	}, Behind, HasDead, Behind, Behind, HasDead)
+}

@@ -19,16 +19,20 @@ const (
 
 var (
 	// A piece is quoted text, or a word with what joins the parts of a number, a time, an address or an ID.
-	piece = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|(?:\B-)?` + word)
+	piece = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\B'[^']*'\B|(?:\B-)?` + word)
 	bare  = regexp.MustCompile(word)
 
 	// Such a number tells one failure from another, and not one event from another.
 	statusCode = regexp.MustCompile(`^(?:[1-5]\d\d|\d{4}|\d[0-9A-Z]{4})$`)
-	codeLabel  = regexp.MustCompile(`(?i)\b(?:status|code|http|smtp|sqlstate|error)[ :=(]*$`)
+	codeLabel  = regexp.MustCompile(`(?i)\b(?:status|code|http|smtp|sqlstate|error|returned)[ :=(]*$`)
 	term       = regexp.MustCompile(`^(?i:u?int(?:8|16|32|64)|float(?:32|64)|utf-?(?:8|16)|base(?:32|64)|sha-?\d+|md5|x509|ipv[46]|(?:tcp|udp)[46]|http2|oauth2|s3)$`)
 )
 
-const word = `[\pL\pN]+(?:[-_.:@+]+[\pL\pN]+)*`
+// Scripts that put no space beside a number have no words here, or a whole sentence would be one.
+const (
+	letter = `(?:\pN|[^\P{L}\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}])`
+	word   = letter + `+(?:[-_.@+]+` + letter + `+|:\d` + letter + `*)*`
+)
 
 // fold returns the first line of a redacted cause, with a star for all that names one event: its ID and key, other IDs,
 // numbers, times and addresses, and quoted values of its body.
@@ -46,10 +50,11 @@ func fold(cause string, m *transport.Message) string {
 	for _, at := range piece.FindAllStringIndex(cause, -1) {
 		out.WriteString(cause[end:at[0]])
 		text := cause[at[0]:at[1]]
+		quoted := text[0] == '"' || text[0] == '\''
 		switch end = at[1]; {
-		case text[0] == '"' && hasValue(m.Body, text):
-			out.WriteString(`"` + folded + `"`)
-		case text[0] == '"':
+		case quoted && hasValue(m.Body, `"`+text[1:len(text)-1]+`"`):
+			out.WriteString(text[:1] + folded + text[:1])
+		case quoted:
 			out.WriteString(bare.ReplaceAllStringFunc(text, foldWord))
 		case text != m.ID && text != m.Key && len(text) <= 5 && statusCode.MatchString(text) && codeLabel.MatchString(cause[max(at[0]-16, 0):at[0]]):
 			out.WriteString(text)

@@ -32,7 +32,11 @@ func TestWhatNamesOneEventIsFoldedAndWhatNamesTheFailureIsKept(t *testing.T) {
 		"panic: index out of range [5]\n\ngoroutine 71 [running]:": "panic: index out of range [*]",
 		"заказ 42 не найден":                                       "заказ * не найден",
 		"login as bo: password=hunter2 was refused":                "login as bo: password=[redacted] was refused",
-		"": "",
+		"":                           "",
+		"订单1001支付失败":                 "订单*支付失败",
+		"grpc:Unavailable:shard1":    "grpc:Unavailable:*",
+		"upstream returned 503":      "upstream returned 503",
+		"can't find 'cy' or 'total'": "can't find '*' or 'total'",
 	} {
 		check.Equal(t, cause, Viewer{}.Letter(transport.Dead{Message: m, Cause: cause}).Pattern, want)
 	}
@@ -66,4 +70,11 @@ func TestACompressedBodyIsShownAndSearchedForSecrets(t *testing.T) {
 	check.Contains(t, string(l.Message.Body), `"iban":"[redacted]"`, "long long")
 	check.Equal(t, "the cause", l.Cause, "no account [redacted]")
 	check.List(t, "picked by the secret, and by other text", []bool{Selection{Text: "gb33"}.Picks(v)(d), Selection{Text: "NO ACCOUNT"}.Picks(v)(d)}, false, true)
+}
+
+func TestNoSecretCanBeGuessedFromALettersFingerprint(t *testing.T) {
+	of := func(otp, item string) Fingerprint {
+		return Viewer{}.Letter(transport.Dead{Cause: "wrong code " + otp, Message: &transport.Message{Body: fmt.Appendf(nil, `{"otp":%q,"item":%q}`, otp, item)}}).Fingerprint
+	}
+	check.List(t, "the same with another secret, and with another item", []bool{of("482913", "a") == of("111111", "a"), of("482913", "a") == of("482913", "b")}, true, false)
 }

@@ -163,6 +163,9 @@ func (d *Desk) SetPaused(ctx context.Context, name string, paused bool) error {
 	return nil
 }
 
+// KeepAsking is for a reader who needs only [Desk.BrokerTrouble].
+func (d *Desk) KeepAsking() { d.groups.look() }
+
 // look keeps the polling going.
 func (s *groups) look() {
 	s.mu.Lock()
@@ -326,4 +329,17 @@ func (s *groups) describeSome() {
 		defer s.mu.Unlock()
 		g.Shape, g.shapedAt = &shape, time.Now()
 	})
+}
+
+// countGroup also counts a group whose queue has a name of its own, which RabbitMQ's transport learns by describing it.
+func countGroup(ctx context.Context, g eventbus.Group, patience time.Duration) (transport.GroupStatus, error) {
+	ctx, cancel := context.WithTimeout(oversee.Polling(ctx), patience)
+	defer cancel()
+	status, err := g.Status(ctx)
+	if errors.Is(err, transport.ErrPermanent) && !errors.Is(err, transport.ErrNoGroup) {
+		if info, err := g.Describe(ctx); err == nil {
+			return info.GroupStatus, nil
+		}
+	}
+	return status, err
 }

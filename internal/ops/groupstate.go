@@ -15,8 +15,8 @@ const (
 	trendSpan               = 30 * time.Minute
 	recently                = 5 * time.Minute
 
-	// A smaller backlog is not falling behind, however it grows.
-	worryingBacklog = 100
+	// A smaller backlog is no worry, however it grows. A large one is, unless it shrinks.
+	worryingBacklog, largeBacklog = 100, 1000
 )
 
 // Condition is the worst that can be said of a group. A lower one is worse.
@@ -29,8 +29,8 @@ const (
 	Failing                      // its dead letters have grown recently
 	Abandoned                    // it has a backlog, and no member
 	Unknown                      // it has not been counted
+	Behind                       // its backlog grows, is old, or is large and does not shrink
 	HasDead
-	Behind // its backlog has grown recently
 	Paused
 	Idle // it has neither a member nor a backlog
 	Fine
@@ -87,12 +87,13 @@ func (g GroupState) Condition() Condition {
 		return Failing
 	case g.Members == 0 && g.Backlog > 0 && !g.Paused:
 		return Abandoned
+	case !g.Paused && (g.Backlog >= worryingBacklog && backlog > g.Backlog/10 || g.Backlog >= largeBacklog && backlog >= 0),
+		!g.Paused && !g.Oldest.IsZero() && g.At.Sub(g.Oldest) > recently && g.Backlog >= worryingBacklog:
+		return Behind
 	case g.Dead > 0:
 		return HasDead
 	case g.Paused:
 		return Paused
-	case g.Backlog >= worryingBacklog && backlog > g.Backlog/10:
-		return Behind
 	case g.Members == 0:
 		return Idle
 	}

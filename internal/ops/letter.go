@@ -20,7 +20,7 @@ const maxInflated = 1 << 20
 // Fingerprint tells a dead letter from the others, and from the one that its event leaves if it fails again.
 type Fingerprint [16]byte
 
-// FingerprintOf is the same in every process.
+// FingerprintOf is the same in every process. A short secret could be guessed from it, so show only that of a [Letter].
 func FingerprintOf(d transport.Dead) Fingerprint {
 	h, m := sha256.New(), d.Message
 	fmt.Fprintf(h, "%q %q %q %q %d ", m.ID, m.Topic, m.Key, d.Cause, d.Time.UnixNano())
@@ -41,8 +41,11 @@ func ParseFingerprint(text string) (Fingerprint, error) {
 
 // Letter is what may be shown of a dead letter.
 type Letter struct {
-	transport.Dead // redacted
-	Fingerprint    Fingerprint
+	transport.Dead             // redacted
+	Fingerprint    Fingerprint // of that
+
+	// Unsearched says that its body could not be searched for the policy's own fields, whose values its cause may quote.
+	Unsearched bool
 
 	// Pattern is the cause with IDs and numbers folded, and CauseID names that.
 	Pattern, CauseID string
@@ -56,15 +59,17 @@ var inflater, _ = payload.New(payload.Config{MaxBytes: maxInflated}) // the sett
 
 // Letter returns what may be shown of d.
 func (v Viewer) Letter(d transport.Dead) Letter {
-	l, m := Letter{Dead: d, Fingerprint: FingerprintOf(d)}, d.Message
+	l, m := Letter{Dead: d}, d.Message
 	if packing.LooksPacked(m) {
 		if plain, err := inflater.Unpack(context.Background(), m); err == nil {
 			m = plain
 			m.ID, m.Topic = d.Message.ID, d.Message.Topic
+		} else {
+			l.Unsearched = len(v.Policy.Fields) > 0
 		}
 	}
 	l.Message, l.Cause = v.Event(m, d.Cause)
-	l.Pattern = fold(l.Cause, l.Message)
+	l.Pattern, l.Fingerprint = fold(l.Cause, l.Message), FingerprintOf(l.Dead)
 	l.CauseID = causeID(l.Pattern)
 	return l
 }

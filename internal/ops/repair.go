@@ -42,6 +42,9 @@ type Progress struct {
 	// DiedAgain is how many of the replayed events were last found among the dead letters.
 	DiedAgain int `json:"died_again,omitempty"`
 
+	// Repeated is how many were on their way when the broker failed, and so may be handled twice.
+	Repeated int `json:"repeated,omitempty"`
+
 	// Waiting says what it waits for, if anything.
 	Waiting string `json:"waiting,omitempty"`
 }
@@ -81,6 +84,13 @@ func (w *repairing) report() {
 		p.Done = w.decided
 	}
 	w.Report(p)
+}
+
+func (w *repairing) wait(what string) {
+	if what != w.Waiting {
+		w.Waiting = what
+		w.report()
+	}
 }
 
 // sweep gives the picked dead letters their fate, for as long as admit lets it. It reports whether it came to their end.

@@ -34,6 +34,7 @@ type rig struct {
 	inspections, sweeps atomic.Int64
 	longestSweep        atomic.Int64
 	readTime            time.Duration // of each dead letter
+	silent              atomic.Bool   // no count is answered
 	deaf                atomic.Bool   // no note is heard
 }
 
@@ -115,7 +116,9 @@ type watchedAdmin struct {
 }
 
 func (a watchedAdmin) Inspect(ctx context.Context, group string) (transport.GroupStatus, error) {
-	a.rig.inspections.Add(1)
+	if a.rig.inspections.Add(1); a.rig.silent.Load() {
+		<-ctx.Done()
+	}
 	return a.Admin.Inspect(ctx, group)
 }
 

@@ -21,18 +21,21 @@ const (
 	speakEvery, speaksFor = time.Second, 4 * time.Second // after a change
 	noteGap               = 100 * time.Millisecond       // two desks that are new answer each other
 	lostAfter             = 20 * time.Second
-	stopLasts             = time.Minute
+	stopLasts             = time.Hour // longer than a replay outlasts an outage
 
-	joinTime, joinRest = 10 * time.Second, 10 * time.Second
+	joinTime, joinRest = 10 * time.Second, 2 * time.Second
 
 	// A desk that begins a run waits for its own note, and then for the others' answers.
-	echoTime, answerTime = 5 * time.Second, 500 * time.Millisecond
+	echoTime, answerTime = 10 * time.Second, 500 * time.Millisecond
 
 	maxRemembered, maxTold = 100, 20 // runs
 	maxNote                = 256 << 10
 )
 
-var errNoMeeting = errors.New("this transport has no way to pass notes")
+var (
+	errNoMeeting = errors.New("this transport has no way to pass notes")
+	errUnheard   = errors.New("it did not begin, because the broker takes no messages now; start another when it is back")
+)
 
 type note struct {
 	Desk  string   `json:"desk"`
@@ -207,7 +210,8 @@ func (s *runs) nextNote() (n note, due, active bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maps.DeleteFunc(s.stops, func(id string, at time.Time) bool {
-		return time.Since(at) > stopLasts || s.known[id] != nil && !s.known[id].Active()
+		known := s.known[id]
+		return time.Since(at) > stopLasts || known != nil && !known.Active()
 	})
 	talkative := time.Now().Before(s.speakUntil)
 	n = note{Desk: s.id, Hello: time.Now().Before(s.helloUntil), Stops: slices.Collect(maps.Keys(s.stops))}
@@ -274,11 +278,12 @@ func (s *runs) hear(text []byte) {
 	}
 }
 
-// defend ends this desk's runs that are still starting, if another's run of their group comes first.
+// defend ends this desk's run of a group, if another's comes first.
 func (s *runs) defend(rival Run, desk string) {
 	for id, own := range s.known {
 		same := id == rival.ID
-		if own.desk != s.id || own.Stage != Starting || own.Group != rival.Group || !same && !rival.Active() || rival.Stage == Starting && s.id < desk {
+		comesFirst := own.Stage == rival.Stage && desk < s.id || own.Stage == Starting && (rival.Stage == Going || same && !rival.Active())
+		if own.desk != s.id || !own.Active() || own.Group != rival.Group || !comesFirst {
 			continue
 		}
 		if own.stop(&BusyError{rival}); same {
@@ -287,23 +292,30 @@ func (s *runs) defend(rival Run, desk string) {
 	}
 }
 
-// claim returns nil once no other desk has objected to a run.
+// claim returns nil once no other desk has objected to a run. A purge goes ahead unheard, since two do what one does, and it may
+// be what ends a broker's alarm.
 func (s *runs) claim(ctx context.Context, own *run) error {
 	pace.Wait(ctx, s.tried)
 	s.mu.Lock()
-	alone := s.alone != nil
-	if s.mu.Unlock(); !alone {
+	alone := s.alone
+	s.mu.Unlock()
+	heard := alone != nil && !errors.Is(alone, transport.ErrUnavailable) // by all who ever could
+	if alone == nil {
 		began := time.Now()
 		waiting, cancel := context.WithTimeout(ctx, echoTime)
-		pace.Wait(waiting, own.echo)
+		heard = pace.Wait(waiting, own.echo)
 		cancel()
-		pace.Sleep(ctx, answerTime+min(2*time.Since(began), echoTime))
+		pace.Sleep(ctx, answerTime+min(2*time.Since(began), time.Second))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if ctx.Err() == nil {
-		own.Stage = Going
-		s.speak()
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case !heard && !own.Purge:
+		return errUnheard
 	}
-	return context.Cause(ctx)
+	own.Stage = Going
+	s.speak()
+	return nil
 }

@@ -110,6 +110,7 @@ func TestAStopIsRepeatedUntilItIsHeardAndASilentDeskIsReported(t *testing.T) {
 		there.Stop(r.Context(), "a")
 		pass(lostAfter + time.Second)
 		check.Equal(r, "the stage", r.seen(there, "a").Stage, Lost)
+		pass(2 * time.Minute)
 		r.deaf.Store(false)
 		pass(3 * speakEvery)
 		check.Equal(r, "the stage", r.seen(there, "a").Stage, Stopped)
@@ -162,4 +163,39 @@ func TestVersion1OfANoteIsStillWrittenAndRead(t *testing.T) {
 		Progress: Progress{Done: 5, DiedAgain: 5, Waiting: "a member"}, Stopping: true, Problem: "none", Started: at, Ended: at,
 	}}}
 	check.Same(t, "the note", check.Sample(t, "note", today), today)
+}
+
+func TestAReplayThatNobodyCouldHearOfDoesNotBeginButAPurgeDoes(t *testing.T) {
+	inBubble(t, noRetries, func(r *rig) {
+		all := r.bury(20)
+		r.fix()
+		r.deaf.Store(true)
+		d := r.desk()
+		check.OK(r, r.start(d, "a", all, 5))
+		pass(time.Minute)
+		check.Equal(r, "the problem", r.seen(d, "a").Problem, errUnheard.Error())
+		_, err := d.Start(r.Context(), Run{ID: "b", Group: "g", Count: 3, Purge: true}, all)
+		check.OK(r, err)
+		pass(time.Minute)
+		check.Equal(r, "dead letters", r.dead(), 17)
+	})
+}
+
+func TestOfTwoRunsThatLostTouchOneEndsWhenTheyMeet(t *testing.T) {
+	inBubble(t, noRetries, func(r *rig) {
+		all := r.bury(200)
+		r.fix()
+		here, there := r.desk(), r.desk()
+		r.readTime = time.Second
+		check.OK(r, r.start(here, "a", all, 200))
+		pass(5 * time.Second)
+		r.deaf.Store(true)
+		_, err := there.Start(r.Context(), Run{ID: "b", Group: "g", Count: 200, Purge: true}, Selection{Text: "none"})
+		check.OK(r, err)
+		pass(20 * time.Second)
+		check.List(r, "the stages", []Stage{r.seen(here, "a").Stage, r.seen(there, "b").Stage}, Going, Going)
+		r.deaf.Store(false)
+		pass(5 * time.Second)
+		check.Equal(r, "whether both go on", r.seen(here, "a").Active(), !r.seen(there, "b").Active())
+	})
 }

@@ -30,7 +30,7 @@ const (
 	// After a scan, the next of the same group waits ten times as long as it took, and at least this long.
 	shortestRest = 2 * time.Second
 
-	freshFor  = 5 * time.Minute // is a snapshot whose count is still right
+	freshFor  = time.Minute // is a snapshot whose count is still right
 	scanGrace = 10 * time.Second
 )
 
@@ -82,7 +82,7 @@ type scanned struct {
 	ended, looked time.Time
 	took          time.Duration
 	asked         bool
-	wanted        []Fingerprint
+	wanted        map[Fingerprint]time.Time // since when
 }
 
 // DeadLetters returns a group's dead letters and its counts within a moment. It starts a scan if one is due or, unless there has
@@ -121,16 +121,23 @@ func (d *Desk) DeadLetters(ctx context.Context, group string, again bool) (DeadL
 	return known, state
 }
 
-// Fetch has the next look at a group start a scan that keeps one dead letter whole, whatever its bounds.
-func (d *Desk) Fetch(group string, f Fingerprint) {
+// Fetch has the next look at a group start a scan that keeps one dead letter whole, whatever its bounds. It does so once for each,
+// and returns when that was.
+func (d *Desk) Fetch(group string, f Fingerprint) (asked time.Time) {
 	s := &d.scans
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if g := s.groups[group]; g != nil {
-		if g.asked = g.asked || g.building == nil; !slices.Contains(g.wanted, f) {
-			g.wanted = append(g.wanted[max(len(g.wanted)+1-maxWanted, 0):], f)
-		}
+	g := s.groups[group]
+	if g == nil {
+		return time.Now()
 	}
+	if g.wanted[f].IsZero() {
+		if len(g.wanted) == maxWanted {
+			delete(g.wanted, slices.MinFunc(slices.Collect(maps.Keys(g.wanted)), func(a, b Fingerprint) int { return g.wanted[a].Compare(g.wanted[b]) }))
+		}
+		g.asked, g.wanted[f] = true, time.Now()
+	}
+	return g.wanted[f]
 }
 
 // find returns nil if there is no room for another group.
@@ -139,7 +146,7 @@ func (s *scans) find(name string) *scanned {
 		if len(s.groups) == maxScanned && !s.forgetOne(nil) {
 			return nil
 		}
-		s.groups[name] = &scanned{}
+		s.groups[name] = &scanned{wanted: map[Fingerprint]time.Time{}}
 	}
 	g := s.groups[name]
 	g.looked = time.Now()
@@ -199,8 +206,8 @@ func (s *scans) scan(ctx context.Context, name string, g *scanned) {
 	switch gaveWay := errors.Is(err, errGaveWay); {
 	case gaveWay && (g.last != nil || found.Total == 0):
 	case err == nil || gaveWay || errors.Is(err, errTooLong) || errors.Is(err, errTooMany):
-		found.rows.seal()
-		found.bodies.seal()
+		found.rows.close()
+		found.bodies.close()
 		g.last, g.cut = found, err
 	default:
 		g.err = err
@@ -236,7 +243,7 @@ func (s *scans) read(stopped context.Context, name string, g *scanned) error {
 		}
 		l := s.Viewer.Letter(d)
 		s.mu.Lock()
-		snapshot.add(l, slices.Contains(g.wanted, l.Fingerprint))
+		snapshot.add(l, !g.wanted[l.Fingerprint].IsZero())
 		g.moved = time.Now()
 		s.mu.Unlock()
 	}

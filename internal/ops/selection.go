@@ -27,14 +27,14 @@ type Selection struct {
 // Picks returns s as the test of a [Repair].
 func (s Selection) Picks(v Viewer) func(transport.Dead) bool {
 	return func(d transport.Dead) bool {
-		if !s.covers(d.Time) || len(s.Letters) > 0 && !s.lists(FingerprintOf(d)) {
+		if !s.covers(d.Time) {
 			return false
 		}
 		l := Letter{Dead: d}
-		if s.CauseID != "" || s.Text != "" {
+		if s.CauseID != "" || s.Text != "" || len(s.Letters) > 0 {
 			l = v.Letter(d)
 		}
-		return s.hasCause(l.CauseID) && s.matches(l.Message.ID, l.Message.Topic, l.Message.Key, Shorten(l.Cause, maxCauseLength))
+		return s.lists(l.Fingerprint) && s.hasCause(l.CauseID) && s.matches(l.Message.ID, l.Message.Topic, l.Message.Key, Shorten(l.Cause, maxCauseLength))
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"slices"
 	"sort"
-	"sync"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -19,21 +18,14 @@ type shelf struct {
 	count  int
 	sealed int // records in blocks
 	size   int // bytes of blocks
+
+	encoder *zstd.Encoder // while it grows
 }
 
 type block struct {
 	first int // the number of its first record
 	data  []byte
 }
-
-// Their options are valid, so neither can fail.
-var (
-	compressor = sync.OnceValue(func() *zstd.Encoder {
-		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(blockBytes), zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false))
-		return e
-	})
-	decompressor = sync.OnceValue(func() *zstd.Decoder { d, _ := zstd.NewReader(nil); return d })
-)
 
 // add returns the record's number.
 func (s *shelf) add(record []byte) int {
@@ -48,10 +40,16 @@ func (s *shelf) seal() {
 	if len(s.open) == 0 {
 		return
 	}
-	packed := slices.Clone(compressor().EncodeAll(s.open, nil))
+	if s.encoder == nil { // the options are valid
+		s.encoder, _ = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(blockBytes), zstd.WithEncoderConcurrency(1))
+	}
+	packed := slices.Clone(s.encoder.EncodeAll(s.open, nil))
 	s.blocks = append(s.blocks, block{s.sealed, packed})
 	s.open, s.sealed, s.size = nil, s.count, s.size+len(packed)
 }
+
+// close is for a shelf that will grow no more.
+func (s *shelf) close() { s.seal(); s.encoder = nil }
 
 // shelfReader is quick for records that are near each other.
 type shelfReader struct {
@@ -59,6 +57,7 @@ type shelfReader struct {
 	first   int
 	records [][]byte
 	plain   []byte
+	decoder *zstd.Decoder
 }
 
 // get returns memory that is good until the next call.
@@ -67,7 +66,10 @@ func (r *shelfReader) get(n int) []byte {
 		data := r.open
 		if r.first = r.sealed; n < r.sealed {
 			b := r.blocks[sort.Search(len(r.blocks), func(i int) bool { return r.blocks[i].first > n })-1]
-			r.plain, _ = decompressor().DecodeAll(b.data, r.plain[:0]) // it is seal's own
+			if r.decoder == nil {
+				r.decoder, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1)) // which starts no goroutine
+			}
+			r.plain, _ = r.decoder.DecodeAll(b.data, r.plain[:0]) // it is seal's own
 			r.first, data = b.first, r.plain
 		}
 		for r.records = r.records[:0]; len(data) > 0; {

@@ -32,6 +32,9 @@ type Snapshot struct {
 	// Total is how many dead letters were read.
 	Total int
 
+	// Unsearched says that some are. See [Letter].
+	Unsearched bool
+
 	summary      Summary
 	entries      []entry
 	rows, bodies shelf
@@ -51,6 +54,7 @@ func (e entry) time() time.Time { return time.Unix(e.seconds, int64(e.nanos)) }
 // add keeps l's body, if there is room or it is wanted.
 func (s *Snapshot) add(l Letter, wanted bool) {
 	s.Total++
+	s.Unsearched = s.Unsearched || l.Unsearched
 	e := entry{fingerprint: l.Fingerprint, seconds: l.Time.Unix(), nanos: int32(l.Time.Nanosecond()), cause: int32(s.summary.add(l)), body: -1}
 	if len(s.entries) == maxRows || s.rows.size >= maxRowBytes {
 		return
@@ -137,6 +141,9 @@ type Found struct {
 	Count  int
 	Newest time.Time
 
+	// Causes has the count of each among them, the most frequent first.
+	Causes []Cause
+
 	// Listed is how many have rows, and Rows are those that were asked for, newest first.
 	Listed int
 	Rows   []Row
@@ -150,6 +157,7 @@ func (s *Snapshot) Find(sel Selection, skip, limit int) (f Found) {
 	if sel.CauseID != "" && !known {
 		return f
 	}
+	counts := make([]int, len(s.summary.causes))
 	for n, e := range slices.Backward(s.entries) {
 		if known && int(e.cause) != cause || !sel.covers(e.time()) || !sel.lists(e.fingerprint) || reads && !matches(rowTexts(rows.get(n))) {
 			continue
@@ -157,16 +165,25 @@ func (s *Snapshot) Find(sel Selection, skip, limit int) (f Found) {
 		if f.Listed++; f.Listed > skip && len(f.Rows) < limit {
 			f.Rows = append(f.Rows, s.row(rows, n))
 		}
-		f.Newest = later(f.Newest, e.time())
-	}
-	if f.Count = f.Listed; reads || len(sel.Letters) > 0 || !sel.Since.IsZero() || !sel.Through.IsZero() {
-		return f
-	}
-	f.Count = 0
-	for _, c := range append(slices.Clip(s.summary.causes), s.summary.Others) {
-		if sel.hasCause(c.ID) {
-			f.Count, f.Newest = f.Count+c.Count, later(f.Newest, c.Last)
+		if f.Newest = later(f.Newest, e.time()); e.cause >= 0 {
+			counts[e.cause]++
 		}
+	}
+	f.Count = f.Listed
+	whole := !reads && len(sel.Letters) == 0 && sel.Since.IsZero() && sel.Through.IsZero()
+	var picked Summary
+	for i, c := range s.summary.causes {
+		if whole && sel.hasCause(c.ID) {
+			f.Count, f.Newest = f.Count+c.Count-counts[i], later(f.Newest, c.Last)
+		} else {
+			c.Count = counts[i]
+		}
+		if c.Count > 0 {
+			picked.causes = append(picked.causes, c)
+		}
+	}
+	if f.Causes = picked.Causes(); whole && sel.CauseID == "" {
+		f.Count, f.Newest = s.Total, later(f.Newest, s.summary.Others.Last)
 	}
 	return f
 }

@@ -26,7 +26,7 @@ func TestASnapshotAndARepairPickTheSameDeadLetters(t *testing.T) {
 	causes, _ := s.Causes()
 	for want, sel := range map[int]Selection{
 		3000: {}, 1000: {CauseID: causes[1].ID}, 250: {CauseID: causes[0].ID, Topic: "*.1"}, 0: {Text: "abc"}, 111: {Text: "ID-29"},
-		11: {Since: at.Add(10 * time.Second), Through: at.Add(20 * time.Second)}, 2: {Letters: []Fingerprint{FingerprintOf(all[5]), FingerprintOf(all[2999])}},
+		11: {Since: at.Add(10 * time.Second), Through: at.Add(20 * time.Second)}, 2: {Letters: []Fingerprint{Viewer{}.Letter(all[4]).Fingerprint, Viewer{}.Letter(all[2999]).Fingerprint}},
 	} {
 		var picked []transport.Dead
 		for _, d := range all {
@@ -40,7 +40,7 @@ func TestASnapshotAndARepairPickTheSameDeadLetters(t *testing.T) {
 			check.Equal(t, "a row", row.Message.ID, picked[want-2-i].Message.ID)
 		}
 	}
-	row, _, whole := s.Letter(FingerprintOf(all[1501]))
+	row, _, whole := s.Letter(Viewer{}.Letter(all[1501]).Fingerprint)
 	check.Equal(t, "a letter", fmt.Sprintf("%t %s %.24s %d", whole, row.Message.Body, row.Cause, row.Attempts), `true {"n":1501} token=[redacted] in 1501 1`)
 }
 

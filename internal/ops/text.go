@@ -3,6 +3,7 @@ package ops
 import (
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 )
@@ -41,4 +42,17 @@ func Shorten(text string, longest int) string {
 		}
 	}
 	return text
+}
+
+// ParseAge reads a length of time as people type it, days included.
+func ParseAge(text string) (d time.Duration, ok bool) {
+	// "M" is left alone, and so refused: it may mean months.
+	age := strings.NewReplacer(" ", "", "D", "d", "H", "h", "S", "s").Replace(text)
+	if days, ok := strings.CutSuffix(age, "d"); ok {
+		if n, err := strconv.ParseUint(days, 10, 16); err == nil {
+			age = strconv.FormatUint(n*24, 10) + "h"
+		}
+	}
+	d, err := time.ParseDuration(age)
+	return d, err == nil && d >= 0
 }

@@ -39,9 +39,10 @@ func (r *reading) hangBell(ctx context.Context) error {
 		return nil
 	}
 	var requests <-chan amqp091.Delivery
-	name := r.bell()
+	name, declared := r.bell(), false
 	_, err := r.link.channel(ctx, func(ch *amqp091.Channel) (err error) {
 		if _, err = ch.QueueDeclare(name, false, false, true, false, amqp091.Table{"x-queue-type": string(Classic), "x-max-length": maxRequests}); err == nil {
+			declared = true
 			requests, err = ch.Consume(name, "", true, true, false, false, nil)
 		}
 		return err
@@ -51,11 +52,23 @@ func (r *reading) hangBell(ctx context.Context) error {
 		go r.answer(requests)
 	case refusedWith(err, amqp091.ResourceLocked):
 		return errTaken
-	case !errors.Is(err, transport.ErrPermanent) && !refusedWith(err, amqp091.NotFound): // as for the lock
+	case errors.Is(err, transport.ErrPermanent):
+		if declared {
+			r.dropBell(ctx)
+		}
+	case !refusedWith(err, amqp091.NotFound): // as for the lock
 		return err
 	}
 	r.needsBell = false
 	return nil
+}
+
+// dropBell is for an account that may not answer it. Others then learn at once that they cannot ask.
+func (r *reading) dropBell(ctx context.Context) {
+	_ = r.link.declare(ctx, func(ch *amqp091.Channel) error { // or else it goes with the connection
+		_, err := ch.QueueDelete(r.bell(), false, false, false)
+		return err
+	})
 }
 
 // answer ends with the reading's connection.
@@ -73,7 +86,10 @@ func (r *reading) answer(requests <-chan amqp091.Delivery) {
 				recounted = time.Now()
 			}
 			ctx, cancel := context.WithTimeout(r.session.ctx, bellPatience)
-			_ = out.sendOne(ctx, outgoing{key: request.ReplyTo, Publishing: amqp091.Publishing{Body: strconv.AppendInt(nil, r.total.Load(), 10)}}) // the asker gives up in time
+			err := out.sendOne(ctx, outgoing{key: request.ReplyTo, Publishing: amqp091.Publishing{Body: strconv.AppendInt(nil, r.total.Load(), 10)}})
+			if refusal(err) != nil {
+				r.dropBell(ctx)
+			}
 			cancel()
 		}
 	}

@@ -1,15 +1,22 @@
 package amqp_test
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/core/oversee"
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
+	"github.com/holdfast/holdfast/transport"
+	"github.com/holdfast/holdfast/transport/amqp"
 )
 
 func (r *rig) dead(g eventbus.Group) int64 {
@@ -104,4 +111,65 @@ func TestAScanGivesWayToAReplayOfAnotherProcess(t *testing.T) {
 	})
 	<-reading
 	r.replayAll(replayer, n)
+}
+
+func TestAReaderThatMayNotAnswerFailsNobodysCount(t *testing.T) {
+	for name, may := range map[string]rabbittest.Rights{
+		"ItMayNotWrite": {Configure: ".*", Write: "^$", Read: ".*"},
+		"ItMayNotRead":  {Configure: ".*", Write: ".*", Read: `\.dead\.g$`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := shared(t)
+			r.buryAll(make([]int, 20)...)
+			other, user := r.operator(), r.cfg.Namespace
+			r.node.AddUser(r, user, "secret", may)
+			r.cfg = amqp.Config{URLs: []string{"amqp://" + user + ":secret@" + r.proxy.Addr()}, Namespace: user, Topology: amqp.LeaveAlone}
+			for range r.bus(eventbus.Config{}).Group("g").Dead(oversee.WithManners(r.ctx(), oversee.Manners{}), eventbus.DeadFilter{}) {
+				check.Equal(t, "the count", r.dead(other), 19)
+				break
+			}
+		})
+	}
+}
+
+func TestASlowReplayIsAcknowledgedInSmallPages(t *testing.T) {
+	r := shared(t)
+	r.buryAll(make([]int, 200)...)
+	var pages []int
+	r.must(r.open().Capabilities().Admin.Sweep(r.ctx(), transport.Sweep{
+		Group: "g",
+		Done:  func(n int) { pages = append(pages, n) },
+		Decide: func(transport.Dead) (transport.Fate, bool) {
+			if len(pages) == 1 {
+				time.Sleep(300 * time.Millisecond) // the pace of the replay
+			}
+			return transport.Replay, true
+		},
+	}))
+	check.List(t, "the first pages", pages[:3], 1, 8, 8)
+}
+
+func TestAPollDoesNotLookAgainForTheQueuesThatAGroupLacks(t *testing.T) {
+	r := shared(t)
+	r.buryAll()
+	var misses atomic.Int64
+	r.proxy.Tap(func() io.Writer { return countWriter{&misses, []byte(".before.g")} })
+	g := r.operator()
+	for range 5 {
+		_, err := g.Status(oversee.Polling(r.ctx()))
+		r.must(err)
+	}
+	once := misses.Load()
+	r.dead(g)
+	check.List(t, "the looks of five polls, and with one more count", []int64{once, misses.Load()}, 1, 2)
+}
+
+type countWriter struct {
+	count *atomic.Int64
+	text  []byte
+}
+
+func (w countWriter) Write(p []byte) (int, error) {
+	w.count.Add(int64(bytes.Count(p, w.text)))
+	return len(p), nil
 }

@@ -49,12 +49,14 @@ type page struct {
 	bytes   int
 	wasBack bool // the last one had been returned to a quorum queue before
 
+	opened  time.Time
+	changed bool // some are replayed or removed
 	removed int
 }
 
 // openPage asks for size messages, and reads them in the background.
 func openPage(ctx context.Context, v *visit, queue string, size int) (*page, error) {
-	p := &page{visit: v, queue: queue, size: size, letters: make(chan *parcel, size), arrived: make(chan struct{})}
+	p := &page{visit: v, queue: queue, size: size, opened: time.Now(), letters: make(chan *parcel, size), arrived: make(chan struct{})}
 	_, err := v.link.channel(ctx, func(ch *amqp091.Channel) error {
 		// In a transaction a page's acks reach the queue as one command, which closing the channel cannot cut short.
 		if err := cmp.Or(ch.Tx(), ch.Qos(size, 0, false)); err != nil {

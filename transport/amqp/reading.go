@@ -29,6 +29,10 @@ const (
 	// and the broker would load more into its memory at once.
 	minUnread, maxUnread = 1 << 20, 512 << 20
 
+	// A page's acks wait for its end, so a lost connection repeats all its replays. A slow sweep takes pages that last about
+	// this long.
+	pageTime = 2 * time.Second
+
 	// returnPatience is how long dead letters that were given back may take to show in their queue.
 	returnPatience = 5 * time.Second
 )
@@ -120,6 +124,9 @@ func (r *reading) turnPage() error {
 			r.left = 0
 		}
 		size = min(r.left, pageSize, pageGrowth*last.size, max(pageBytes/last.meanSize(), 1))
+		if last.changed {
+			size = min(size, max(int(time.Duration(last.count)*pageTime/max(time.Since(last.opened), 1)), pageGrowth))
+		}
 	}
 	if size == 0 {
 		return nil

@@ -53,7 +53,7 @@ func (s *sweep) next(ctx context.Context, p *page) (*sweeping.Letter, error) {
 		return nil, err
 	}
 	d := s.cfg.readDead(letter.raw)
-	return &sweeping.Letter{Dead: d.show(), Size: letter.size, Note: func(fate transport.Fate) error { return s.note(ctx, &d, fate) }}, nil
+	return &sweeping.Letter{Dead: d.show(), Size: letter.size, Note: func(fate transport.Fate) error { p.changed = true; return s.note(ctx, &d, fate) }}, nil
 }
 
 func (s *sweep) note(ctx context.Context, d *deadLetter, fate transport.Fate) error {
