@@ -109,6 +109,7 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
+if (innerWidth < 700) document.querySelector("#table")?.setAttribute("open", ""); // the map is too wide to take in
 addEventListener("pageshow", showTicks);
 setInterval(showAges, 1000);
 keepFresh();

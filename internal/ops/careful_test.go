@@ -183,9 +183,7 @@ func TestATrialWaitsForTheBacklogThatIsAheadOfIt(t *testing.T) {
 		r.publish(500)
 		result, err := r.replay(all, 300, Care{Rate: 50}).result()
 		check.Is(r, err, ErrDiesAgain)
-		if result.Done > 100 {
-			r.Errorf("it replayed %d", result.Done)
-		}
+		check.Equal(r, "replayed", result.Done, trialSize)
 	})
 }
 

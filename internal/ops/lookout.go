@@ -91,7 +91,7 @@ func (l *lookout) onTrial() bool { return !l.trialBegan.IsZero() && !l.tried }
 
 // trialIsQueued takes a small backlog that has stopped falling for one that is always there, and is quickly passed.
 func (l *lookout) trialIsQueued() bool {
-	ahead := l.now.Backlog >= worryingBacklog || l.now.Backlog > trialSize && time.Since(later(l.fell, l.trialBegan)) < maxWatch
+	ahead := l.now.Backlog >= worryingBacklog || l.now.Backlog > 0 && time.Since(later(l.fell, l.trialBegan)) < maxWatch
 	return l.onTrial() && ahead && time.Since(l.trialBegan) < longestQueue
 }
 
