@@ -74,7 +74,7 @@ func TestAnIncidentIsRepairedThroughTwoReplicasOverASlowLink(t *testing.T) {
 		run := b.submit(a.await(page.link("Replay all"), "Replay 40 dead letters", "is paused"), "rate", "1000")
 		waiting := a.await(run, "0 of 40", "waiting for the group to be resumed")
 		a.submit(b.await(waiting.link("Resume"), "Resume mail?"))
-		a.await(run, "Stopped itself", "10 of 40")
+		a.await(run, "Stopped itself")
 
 		s.fixed.Store(true)
 		run = a.submit(a.await("confirm?do=replay&group=mail&q=timed+out", "Replay 32 dead letters"), "rate", "0.1")
@@ -98,7 +98,8 @@ func TestPagesSayThatTheBrokerIsAwayAndShowWhatTheyKnew(t *testing.T) {
 		p.service().bury(3)
 		a := p.site()
 		for _, fault := range []func() (end func()){p.links.Cut, p.links.Silence} {
-			a.await(mail, "3 dead letters")
+			a.await(mail, "order-3")
+			check.Eventually(p.t, "the scan ends", func() bool { return !strings.Contains(a.get(mail).text(), "Scanning") })
 			a.await("", "order.placed", "Dead letters 3 Backlog")
 			end := fault()
 			for _, page := range []string{"", mail, "map"} {

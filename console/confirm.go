@@ -105,7 +105,7 @@ func (v *visit) confirmRun(p *page, c *confirmPage) (err error) {
 	}
 	c.Found = c.Scan.Find(s.Selection, 0, previewed)
 	c.Found.Causes = c.Found.Causes[:min(len(c.Found.Causes), previewed)]
-	if incomplete := len(s.Letters) == 0 || c.Found.Count < len(s.Letters); incomplete && c.Scan.First || c.Found.Count == 0 {
+	if incomplete := len(s.Letters) == 0 || c.Found.Count < len(s.Letters); incomplete && (c.Scan.First || c.Scan.Repaired && c.Scan.Scanning) || c.Found.Count == 0 {
 		return nil
 	}
 	p.Refresh, c.Count, c.What = 0, c.Found.Count, s.describe(c.Found)

@@ -85,7 +85,7 @@ func (r refusing) Publish(ctx context.Context, msgs ...*transport.Message) error
 	errs := make([]error, len(msgs))
 	for i, m := range msgs {
 		if m.Topic == "invoice.due" && r.refuse.Load() {
-			errs[i] = fmt.Errorf("%w: amqp://shop:%s@broker may not send it", transport.ErrPermanent, secret)
+			errs[i] = fmt.Errorf("%w: amqp://shop:%s@broker may not send it for iban=%s", transport.ErrPermanent, secret, iban)
 		} else {
 			errs[i] = r.Transport.Publish(ctx, m)
 		}

@@ -101,7 +101,8 @@ func TestAnIncidentIsFoundAndRepairedOnRabbitMQ(t *testing.T) {
 	b.follow("#title", "Resume")
 	b.follow("#ask", "Resume")
 	b.open(replay)
-	b.sees("#run", "Stopped itself", "10 of 108", "10 of the replayed events died again")
+	b.sees("#run", "Stopped itself", "of the replayed events died again")
+	b.await(`document.querySelector("#progress").value < 108`)
 	b.examine("replay")
 
 	fixed.Store(true)

@@ -36,7 +36,7 @@ func TestTheShopsFailuresCanBeLookedAtAndRepaired(t *testing.T) {
 
 	page("Dead letters", func(t *testing.T, b *tab) {
 		b.follow("tbody", "mail")
-		b.sees("#causes tbody tr:first-child", "send to *: smtp 421 service not available at *", "45")
+		b.sees("#causes", "send to *: smtp 421 service not available at * 45")
 		b.examine("dead")
 		b.follow("#letters", "Next")
 		b.sees(".pager", "51 to")
@@ -54,7 +54,8 @@ func TestTheShopsFailuresCanBeLookedAtAndRepaired(t *testing.T) {
 		b.sees("main", "This dead letter is gone")
 
 		b.follow("#title", "mail")
-		b.follow("#causes tbody tr:first-child", "Replay")
+		b.follow("#causes", "smtp")
+		b.follow("#actions", "Replay all 45")
 		b.follow("#ask", "Start the replay")
 		b.sees("#run", "45 of 45", "Finished")
 		b.follow("#title", "Show its dead letters")

@@ -48,8 +48,8 @@ type DeadLetters struct {
 	// Cut says why the snapshot is of only the oldest dead letters, if it is.
 	Cut error
 
-	// Outdated says that dead letters have come or gone since.
-	Outdated bool
+	// Outdated says that dead letters have come or gone since, and Repaired that a replay or a purge has ended since.
+	Outdated, Repaired bool
 
 	// Scanning says that a scan is under way or waits for its turn. Read is how far it is, and Moved when it last read one.
 	Scanning, First bool
@@ -111,7 +111,7 @@ func (d *Desk) DeadLetters(ctx context.Context, group string, again bool) (DeadL
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	known := DeadLetters{Snapshot: g.last, Cut: g.cut, Err: g.err, Outdated: g.isOutdated(state)}
+	known := DeadLetters{Snapshot: g.last, Cut: g.cut, Err: g.err, Outdated: g.isOutdated(state), Repaired: g.last != nil && g.changed.After(g.last.At)}
 	if g.building != nil {
 		known.Scanning, known.Read, known.Moved = true, g.building.Total, g.moved
 		if known.First = g.last == nil; known.First && known.Read > 0 {
