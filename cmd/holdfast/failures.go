@@ -3,7 +3,6 @@ package main
 import (
 	"crypto/rand"
 	"strconv"
-	"strings"
 	"sync"
 
 	"github.com/holdfast/holdfast/buffer"
@@ -26,25 +25,15 @@ type failures struct {
 
 func newFailures(c *console) *failures { return &failures{console: c, idPrefix: rand.Text() + "-"} }
 
-// eventID returns an ID that no other run gives, and from which addDrop can tell the line.
+// eventID returns an ID that no other run gives, and from which the line can be told.
 func (f *failures) eventID(line int64) string { return f.idPrefix + strconv.FormatInt(line, 10) }
 
-func (f *failures) addDrop(d buffer.Drop) {
-	number, ours := strings.CutPrefix(d.Message.ID, f.idPrefix)
-	line, _ := strconv.ParseInt(number, 10, 64)
-	switch {
-	case !ours:
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.count++
-		f.console.say("dropped event %s on %s from the spool: %v", ops.Escape(d.Message.ID), ops.Escape(d.Message.Topic), d.Err)
-	case d.Reason != buffer.Closed:
-		f.add(line, d.Err.Error())
-	case d.MayHaveArrived:
-		f.add(line, mayHaveArrived)
-	default:
-		f.add(line, "not sent")
-	}
+// addSpooled is for an event that an earlier run left in the spool.
+func (f *failures) addSpooled(d buffer.Drop) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.count++
+	f.console.say("dropped event %s on %s from the spool: %v", ops.Escape(d.Message.ID), ops.Escape(d.Message.Topic), d.Err)
 }
 
 func (f *failures) add(line int64, cause string) {

@@ -45,9 +45,9 @@ func (p *publisher) fail(l line, cause string) {
 func (p *publisher) dropped(d buffer.Drop) {
 	var l line
 	place, ours := strings.CutPrefix(d.Message.ID, p.failures.idPrefix)
-	switch _, err := fmt.Sscanf(place, "%d.%d", &l.number, &l.nth); {
-	case !ours || err != nil:
-		p.failures.addDrop(d)
+	switch _, _ = fmt.Sscanf(place, "%d.%d", &l.number, &l.nth); { // most have no second number
+	case !ours:
+		p.failures.addSpooled(d)
 	case d.Reason != buffer.Closed:
 		p.fail(l, d.Err.Error())
 	case d.MayHaveArrived:
