@@ -96,7 +96,7 @@ func TestAListingEndsCleanlyOnAClosedPipe(t *testing.T) {
 type slowDisk struct{ buffer.Store }
 
 func (d slowDisk) Commit(add []buffer.Record, remove []uint64) error {
-	time.Sleep(time.Second)
+	time.Sleep(time.Second + time.Millisecond) // not at a tick of the watch, which would cut a range of lines in two
 	return d.Store.Commit(add, remove)
 }
 
