@@ -96,7 +96,7 @@ func TestAListingEndsCleanlyOnAClosedPipe(t *testing.T) {
 type slowDisk struct{ buffer.Store }
 
 func (d slowDisk) Commit(add []buffer.Record, remove []uint64) error {
-	time.Sleep(time.Second + time.Millisecond) // not at a tick of the watch, which would cut a range of lines in two
+	time.Sleep(time.Second)
 	return d.Store.Commit(add, remove)
 }
 
@@ -119,7 +119,7 @@ func TestALineThatWasOnItsWayAtASignalIsNotCalledUnsent(t *testing.T) {
 		var said strings.Builder
 		c := &console{out: &said}
 		p := &publisher{bus: bus, console: c, failures: newFailures(c), template: eventbus.Message{Topic: "t"}, mayKeep: true}
-		signalled, cancel := context.WithTimeout(t.Context(), time.Second/2)
+		signalled, cancel := context.WithTimeout(t.Context(), time.Second/2+watchEvery/2) // a tick would cut the range in two
 		defer cancel()
 		c.say("%v", p.run(signalled, linesOf(strings.NewReader("a\nb\n"))))
 		for _, want := range []string{"lines 1-2: not confirmed, but may have arrived", "nothing from line 3 on was sent"} {
