@@ -109,8 +109,7 @@ func (v *visit) confirmRun(p *page, c *confirmPage) (err error) {
 		return nil
 	}
 	p.Refresh, c.Count, c.What = 0, c.Found.Count, s.describe(c.Found)
-	runs, _ := v.desk.Runs(v.r.Context())
-	if c.Runs = runRows(runs, func(r ops.Run) bool { return r.Active() && r.Group == s.Group }); len(c.Runs) > 0 {
+	if c.Runs = v.activeRuns(s.Group); len(c.Runs) > 0 {
 		p.Refresh = busy
 		return nil
 	}

@@ -101,12 +101,10 @@ type deadPage struct {
 	selection
 	State groupRow
 	Scan  scanState
-	Runs  []runRow
-	Busy  bool
-	Again string // the address that starts a scan
+	Runs  []runRow // that are under way
+	Again string   // the address that starts a scan
 
 	Causes     []causeRow
-	Picked     *causeRow
 	MoreCauses int
 	AllCauses  string // the address that shows them
 	Others     ops.Cause
@@ -150,9 +148,7 @@ func (v *visit) deadLetters() error {
 		return err
 	}
 	p.Title, body.Scan, body.State = body.Group, scan, v.groupRow(state, v.desk.BrokerTrouble() != nil)
-	runs, _ := v.desk.Runs(v.r.Context())
-	body.Runs = runRows(runs, func(r ops.Run) bool { return r.Active() && r.Group == body.Group })
-	if body.Busy = len(body.Runs) > 0; scan.Snapshot == nil {
+	if body.Runs = v.activeRuns(body.Group); scan.Snapshot == nil {
 		return v.show(p, body)
 	}
 
@@ -164,9 +160,6 @@ func (v *visit) deadLetters() error {
 		body.AllCauses = v.here("causes", "all")
 	}
 	for i, c := range causes {
-		if c.ID == body.CauseID {
-			body.Picked = &causeRow{c, scan.Total}
-		}
 		if i < shown || c.ID == body.CauseID {
 			body.Causes = append(body.Causes, causeRow{c, scan.Total})
 		}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/holdfast/holdfast/internal/ops"
 )
@@ -47,14 +46,12 @@ func (v *visit) flowMap() error {
 	p := page{Template: "map", Title: "Map", Section: "map", Refresh: steady}
 	body := mapPage{Search: v.text("q"), Described: m.Described, Groups: len(m.Groups), HasLog: v.cfg.Events != nil, HasContract: len(v.desk.Contracts) > 0}
 	for _, g := range m.Groups {
-		if !g.At.IsZero() && (p.Known.IsZero() || g.At.Before(p.Known)) {
-			p.Known = g.At
-		}
+		p.goesBy(g.At)
 	}
 	if v.noteBroker(&p); m.Log.Trouble() != nil {
 		p.notify(warn, "The event log cannot be read, so publishers may be missing: "+v.errorText(m.Log.Trouble())+asOf(m.Log.At))
 	}
-	has := func(name string) bool { return strings.Contains(strings.ToLower(name), strings.ToLower(body.Search)) }
+	has := ops.Mentioning(body.Search)
 	topics := slices.DeleteFunc(m.Topics, func(t ops.MappedTopic) bool {
 		return !has(t.Name) && !slices.ContainsFunc(t.Publishers, has) && !slices.ContainsFunc(t.Groups, has)
 	})

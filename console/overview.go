@@ -96,9 +96,7 @@ func (v *visit) groups(p page, onlyDead bool) error {
 		case tone == bad || tone == warn:
 			body.Troubled++
 		}
-		if !g.At.IsZero() && (p.Known.IsZero() || g.At.Before(p.Known)) {
-			p.Known = g.At
-		}
+		p.goesBy(g.At)
 	}
 	if p.Template, p.Refresh = "overview", steady; len(known.Groups) == 0 {
 		p.Known = known.Listed

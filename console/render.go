@@ -82,6 +82,13 @@ const (
 
 func (p *page) notify(tone, text string) { p.Notices = append(p.Notices, notice{tone, text}) }
 
+// goesBy is told when something on the page was read, which is zero if it has not been.
+func (p *page) goesBy(read time.Time) {
+	if !read.IsZero() && (p.Known.IsZero() || read.Before(p.Known)) {
+		p.Known = read
+	}
+}
+
 // noteBroker says if the broker does not answer, and reports that.
 func (v *visit) noteBroker(p *page) bool {
 	err := v.desk.BrokerTrouble()
@@ -93,9 +100,7 @@ func (v *visit) noteBroker(p *page) bool {
 
 // noteQuery sets a page's age by a query's result, and says if the database does not answer. It reports whether there is a result.
 func noteQuery[T any](v *visit, p *page, k ops.Known[T]) bool {
-	if p.Known.IsZero() || !k.At.IsZero() && k.At.Before(p.Known) {
-		p.Known = k.At
-	}
+	p.goesBy(k.At)
 	switch err := k.Trouble(); {
 	case errors.Is(err, outbox.ErrSchema):
 		p.Template, p.Body = "setup", setup{Section: p.Section, Problem: sentence(v.errorText(err))}

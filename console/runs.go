@@ -31,6 +31,11 @@ func runRows(runs []ops.Run, wanted func(ops.Run) bool) (rows []runRow) {
 	return rows
 }
 
+func (v *visit) activeRuns(group string) []runRow {
+	runs, _ := v.desk.Runs(v.r.Context())
+	return runRows(runs, func(r ops.Run) bool { return r.Active() && r.Group == group })
+}
+
 func newRunRow(r ops.Run) runRow {
 	row := runRow{Run: r, State: stages[r.Stage], Noun: "Replay", Verb: "replayed", Left: r.Count - r.Done, Took: r.Ended.Sub(r.Started)}
 	if r.Purge {

@@ -143,17 +143,23 @@ func (a *app) deadReader(screen *screen, show func(context.Context, eventbus.Dea
 
 // letter redacts a dead letter whose body is not to be printed.
 func (s *screen) letter(ctx context.Context, d eventbus.Dead) ops.Letter {
+	return s.viewer().Letter(s.searchable(ctx, d))
+}
+
+// searchable unpacks a dead letter, if redacting its cause needs that.
+func (s *screen) searchable(ctx context.Context, d eventbus.Dead) eventbus.Dead {
 	if len(s.policy.Fields) > 0 { // the cause may quote such a field, which the service did not know to hide
 		var p *packed
 		if d.Message, p = s.unpack(ctx, d.Message); p != nil && p.Error != "" {
 			s.explainUnsearched(ctx, d.Message.ID, p)
 		}
 	}
-	return s.viewer().Letter(d)
+	return d
 }
 
 func (s *screen) deadRow(ctx context.Context, d eventbus.Dead) []field {
-	m, cause := d.Message, s.letter(ctx, d).Cause
+	shown, _ := s.viewer().Dead(s.searchable(ctx, d))
+	m, cause := d.Message, shown.Cause
 	return []field{
 		{"dead at", formatTime(d.Time)}, {"id", m.ID}, {"topic", m.Topic}, {"key", m.Key},
 		{"attempts", strconv.Itoa(d.Attempts)}, {"cause", shorten(cause)},

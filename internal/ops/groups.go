@@ -119,9 +119,14 @@ func (s *groups) one(ctx context.Context, name string, maxAge time.Duration) Gro
 }
 
 func (s *groups) addUnlisted(name string) *group {
-	others := slices.DeleteFunc(slices.Collect(maps.Values(s.known)), func(g *group) bool { return !g.unlisted })
-	if len(others) >= maxUnlisted {
-		delete(s.known, slices.MinFunc(others, func(a, b *group) int { return a.At.Compare(b.At) }).Name)
+	unlisted := 0
+	for _, g := range s.known {
+		if g.unlisted {
+			unlisted++
+		}
+	}
+	if unlisted >= maxUnlisted {
+		forgetOldest(s.known, func(g *group) (time.Time, bool) { return g.At, g.unlisted })
 	}
 	s.known[name] = &group{GroupState: GroupState{Name: name}, unlisted: true}
 	return s.known[name]
@@ -292,7 +297,7 @@ func (s *groups) count(g *group) {
 	var status transport.GroupStatus
 	var oldest time.Time
 	err := s.ask(func(ctx context.Context) (err error) {
-		status, err = countGroup(ctx, s.Bus.Group(g.Name), askTime)
+		status, err = countGroup(ctx, s.Bus.Group(g.Name))
 		if dater, ok := s.can.Admin.(oversee.Dater); ok && status.Backlog > 0 {
 			oldest, _ = dater.Oldest(ctx, g.Name) // the counts are good without it
 		}
@@ -332,8 +337,8 @@ func (s *groups) describeSome() {
 }
 
 // countGroup also counts a group whose queue has a name of its own, which RabbitMQ's transport learns by describing it.
-func countGroup(ctx context.Context, g eventbus.Group, patience time.Duration) (transport.GroupStatus, error) {
-	ctx, cancel := context.WithTimeout(oversee.Polling(ctx), patience)
+func countGroup(ctx context.Context, g eventbus.Group) (transport.GroupStatus, error) {
+	ctx, cancel := context.WithTimeout(oversee.Polling(ctx), askTime)
 	defer cancel()
 	status, err := g.Status(ctx)
 	if errors.Is(err, transport.ErrPermanent) && !errors.Is(err, transport.ErrNoGroup) {

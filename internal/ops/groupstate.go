@@ -3,7 +3,6 @@ package ops
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/holdfast/holdfast/eventbus"
@@ -102,7 +101,7 @@ func (g GroupState) Condition() Condition {
 
 // Mentions reports whether the group's name or one of its topics has text, in any letter case.
 func (g GroupState) Mentions(text string) bool {
-	has := func(s string) bool { return strings.Contains(strings.ToLower(s), strings.ToLower(text)) }
+	has := Mentioning(text)
 	return has(g.Name) || g.Shape != nil && slices.ContainsFunc(g.Shape.Topics, has)
 }
 

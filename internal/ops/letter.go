@@ -58,20 +58,26 @@ type Viewer struct{ Policy redact.Policy }
 var inflater, _ = payload.New(payload.Config{MaxBytes: maxInflated}) // the settings are valid
 
 // Letter returns what may be shown of d.
-func (v Viewer) Letter(d transport.Dead) Letter {
-	l, m := Letter{Dead: d}, d.Message
+func (v Viewer) Letter(d transport.Dead) (l Letter) {
+	l.Dead, l.Unsearched = v.Dead(d)
+	l.Pattern, l.Fingerprint = fold(l.Cause, l.Message), FingerprintOf(l.Dead)
+	l.CauseID = causeID(l.Pattern)
+	return l
+}
+
+// Dead is [Viewer.Letter] for a caller that neither groups nor names dead letters.
+func (v Viewer) Dead(d transport.Dead) (shown transport.Dead, unsearched bool) {
+	m := d.Message
 	if packing.LooksPacked(m) {
 		if plain, err := inflater.Unpack(context.Background(), m); err == nil {
 			m = plain
 			m.ID, m.Topic = d.Message.ID, d.Message.Topic
 		} else {
-			l.Unsearched = len(v.Policy.Fields) > 0
+			unsearched = len(v.Policy.Fields) > 0
 		}
 	}
-	l.Message, l.Cause = v.Event(m, d.Cause)
-	l.Pattern, l.Fingerprint = fold(l.Cause, l.Message), FingerprintOf(l.Dead)
-	l.CauseID = causeID(l.Pattern)
-	return l
+	d.Message, d.Cause = v.Event(m, d.Cause)
+	return d, unsearched
 }
 
 // Event returns what may be shown of an event, and of a cause or an error that may quote it.

@@ -24,7 +24,7 @@ const (
 	// It stops once so many have died again, if they are also one in so many of those that it has replayed.
 	minDeaths, deathShare = 5, 10
 
-	countEvery, countTime = time.Second, 15 * time.Second
+	countEvery = time.Second
 
 	// After the last event it watches for this long: the longer time, while the backlog is higher than it was.
 	minWatch, maxWatch = 2 * time.Second, 15 * time.Second
@@ -141,7 +141,7 @@ func (l *lookout) count(ctx context.Context) {
 		return
 	}
 	began := time.Now()
-	status, err := countGroup(ctx, l.group, countTime)
+	status, err := countGroup(ctx, l.group)
 	if l.uncounted, l.nextCount = err, time.Now().Add(max(countEvery, min(4*time.Since(began), 5*countEvery))); err != nil {
 		return
 	}

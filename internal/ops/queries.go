@@ -3,8 +3,6 @@ package ops
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -78,12 +76,8 @@ func recall[T any](ctx context.Context, s *queries, key string, rest time.Durati
 // find returns nil if there is no room for another query.
 func (s *queries) find(key string) *query {
 	if s.known[key] == nil {
-		if len(s.known) == maxQueries {
-			idle := slices.DeleteFunc(slices.Collect(maps.Keys(s.known)), func(key string) bool { return s.known[key].done != nil })
-			if len(idle) == 0 {
-				return nil
-			}
-			delete(s.known, slices.MinFunc(idle, func(a, b string) int { return s.known[a].looked.Compare(s.known[b].looked) }))
+		if len(s.known) == maxQueries && !forgetOldest(s.known, func(q *query) (time.Time, bool) { return q.looked, q.done == nil }) {
+			return nil
 		}
 		s.known[key] = &query{}
 	}

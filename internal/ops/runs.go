@@ -126,10 +126,7 @@ func (s *runs) isBusy(group string) bool {
 // remember needs the lock. It forgets the oldest run that has ended, to make room.
 func (s *runs) remember(r *run) {
 	if s.known[r.ID] == nil && len(s.known) >= maxRemembered {
-		ended := slices.DeleteFunc(slices.Collect(maps.Values(s.known)), func(r *run) bool { return r.shown().Active() })
-		if len(ended) > 0 {
-			delete(s.known, slices.MaxFunc(ended, func(a, b *run) int { return newestFirst(a.Run, b.Run) }).ID)
-		} else if r.stop == nil {
+		if !forgetOldest(s.known, func(r *run) (time.Time, bool) { return r.Started, !r.shown().Active() }) && r.stop == nil {
 			return
 		}
 	}

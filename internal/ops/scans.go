@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -133,7 +131,7 @@ func (d *Desk) Fetch(group string, f Fingerprint) (asked time.Time) {
 	}
 	if g.wanted[f].IsZero() {
 		if len(g.wanted) == maxWanted {
-			delete(g.wanted, slices.MinFunc(slices.Collect(maps.Keys(g.wanted)), func(a, b Fingerprint) int { return g.wanted[a].Compare(g.wanted[b]) }))
+			forgetOldest(g.wanted, func(at time.Time) (time.Time, bool) { return at, true })
 		}
 		g.asked, g.wanted[f] = true, time.Now()
 	}
@@ -155,11 +153,7 @@ func (s *scans) find(name string) *scanned {
 
 // forgetOne drops the snapshot that has not been looked at for longest.
 func (s *scans) forgetOne(except *scanned) bool {
-	idle := slices.DeleteFunc(slices.Collect(maps.Keys(s.groups)), func(name string) bool { return s.groups[name].building != nil || s.groups[name] == except })
-	if len(idle) > 0 {
-		delete(s.groups, slices.MinFunc(idle, func(a, b string) int { return s.groups[a].looked.Compare(s.groups[b].looked) }))
-	}
-	return len(idle) > 0
+	return forgetOldest(s.groups, func(g *scanned) (time.Time, bool) { return g.looked, g.building == nil && g != except })
 }
 
 func (g *scanned) isOutdated(state GroupState) bool {

@@ -2,7 +2,6 @@ package ops
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/holdfast/holdfast/transport"
@@ -50,7 +49,6 @@ func (s Selection) hasCause(id string) bool { return s.CauseID == "" || s.CauseI
 
 // matches tests the topic and the text.
 func (s Selection) matches(id, topic, key, cause string) bool {
-	text := strings.ToLower(s.Text)
-	has := func(field string) bool { return strings.Contains(strings.ToLower(field), text) }
-	return (s.Topic == "" || transport.Match(s.Topic, topic)) && (text == "" || has(id) || has(key) || has(topic) || has(cause))
+	has := Mentioning(s.Text)
+	return (s.Topic == "" || transport.Match(s.Topic, topic)) && (has(id) || has(key) || has(topic) || has(cause))
 }

@@ -56,3 +56,9 @@ func ParseAge(text string) (d time.Duration, ok bool) {
 	d, err := time.ParseDuration(age)
 	return d, err == nil && d >= 0
 }
+
+// Mentioning returns a search for text, in any letter case. Every field has the empty text.
+func Mentioning(text string) func(field string) bool {
+	text = strings.ToLower(text)
+	return func(field string) bool { return text == "" || strings.Contains(strings.ToLower(field), text) }
+}
