@@ -32,10 +32,12 @@ type block struct {
 }
 
 func pages(t *testing.T) (all []page) {
-	paths, err := filepath.Glob("*.md")
-	check.OK(t, err)
-	for _, path := range append(paths, "../README.md", "../CONTRIBUTING.md") {
-		all = append(all, readPage(t, path))
+	for _, pattern := range []string{"../*.md", "*.md", "recipes/*.md", "reference/*.md"} {
+		paths, err := filepath.Glob(pattern)
+		check.OK(t, err)
+		for _, path := range paths {
+			all = append(all, readPage(t, path))
+		}
 	}
 	return all
 }
@@ -101,7 +103,7 @@ func TestLinksResolve(t *testing.T) {
 func TestTheReadmeLinksToEveryPage(t *testing.T) {
 	readme := readPage(t, "../README.md")
 	for _, p := range pages(t) {
-		if filepath.Dir(p.path) == "." && !slices.Contains(readme.links, "docs/"+p.path) {
+		if filepath.Dir(p.path) != ".." && !slices.Contains(readme.links, "docs/"+p.path) {
 			t.Errorf("the README has no link to docs/%s", p.path)
 		}
 	}

@@ -17,7 +17,7 @@ const (
 	mostRepeats = kafkaPartitions
 )
 
-// This follows docs/migrating.md. The service billing moves and then goes back, while audit stays on the other client.
+// This follows docs/recipes/migrate-from-another-client.md. The service billing moves and then goes back, while audit stays on the other client.
 func TestAServiceMovesAndGoesBackWithNoEventLost(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]func(*testing.T) system{

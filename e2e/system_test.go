@@ -10,7 +10,7 @@ import (
 	"github.com/holdfast/holdfast/internal/testkit/check"
 )
 
-// system is one topic as another Go client has set it up, with what docs/migrating.md says to do about it.
+// system is one topic as another Go client has set it up, with what docs/recipes/migrate-from-another-client.md says to do about it.
 type system struct {
 	topic    string
 	idHeader string // where the other client keeps an event's ID

@@ -35,7 +35,7 @@ func sampleRecords() (all []buffer.Record) {
 	return all
 }
 
-// sampleBytes returns the committed file. See docs/formats.md.
+// sampleBytes returns the committed file. See docs/reference/formats.md.
 func sampleBytes(t testing.TB) []byte {
 	file, err := os.Open("testdata/v1/spool.gz")
 	check.OK(t, err)

@@ -37,7 +37,7 @@ func signup(key, name, locale string) *eventbus.Message {
 	}
 }
 
-// system is the services of docs/operations.md, with all that they record.
+// system is the services of docs/recipes/handle-an-incident.md, with all that they record.
 type system struct {
 	rabbit
 	events    *eventlog.Log
@@ -113,7 +113,7 @@ func (s *system) settles(bus *eventbus.Bus, key string, records int, want eventb
 }
 
 func TestTheIncidentGoesAsTheOperationsPageSaysAndLeaksNoPassword(t *testing.T) {
-	page := openManual(t, "../../docs/operations.md")
+	page := openManual(t, "../../docs/recipes/handle-an-incident.md")
 	database := filepath.Join(page.dir, "events.db")
 	s := newSystem(t, database)
 	page.env, page.flags = []string{urlVariable + "=" + s.URL(), dbVariable + "=events.db"}, []string{"--namespace", s.namespace}

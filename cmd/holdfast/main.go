@@ -1,4 +1,4 @@
-// Holdfast publishes, watches and repairs events from a shell. docs/command.md describes it.
+// Holdfast publishes, watches and repairs events from a shell. docs/reference/command.md describes it.
 package main
 
 import (

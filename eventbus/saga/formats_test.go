@@ -10,7 +10,7 @@ import (
 	"github.com/holdfast/holdfast/internal/testkit/sqltest"
 )
 
-// The sample has the instance a, which is running with a timer, and c, which has a kept event. See docs/formats.md.
+// The sample has the instance a, which is running with a timer, and c, which has a kept event. See docs/reference/formats.md.
 func TestVersion1InstancesGoOnWithTheirTimersAndKeptEvents(t *testing.T) {
 	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
 		base := "testdata/v1/saga" + map[outbox.Dialect]string{outbox.PostgreSQL: ".postgresql", outbox.SQLite: ".sqlite", outbox.MySQL: ".mysql"}[db.Dialect]

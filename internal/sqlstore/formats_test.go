@@ -48,7 +48,7 @@ type tables interface {
 	Migrate(context.Context) error
 }
 
-// load sets up tables and rows from the committed scripts, as an upgrade finds them. See docs/formats.md.
+// load sets up tables and rows from the committed scripts, as an upgrade finds them. See docs/reference/formats.md.
 func load(t *testing.T, db sqltest.DB, name string, today tables) {
 	t.Helper()
 	base := "testdata/v1/" + name + map[outbox.Dialect]string{outbox.PostgreSQL: ".postgresql", outbox.SQLite: ".sqlite", outbox.MySQL: ".mysql"}[db.Dialect]

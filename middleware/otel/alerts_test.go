@@ -18,7 +18,7 @@ func TestTheExampleAlertsUseOnlyWhatIsEmitted(t *testing.T) {
 			known[strings.ReplaceAll(name, ".", "_")] = true
 		}
 	}
-	rules, err := os.ReadFile("../../docs/alerts.yml")
+	rules, err := os.ReadFile("../../docs/reference/alerts.yml")
 	check.OK(t, err)
 	used := regexp.MustCompile(`\b(holdfast|messaging)_\w+`).FindAllString(string(rules), -1)
 	check.Equal(t, "whether the rules use any name", len(used) > 0, true)

@@ -18,7 +18,7 @@ import (
 	"github.com/holdfast/holdfast/transport/amqp"
 )
 
-// These tests hold the tables of docs/rabbitmq-policies.md.
+// These tests hold the tables of docs/reference/rabbitmq-policies.md.
 
 // theirs is the operator's own exchange and queue, which policies name.
 const theirs = "theirs"

@@ -11,7 +11,7 @@ import (
 	"github.com/holdfast/holdfast/internal/driver/delay"
 )
 
-// What an operator's settings mean for the promises. docs/nats-settings.md has the whole table.
+// What an operator's settings mean for the promises. docs/reference/nats-settings.md has the whole table.
 
 // The least that the state stream must keep, or leases would be pushed out before they are renewed.
 const (

@@ -15,7 +15,7 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// These are the rows of docs/nats-settings.md.
+// These are the rows of docs/reference/nats-settings.md.
 
 type (
 	streamConfig   = jetstream.StreamConfig

@@ -92,7 +92,7 @@ type week struct {
 
 var weekTopics = []string{topicA, topicB, topicC}
 
-// aWeekOfDeploys takes the steps that docs/groups.md gives.
+// aWeekOfDeploys takes the steps that docs/reference/groups.md gives.
 func aWeekOfDeploys(r *rig) {
 	w := &week{rig: r, ops: r.operator(), publisher: r.bus(eventbus.Config{}), all: newLedger(), inLine: newLedger()}
 	w.sub, w.owed = eventbus.Subscription{Group: "billing", Concurrency: 4}, map[string]int{}

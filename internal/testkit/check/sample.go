@@ -8,7 +8,7 @@ import (
 )
 
 // Sample returns a committed sample of a stored format, and fails the test unless today is the same.
-// See docs/formats.md.
+// See docs/reference/formats.md.
 func Sample[T any](t testing.TB, name string, today T) (stored T) {
 	t.Helper()
 	written, err := json.MarshalIndent(today, "", "\t")

@@ -74,7 +74,7 @@ func named(t *testing.T, kinds []fault, names []string) (chosen []fault) {
 	for _, name := range names {
 		i := slices.IndexFunc(kinds, func(f fault) bool { return f.name == name })
 		if i < 0 {
-			t.Fatalf("this broker has no fault %q; docs/fault-suite.md lists them", name)
+			t.Fatalf("this broker has no fault %q; docs/reference/fault-suite.md lists them", name)
 		}
 		chosen = append(chosen, kinds[i])
 	}

@@ -34,7 +34,7 @@ func TestReleasedDefaultsAreUnchanged(t *testing.T) {
 	}
 }
 
-// An ordered group's is the one default that differs from the release's, as docs/upgrading.md says.
+// An ordered group's is the one default that differs from the release's, as docs/recipes/upgrade-holdfast.md says.
 func TestTheDefaultKafkaSessions(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {

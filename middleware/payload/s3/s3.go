@@ -1,5 +1,5 @@
 // Package s3 keeps the large bodies of package payload in Amazon S3, or in a server that has its API.
-// docs/payloads-s3.md lists the settings and the rights that it needs.
+// docs/reference/payloads-s3.md lists the settings and the rights that it needs.
 package s3
 
 import (
