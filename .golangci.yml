@@ -82,8 +82,11 @@ linters:
           list-mode: lax
           deny:
             - {pkg: github.com/holdfast/holdfast/transport/, desc: the application picks the broker}
-            - {pkg: github.com/holdfast/holdfast/internal/broker, desc: the application picks the broker}
             - {pkg: github.com/holdfast/holdfast/internal/database, desc: the application picks the SQL driver}
+        only-programs-open-any-broker:
+          files: ["**", "!${base-path}/{cmd,examples}/**", "!$test"]
+          deny:
+            - {pkg: github.com/holdfast/holdfast/transport/open, desc: it is above all other packages and links every client}
         only-tests-use-the-test-kit:
           files: ["**", "!${base-path}/internal/testkit/**", "!$test"]
           deny:
@@ -101,23 +104,23 @@ linters:
           deny:
             - {pkg: github.com/holdfast/holdfast/transport/memory, desc: the application picks the broker}
         brokers-hold-no-policy:
-          files: ["${base-path}/transport/*/**", "!${base-path}/transport/transporttest/**", "!$test"]
+          files: ["${base-path}/transport/*/**", "!${base-path}/transport/{transporttest,open}/**", "!$test"]
           deny:
             - {pkg: github.com/holdfast/holdfast/buffer, desc: imports point towards transport}
             - {pkg: github.com/holdfast/holdfast/middleware, desc: imports point towards transport}
             - {pkg: github.com/holdfast/holdfast/eventbus, desc: imports point towards transport}
         amqp-stays-in-its-package:
-          files: ["${base-path}/{buffer,middleware,eventbus,transport}/**", "!${base-path}/transport/amqp/**", "!$test"]
+          files: ["${base-path}/{buffer,middleware,eventbus,transport}/**", "!${base-path}/transport/{amqp,open}/**", "!$test"]
           deny:
             - {pkg: github.com/rabbitmq, desc: a program links only the clients it uses}
             - {pkg: github.com/holdfast/holdfast/transport/amqp, desc: a program links only the clients it uses}
         nats-stays-in-its-package:
-          files: ["${base-path}/{buffer,middleware,eventbus,transport}/**", "!${base-path}/transport/nats/**", "!$test"]
+          files: ["${base-path}/{buffer,middleware,eventbus,transport}/**", "!${base-path}/transport/{nats,open}/**", "!$test"]
           deny:
             - {pkg: github.com/nats-io, desc: a program links only the clients it uses}
             - {pkg: github.com/holdfast/holdfast/transport/nats, desc: a program links only the clients it uses}
         kafka-stays-in-its-package:
-          files: ["${base-path}/{buffer,middleware,eventbus,transport}/**", "!${base-path}/transport/kafka/**", "!$test"]
+          files: ["${base-path}/{buffer,middleware,eventbus,transport}/**", "!${base-path}/transport/{kafka,open}/**", "!$test"]
           deny:
             - {pkg: github.com/segmentio/kafka-go, desc: a program links only the clients it uses}
             - {pkg: github.com/twmb/franz-go, desc: a program links only the clients it uses}

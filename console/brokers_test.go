@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/broker"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/internal/testkit/field"
@@ -15,40 +14,44 @@ import (
 	"github.com/holdfast/holdfast/internal/testkit/natstest"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
+	"github.com/holdfast/holdfast/transport/amqp"
+	"github.com/holdfast/holdfast/transport/open"
 )
 
 // place is a namespace on a broker, behind proxies.
 type place struct {
 	t     *testing.T
-	cfg   broker.Config
+	cfg   open.Config
 	links kafkatest.Links
 }
 
 func onRabbitMQ(t *testing.T, node *rabbittest.Node) place {
 	proxy := faultnet.New(t, node.Addr())
-	return place{t, broker.Config{URLs: []string{node.URLVia(proxy.Addr())}, Namespace: kafkatest.Namespace()}, kafkatest.Links{proxy}}
+	return place{t, open.Config{URLs: []string{node.URLVia(proxy.Addr())}, Namespace: kafkatest.Namespace()}, kafkatest.Links{proxy}}
 }
 
 func onEachBroker(t *testing.T, test func(*testing.T, place)) {
 	t.Parallel()
-	for name, open := range map[string]func(*testing.T) place{
+	for name, start := range map[string]func(*testing.T) place{
 		"RabbitMQ": func(t *testing.T) place { return onRabbitMQ(t, rabbittest.Shared(t)) },
 		"NATS": func(t *testing.T) place {
 			proxy := faultnet.New(t, natstest.Start(t, natstest.Hosted).Addr())
-			return place{t, broker.Config{URLs: []string{"nats://" + proxy.Addr()}}, kafkatest.Links{proxy}}
+			return place{t, open.Config{URLs: []string{"nats://" + proxy.Addr()}}, kafkatest.Links{proxy}}
 		},
 		"Kafka": func(t *testing.T) place {
 			links := kafkatest.Shared(t).Links(t)
-			return place{t, broker.Config{URLs: links.URLs(), Namespace: kafkatest.Namespace()}, links}
+			return place{t, open.Config{URLs: links.URLs(), Namespace: kafkatest.Namespace()}, links}
 		},
 	} {
-		t.Run(name, func(t *testing.T) { t.Parallel(); test(t, open(t)) })
+		t.Run(name, func(t *testing.T) { t.Parallel(); test(t, start(t)) })
 	}
 }
 
 func (p place) open(adminOnly bool) transport.Transport {
-	p.cfg.AdminOnly = adminOnly
-	tr, err := broker.New(p.cfg)
+	if adminOnly {
+		p.cfg.AMQP.Topology = amqp.LeaveAlone
+	}
+	tr, err := open.New(p.cfg)
 	check.OK(p.t, err)
 	return tr
 }

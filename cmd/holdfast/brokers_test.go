@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/broker"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/internal/testkit/natstest"
 )
@@ -26,8 +25,8 @@ func TestTailShowsWhatPublishSendsOnNATSAndKafka(t *testing.T) {
 }
 
 // repairOn takes the dead-letter commands and status through a broker.
-func repairOn(t *testing.T, cfg broker.Config, statusFlags ...string) {
-	client, err := broker.New(cfg)
+func repairOn(t *testing.T, cfg brokerFlags, statusFlags ...string) {
+	client, err := openBroker(cfg)
 	check(t, err)
 	t.Cleanup(func() { check(t, client.Close(context.Background())) })
 	holdfast := func(args ...string) *command {
@@ -75,10 +74,10 @@ func repairOn(t *testing.T, cfg broker.Config, statusFlags ...string) {
 
 func TestDeadLettersAreRepairedOnNATS(t *testing.T) {
 	t.Parallel()
-	repairOn(t, broker.Config{URLs: []string{natstest.Start(t).URL()}, Namespace: "shop"})
+	repairOn(t, brokerFlags{URLs: []string{natstest.Start(t).URL()}, Namespace: "shop"})
 }
 
 func TestDeadLettersAreRepairedOnKafka(t *testing.T) {
 	t.Parallel()
-	repairOn(t, broker.Config{URLs: kafkatest.Any(t).URLs(), Namespace: kafkatest.Namespace()})
+	repairOn(t, brokerFlags{URLs: kafkatest.Any(t).URLs(), Namespace: kafkatest.Namespace()})
 }

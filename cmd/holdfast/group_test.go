@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/holdfast/holdfast/eventbus/outbox"
-	"github.com/holdfast/holdfast/internal/broker"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/memory"
@@ -100,7 +99,7 @@ func TestRenameTakesTheInboxAlongAndCanDoSoLater(t *testing.T) {
 
 func TestOnlyCommandsThatUseTheManagementURLMindAMalformedOne(t *testing.T) {
 	node := rabbittest.Shared(t)
-	client, err := broker.New(broker.Config{URLs: []string{node.URL()}, Namespace: "malformed"})
+	client, err := openBroker(brokerFlags{URLs: []string{node.URL()}, Namespace: "malformed"})
 	check(t, err)
 	t.Cleanup(func() { check(t, client.Close(context.Background())) })
 	join(t, client).bury(client, "failed", letter("one"))

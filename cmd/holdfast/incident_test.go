@@ -20,7 +20,6 @@ import (
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/internal/broker"
 	testcheck "github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/middleware"
@@ -60,7 +59,7 @@ func newSystem(t *testing.T, database string) *system {
 }
 
 func (s *system) service(name, url string, held buffer.Config) *eventbus.Bus {
-	client, err := broker.New(broker.Config{URLs: []string{url}, Namespace: s.namespace})
+	client, err := openBroker(brokerFlags{URLs: []string{url}, Namespace: s.namespace})
 	check(s.t, err)
 	bus, err := eventbus.New(client, eventbus.Config{
 		Service: name, Buffer: held, Retry: middleware.RetryPolicy{Retries: new(1), Delays: []time.Duration{10 * time.Millisecond}},

@@ -14,7 +14,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast/holdfast/internal/broker"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -25,7 +24,7 @@ func main() {
 	os.Exit(run(ctx, process{
 		args: os.Args[1:], lookupEnv: os.LookupEnv,
 		stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr,
-		newTransport: broker.New,
+		newTransport: openBroker,
 	}))
 }
 
@@ -35,7 +34,7 @@ type process struct {
 	lookupEnv      func(name string) (value string, set bool)
 	stdin          io.Reader
 	stdout, stderr io.Writer
-	newTransport   func(broker.Config) (transport.Transport, error)
+	newTransport   func(brokerFlags) (transport.Transport, error)
 }
 
 func (p process) getenv(name string) string {
@@ -49,7 +48,7 @@ type app struct {
 	console *console
 
 	// These are from the flags that several subcommands have.
-	broker  broker.Config
+	broker  brokerFlags
 	timeout time.Duration
 }
 

@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/broker"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/internal/testkit/sqltest"
@@ -60,7 +59,7 @@ func startIn(t *testing.T, env map[string]string, connect func() transport.Trans
 		defer cancel()
 		c.status <- run(ctx, process{
 			args: args, lookupEnv: lookIn(variables), stdin: stdin, stdout: c.stdout, stderr: c.stderr,
-			newTransport: func(broker.Config) (transport.Transport, error) { return connect(), nil },
+			newTransport: func(brokerFlags) (transport.Transport, error) { return connect(), nil },
 		})
 	}()
 	return c

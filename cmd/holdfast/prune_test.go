@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/broker"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/internal/testkit/natstest"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
@@ -16,8 +15,8 @@ import (
 	"github.com/holdfast/holdfast/transport/memory"
 )
 
-func connectTo(t *testing.T, cfg broker.Config) transport.Transport {
-	client, err := broker.New(cfg)
+func connectTo(t *testing.T, cfg brokerFlags) transport.Transport {
+	client, err := openBroker(cfg)
 	check(t, err)
 	t.Cleanup(func() { check(t, client.Close(context.Background())) })
 	return client
@@ -135,7 +134,7 @@ func pruneOn(t *testing.T, url, refusal string) {
 	old, kept := v.packLongAgo("old"), []*transport.Message{v.packLongAgo("ours"), v.packLongAgo("theirs")}
 	namespaces := []string{kafkatest.Namespace(), kafkatest.Namespace()}
 	for i, namespace := range namespaces {
-		client := connectTo(t, broker.Config{URLs: []string{url}, Namespace: namespace})
+		client := connectTo(t, brokerFlags{URLs: []string{url}, Namespace: namespace})
 		join(t, client).bury(client, "failed", kept[i])
 	}
 	holdfast := func(args ...string) *command {

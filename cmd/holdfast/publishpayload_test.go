@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/broker"
 	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/internal/testkit/natstest"
@@ -82,7 +81,7 @@ func TestASpoolHasNoPlainTextAndIsListedWithTheKeys(t *testing.T) {
 func TestAFileOverTheBrokersLimitGoesThroughS3(t *testing.T) {
 	t.Parallel()
 	server, url := s3test.Start(t), natstest.Start(t).URL()
-	g := join(t, connectTo(t, broker.Config{URLs: []string{url}}))
+	g := join(t, connectTo(t, brokerFlags{URLs: []string{url}}))
 	holdfast := func(s3Addr string, args ...string) *command {
 		return spawn(t, func(cmd *exec.Cmd) {
 			cmd.Env = append(append(cmd.Env, server.Env(s3Addr)...),

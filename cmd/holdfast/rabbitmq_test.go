@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/broker"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 )
@@ -50,7 +49,7 @@ func (r rabbit) spawn(url string, adjust func(*exec.Cmd), args ...string) *comma
 
 func (r rabbit) join() group {
 	r.t.Helper()
-	client, err := broker.New(broker.Config{URLs: []string{r.URL()}, Namespace: r.namespace})
+	client, err := openBroker(brokerFlags{URLs: []string{r.URL()}, Namespace: r.namespace})
 	check(r.t, err)
 	r.t.Cleanup(func() { check(r.t, client.Close(context.Background())) })
 	return join(r.t, client)
@@ -163,7 +162,7 @@ func TestTailEndsCleanlyOnAClosedPipe(t *testing.T) {
 func TestOnlyStatusNeedsTheNameOfAGroupsOwnQueue(t *testing.T) {
 	r := newRabbit(t)
 	queue := r.namespace + "-legacy"
-	repairOn(t, broker.Config{URLs: []string{r.URL()}, Namespace: r.namespace, Queues: map[string]string{"test": queue}}, "--queue", queue)
+	repairOn(t, brokerFlags{URLs: []string{r.URL()}, Namespace: r.namespace, Queues: map[string]string{"test": queue}}, "--queue", queue)
 }
 
 func TestAResendThatReachesNoGroupFails(t *testing.T) {

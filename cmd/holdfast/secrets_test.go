@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/broker"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 )
 
@@ -16,7 +15,7 @@ func runWith(t *testing.T, envURL string, args ...string) (status int, output st
 func runIn(t *testing.T, env map[string]string, args ...string) (status int, output string) {
 	var out strings.Builder
 	status = run(t.Context(), process{
-		args: args, lookupEnv: lookIn(env), stdin: strings.NewReader(""), stdout: &out, stderr: &out, newTransport: broker.New,
+		args: args, lookupEnv: lookIn(env), stdin: strings.NewReader(""), stdout: &out, stderr: &out, newTransport: openBroker,
 	})
 	return status, out.String()
 }

@@ -21,9 +21,9 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/contract"
-	"github.com/holdfast/holdfast/internal/broker"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/transport/memory"
+	"github.com/holdfast/holdfast/transport/open"
 )
 
 const wallets, entriesEach = 100, 50
@@ -42,7 +42,7 @@ var EntryPosted = eventbus.NewTopic[Entry]("wallet.posted").
 
 func main() {
 	log.SetFlags(0)
-	url := flag.String("url", "", "a broker's `URL`; without one, the broker is in memory")
+	url := flag.String("url", "memory://", "the broker's `URL`")
 	gate := flag.Bool("gate", false, "shuffle the entries, and sort them with the version gate")
 	asyncAPI := flag.Bool("asyncapi", false, "print the wallet's AsyncAPI document, and run nothing")
 	if flag.Parse(); flag.NArg() > 0 {
@@ -157,9 +157,9 @@ func entries(prefix string, shuffled bool) (all []Entry) {
 
 // connector returns a function that gives each replica its own connection to one broker.
 func connector(url, namespace string) (func() (eventbus.Transport, error), error) {
-	if url != "" {
+	if url != "memory://" { // each of those would be a broker of its own
 		return func() (eventbus.Transport, error) {
-			return broker.New(broker.Config{URLs: []string{url}, Namespace: namespace})
+			return open.New(open.Config{URLs: []string{url}, Namespace: namespace})
 		}, nil
 	}
 	shared, err := memory.New(memory.Config{})

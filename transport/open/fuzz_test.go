@@ -1,12 +1,12 @@
-package broker_test
+package open_test
 
 import (
 	"fmt"
 	"strings"
 	"testing"
 
-	"github.com/holdfast/holdfast/internal/broker"
 	"github.com/holdfast/holdfast/internal/driver/endpoint"
+	"github.com/holdfast/holdfast/transport/open"
 )
 
 // Nothing here connects: New does no I/O.
@@ -24,7 +24,7 @@ func FuzzNoURLShowsItsPassword(f *testing.F) {
 			return
 		}
 		urls := []string{schemes[int(scheme)%len(schemes)] + "://" + user + ":" + before + secret + after + "@" + rest}
-		tr, err := broker.New(broker.Config{URLs: urls})
+		tr, err := open.New(open.Config{URLs: urls})
 		if shown := fmt.Sprintf("%v %+v %#[2]v %v", err, tr, endpoint.Redact(urls)); strings.Contains(shown, secret) {
 			t.Errorf("%q is shown as %s", urls[0], shown)
 		}
