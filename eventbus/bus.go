@@ -42,6 +42,7 @@ type Bus struct {
 	watchers  watchers
 	requests  requests
 	functions functions
+	stopper   shutdown.Once // of the subscriptions
 	closer    shutdown.Once
 	sampler   atomic.Pointer[sampler] // nil unless WatchGroups runs
 
@@ -71,7 +72,10 @@ func New(t transport.Transport, cfg Config) (*Bus, error) {
 		transport: t, can: can, cfg: cfg, monitor: newMonitor(cfg.Logger),
 		functions: functions{stopping: make(chan struct{})}, consumers: map[*Consumer]struct{}{}, defaulted: map[string]struct{}{},
 	}
-	b.busInside = inside.Keep(&busParts{Outboxes: new(outboxes.Board[OutboxHealth]), Can: can, Redact: cfg.Redact, Logger: cfg.Logger})
+	b.busInside = inside.Keep(&busParts{
+		Outboxes: new(outboxes.Board[OutboxHealth]), Can: can, Redact: cfg.Redact, Logger: cfg.Logger,
+		CloseTimeout: cfg.CloseTimeout, StopSubscriptions: b.stopSubscriptions,
+	})
 	var watched atomic.Pointer[buffer.Buffer]
 	b.watchers = b.watch(&watched)
 	cfg.Buffer.OnDrop = b.dropped

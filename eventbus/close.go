@@ -21,13 +21,7 @@ func (b *Bus) Close(ctx context.Context) error {
 	ctx, cancel := withDefaultTimeout(ctx, b.cfg.CloseTimeout)
 	defer cancel()
 	return b.closer.Do(ctx, func(ctx context.Context) error {
-		b.mu.Lock()
-		b.closing = true
-		consumers := slices.Collect(maps.Keys(b.consumers))
-		b.mu.Unlock()
-		b.monitor.closing.Store(true)
-
-		err := errors.Join(b.stopConsumers(ctx, consumers), b.buffer.Close(ctx), b.transport.Close(ctx))
+		err := errors.Join(b.stopSubscriptions(ctx), b.buffer.Close(ctx), b.transport.Close(ctx))
 		for _, hook := range b.watchers.close {
 			hook()
 		}
@@ -35,6 +29,18 @@ func (b *Bus) Close(ctx context.Context) error {
 		defer b.mu.Unlock()
 		b.closed = true
 		return err
+	})
+}
+
+// stopSubscriptions is the first stage of Close. The bus still publishes afterwards.
+func (b *Bus) stopSubscriptions(ctx context.Context) error {
+	return b.stopper.Do(ctx, func(ctx context.Context) error {
+		b.mu.Lock()
+		b.closing = true
+		consumers := slices.Collect(maps.Keys(b.consumers))
+		b.mu.Unlock()
+		b.monitor.closing.Store(true)
+		return b.stopConsumers(ctx, consumers)
 	})
 }
 

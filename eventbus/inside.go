@@ -1,7 +1,9 @@
 package eventbus
 
 import (
+	"context"
 	"log/slog"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/core/outboxes"
@@ -15,6 +17,9 @@ type busParts struct {
 	Can      transport.Capabilities
 	Redact   redact.Policy
 	Logger   *slog.Logger
+
+	CloseTimeout      time.Duration
+	StopSubscriptions func(context.Context) error
 }
 
 type busInside = inside.Part[*busParts]

@@ -9,18 +9,24 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/leader"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
 )
 
 // Serve sends the outbox's rows to bus until ctx ends, and then returns nil. Call it on every replica: they compete for a
 // lease, and the one that has it sends. It sets up the lease's table if that is missing, and it runs [Outbox.Watch].
+// Unless cfg has its own, it uses the Logger and the Redact policy of the bus.
 //
 // It works through outages of the broker and the database. It fails for a bad setting, with [ErrSchema], or once the bus
 // is closed.
 func (o *Outbox) Serve(ctx context.Context, bus *eventbus.Bus, cfg RelayConfig) error {
 	if bus == nil {
 		return errors.New("outbox: Serve needs a bus, and it is nil")
+	}
+	cfg.Logger = cmp.Or(cfg.Logger, inside.Of(bus).Logger)
+	if cfg.Redact.Fields == nil {
+		cfg.Redact = inside.Of(bus).Redact
 	}
 	relay, err := NewRelay(o, bus, cfg)
 	if err != nil {

@@ -7,11 +7,11 @@ import (
 )
 
 // Contract is made of the subscriptions and routes that the services start with. It runs no handler, so they need no bus.
-var Contract = contract.New(service, "1.0").
+var Contract = contract.New(name, "1.0").
 	Publishes(UserCreated, PostCreated, CommentCreated, NotificationSent).
 	Subscribes(commentsGroup, Comments{}.route()).
 	Subscribes(notificationsGroup, Notifications{}.routes()...).
-	Subscribes(feedSubscription)
+	Subscribes(feedSubscription, new(Feed).route())
 
 func printContract(out io.Writer) error {
 	document, err := Contract.AsyncAPI()

@@ -12,7 +12,7 @@ func TestNoChangeBreaksTheContract(t *testing.T) { Contract.Check(t, "testdata/a
 func TestTheContractHasEveryTopicThatARunPublishes(t *testing.T) {
 	var document strings.Builder
 	check.OK(t, printContract(&document))
-	for line := range strings.Lines(output(t, "")) {
+	for line := range strings.Lines(output(t, "memory://")) {
 		check.Contains(t, document.String(), `"send.`+strings.Fields(line)[0]+`"`)
 	}
 }

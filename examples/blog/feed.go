@@ -12,7 +12,6 @@ import (
 
 // Feed prints every event, and so can tell when a request has run its course.
 type Feed struct {
-	Bus *eventbus.Bus
 	Out io.Writer
 
 	waiting sync.Map `wire:"-"` // request ID → *course
@@ -25,13 +24,10 @@ type course struct {
 	done   chan struct{}
 }
 
-// Start subscribes an untyped handler to the wildcard "#", which matches every topic.
-func (f *Feed) Start(ctx context.Context) error {
-	_, err := f.Bus.Subscribe(ctx, feedSubscription, f.print)
-	return err
-}
+var feedSubscription = eventbus.Subscription{Ephemeral: true}
 
-var feedSubscription = eventbus.Subscription{Topics: []string{"#"}, Ephemeral: true}
+// route is an untyped handler for the pattern "#", which matches every topic.
+func (f *Feed) route() eventbus.Route { return eventbus.Route{Topic: "#", Handler: f.print} }
 
 func (f *Feed) print(_ context.Context, m *eventbus.Message) error {
 	fmt.Fprintf(f.Out, "%-18s %s\n", m.Topic, m.Body)

@@ -15,21 +15,18 @@ import (
 	"log"
 	"os"
 	"os/signal"
-	"strings"
 	"time"
 
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/transport/amqp"
-	"github.com/holdfast/holdfast/transport/kafka"
-	"github.com/holdfast/holdfast/transport/memory"
-	"github.com/holdfast/holdfast/transport/nats"
+	"github.com/holdfast/holdfast/eventbus/service"
+	"github.com/holdfast/holdfast/transport/open"
 )
 
-const service = "blog"
+const name = "blog"
 
 func main() {
 	log.SetFlags(0)
-	url := flag.String("url", "", "an amqp://, nats:// or kafka:// `URL`; without one, the broker is in memory")
+	url := flag.String("url", "memory://", "the broker's `URL`")
 	asyncAPI := flag.Bool("asyncapi", false, "print the blog's AsyncAPI document, and run nothing")
 	if flag.Parse(); flag.NArg() > 0 {
 		log.Fatal("usage: blog [--url URL | --asyncapi]")
@@ -49,50 +46,44 @@ func main() {
 }
 
 func run(ctx context.Context, url string, out io.Writer) error {
-	blog, cleanUp, err := open(url, out)
+	blog, cleanUp, err := openBlog(url, out)
 	if err != nil {
 		return err
 	}
 	defer cleanUp()
 
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	if err := blog.start(ctx); err != nil {
-		return err
-	}
-	return blog.play(ctx)
+	ctx, done := context.WithCancel(ctx)
+	defer done()
+	blog.Service.Parts = append(blog.Service.Parts, service.Task(func(ctx context.Context) error {
+		defer done()
+		ctx, cancel := context.WithTimeout(ctx, time.Minute)
+		defer cancel()
+		return blog.play(ctx)
+	}))
+	return blog.Service.Run(ctx)
 }
 
-func open(url string, out io.Writer) (*Blog, func(), error) {
-	cfg := eventbus.Config{Service: service, PublishMiddleware: []eventbus.PublishMiddleware{tagRequest}}
-	switch scheme, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(url)), "://"); scheme {
-	case "":
-		return blogInMemory(memory.Config{}, cfg, out)
-	case "nats", "tls":
-		return blogOnNATS(nats.Config{URLs: []string{url}, Namespace: "blog"}, cfg, out)
-	case "kafka", "kafkas":
-		return blogOnKafka(kafka.Config{URLs: []string{url}, Namespace: "blog"}, cfg, out)
-	}
-	return blogOnRabbitMQ(amqp.Config{URLs: []string{url}, Namespace: "blog"}, cfg, out)
+func openBlog(url string, out io.Writer) (*Blog, func(), error) {
+	cfg := eventbus.Config{Service: name, PublishMiddleware: []eventbus.PublishMiddleware{tagRequest}}
+	return newBlog(open.Config{URLs: []string{url}, Namespace: name}, cfg, out)
 }
 
-// Blog is the whole application. Each service could as well be a program of its own.
+// Blog is the whole application. Each of its services could as well be a program of its own.
 type Blog struct {
-	Users         Users
-	Posts         Posts
-	Comments      Comments
-	Notifications Notifications
-	Feed          *Feed
+	Service  *service.Service
+	Users    Users
+	Posts    Posts
+	Comments Comments
+	Feed     *Feed
 }
 
-// start subscribes before anything is published: a new group gets only what comes after it.
-func (b *Blog) start(ctx context.Context) error {
-	for _, start := range []func(context.Context) error{b.Feed.Start, b.Comments.Start, b.Notifications.Start} {
-		if err := start(ctx); err != nil {
-			return err
-		}
+// subscriptions is the provider of what the blog runs.
+func subscriptions(feed *Feed, comments Comments, notifications Notifications) []service.Part {
+	return []service.Part{
+		service.Subscribe(feedSubscription, feed.route()),
+		service.Subscribe(commentsGroup, comments.route()),
+		service.Subscribe(notificationsGroup, notifications.routes()...),
 	}
-	return nil
 }
 
 // play makes three requests, one after the other.

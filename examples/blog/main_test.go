@@ -24,7 +24,7 @@ func (m withBrokers) Run() int { return rabbittest.Main(kafkatest.Around(m.M)) }
 func TestMain(m *testing.M) { goleak.VerifyTestMain(withBrokers{m}) }
 
 func Example() {
-	if err := run(context.Background(), "", os.Stdout); err != nil {
+	if err := run(context.Background(), "memory://", os.Stdout); err != nil {
 		fmt.Println(err)
 	}
 	// Output:
@@ -38,7 +38,7 @@ func Example() {
 }
 
 func TestEveryRunOnRabbitMQPrintsTheSameAsInMemory(t *testing.T) {
-	url, want := rabbittest.Shared(t).URL(), output(t, "")
+	url, want := rabbittest.Shared(t).URL(), output(t, "memory://")
 	for i := range 2 {
 		if got := output(t, url); got != want {
 			t.Errorf("run %d printed:\n%swant:\n%s", i+1, got, want)
@@ -51,17 +51,17 @@ func TestItPrintsTheSameEventsOnNATSAndKafka(t *testing.T) {
 	sorted := func(url string) []string { return slices.Sorted(strings.Lines(output(t, url))) }
 	for _, url := range []string{natstest.Start(t).URL(), kafkatest.Any(t).URLs()[0]} {
 		for range 2 {
-			check.List(t, "the lines on "+url, sorted(url), sorted("")...)
+			check.List(t, "the lines on "+url, sorted(url), sorted("memory://")...)
 		}
 	}
 }
 
 func TestEventsLeftByAnEarlierRunAreHandledAndDoNotEndThisOne(t *testing.T) {
 	const left = 20
-	url, want := rabbittest.Shared(t).URL(), output(t, "")
+	url, want := rabbittest.Shared(t).URL(), output(t, "memory://")
 	output(t, url) // creates the groups
 
-	stopped, cleanUp, err := open(url, io.Discard)
+	stopped, cleanUp, err := openBlog(url, io.Discard)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -23,16 +23,12 @@ func (s Posts) Write(ctx context.Context, p Post) error {
 }
 
 // Comments takes comments, and leaves the first one on every post.
-type Comments struct{ Bus *eventbus.Bus }
+type Comments struct{ Events eventbus.Publisher }
 
-// Start subscribes one typed handler, in the default group. An error from it would have the event retried.
-func (s Comments) Start(ctx context.Context) error {
-	_, err := s.Bus.SubscribeRoutes(ctx, commentsGroup, s.route())
-	return err
-}
-
+// commentsGroup has no name, so it is the default group for its one topic.
 var commentsGroup eventbus.Subscription
 
+// route is a typed handler. An error from it would have the event retried.
 func (s Comments) route() eventbus.Route {
 	return PostCreated.Route(func(ctx context.Context, p Post) error {
 		return s.Add(ctx, p, "editor", "Thanks for posting!")
@@ -41,19 +37,13 @@ func (s Comments) route() eventbus.Route {
 
 // Add announces a comment on p.
 func (s Comments) Add(ctx context.Context, p Post, from, text string) error {
-	return CommentCreated.Publish(ctx, s.Bus, Comment{Post: p.Slug, From: from, To: p.Author, Text: text})
+	return CommentCreated.Publish(ctx, s.Events, Comment{Post: p.Slug, From: from, To: p.Author, Text: text})
 }
 
 // Notifications tells users what concerns them.
-type Notifications struct{ Bus *eventbus.Bus }
+type Notifications struct{ Events eventbus.Publisher }
 
-// Start subscribes two typed handlers as one group. On RabbitMQ, the group goes on collecting events
-// while the program is stopped.
-func (s Notifications) Start(ctx context.Context) error {
-	_, err := s.Bus.SubscribeRoutes(ctx, notificationsGroup, s.routes()...)
-	return err
-}
-
+// notificationsGroup has two typed handlers. On a real broker, it collects events while the program is stopped.
 var notificationsGroup = eventbus.Subscription{Group: "notifications"}
 
 func (s Notifications) routes() []eventbus.Route {
@@ -61,9 +51,9 @@ func (s Notifications) routes() []eventbus.Route {
 }
 
 func (s Notifications) welcome(ctx context.Context, u User) error {
-	return NotificationSent.Publish(ctx, s.Bus, Notification{To: u.Name, Text: "Welcome!"})
+	return NotificationSent.Publish(ctx, s.Events, Notification{To: u.Name, Text: "Welcome!"})
 }
 
 func (s Notifications) tellAuthor(ctx context.Context, c Comment) error {
-	return NotificationSent.Publish(ctx, s.Bus, Notification{To: c.To, Text: c.From + " commented on " + c.Post})
+	return NotificationSent.Publish(ctx, s.Events, Notification{To: c.To, Text: c.From + " commented on " + c.Post})
 }

@@ -7,19 +7,17 @@
 package main
 
 import (
-	"github.com/google/wire"
-	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/transport/amqp"
-	"github.com/holdfast/holdfast/transport/kafka"
-	"github.com/holdfast/holdfast/transport/memory"
-	"github.com/holdfast/holdfast/transport/nats"
 	"io"
+
+	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/eventbus/service"
+	"github.com/holdfast/holdfast/transport/open"
 )
 
 // Injectors from wire.go:
 
-func blogInMemory(config memory.Config, eventbusConfig eventbus.Config, writer io.Writer) (*Blog, func(), error) {
-	transport, cleanup, err := memory.Provide(config)
+func newBlog(config open.Config, eventbusConfig eventbus.Config, writer io.Writer) (*Blog, func(), error) {
+	transport, cleanup, err := open.Provide(config)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -28,44 +26,19 @@ func blogInMemory(config memory.Config, eventbusConfig eventbus.Config, writer i
 		cleanup()
 		return nil, nil, err
 	}
-	users := Users{
-		Events: bus,
-	}
-	posts := Posts{
-		Events: bus,
-	}
-	comments := Comments{
-		Bus: bus,
-	}
-	notifications := Notifications{
-		Bus: bus,
-	}
 	feed := &Feed{
-		Bus: bus,
 		Out: writer,
 	}
-	blog := &Blog{
-		Users:         users,
-		Posts:         posts,
-		Comments:      comments,
-		Notifications: notifications,
-		Feed:          feed,
+	comments := Comments{
+		Events: bus,
 	}
-	return blog, func() {
-		cleanup2()
-		cleanup()
-	}, nil
-}
-
-func blogOnRabbitMQ(config amqp.Config, eventbusConfig eventbus.Config, writer io.Writer) (*Blog, func(), error) {
-	transport, cleanup, err := amqp.Provide(config)
-	if err != nil {
-		return nil, nil, err
+	notifications := Notifications{
+		Events: bus,
 	}
-	bus, cleanup2, err := eventbus.Provide(transport, eventbusConfig)
-	if err != nil {
-		cleanup()
-		return nil, nil, err
+	v := subscriptions(feed, comments, notifications)
+	serviceService := &service.Service{
+		Bus:   bus,
+		Parts: v,
 	}
 	users := Users{
 		Events: bus,
@@ -73,107 +46,15 @@ func blogOnRabbitMQ(config amqp.Config, eventbusConfig eventbus.Config, writer i
 	posts := Posts{
 		Events: bus,
 	}
-	comments := Comments{
-		Bus: bus,
-	}
-	notifications := Notifications{
-		Bus: bus,
-	}
-	feed := &Feed{
-		Bus: bus,
-		Out: writer,
-	}
 	blog := &Blog{
-		Users:         users,
-		Posts:         posts,
-		Comments:      comments,
-		Notifications: notifications,
-		Feed:          feed,
+		Service:  serviceService,
+		Users:    users,
+		Posts:    posts,
+		Comments: comments,
+		Feed:     feed,
 	}
 	return blog, func() {
 		cleanup2()
 		cleanup()
 	}, nil
 }
-
-func blogOnNATS(config nats.Config, eventbusConfig eventbus.Config, writer io.Writer) (*Blog, func(), error) {
-	transport, cleanup, err := nats.Provide(config)
-	if err != nil {
-		return nil, nil, err
-	}
-	bus, cleanup2, err := eventbus.Provide(transport, eventbusConfig)
-	if err != nil {
-		cleanup()
-		return nil, nil, err
-	}
-	users := Users{
-		Events: bus,
-	}
-	posts := Posts{
-		Events: bus,
-	}
-	comments := Comments{
-		Bus: bus,
-	}
-	notifications := Notifications{
-		Bus: bus,
-	}
-	feed := &Feed{
-		Bus: bus,
-		Out: writer,
-	}
-	blog := &Blog{
-		Users:         users,
-		Posts:         posts,
-		Comments:      comments,
-		Notifications: notifications,
-		Feed:          feed,
-	}
-	return blog, func() {
-		cleanup2()
-		cleanup()
-	}, nil
-}
-
-func blogOnKafka(config kafka.Config, eventbusConfig eventbus.Config, writer io.Writer) (*Blog, func(), error) {
-	transport, cleanup, err := kafka.Provide(config)
-	if err != nil {
-		return nil, nil, err
-	}
-	bus, cleanup2, err := eventbus.Provide(transport, eventbusConfig)
-	if err != nil {
-		cleanup()
-		return nil, nil, err
-	}
-	users := Users{
-		Events: bus,
-	}
-	posts := Posts{
-		Events: bus,
-	}
-	comments := Comments{
-		Bus: bus,
-	}
-	notifications := Notifications{
-		Bus: bus,
-	}
-	feed := &Feed{
-		Bus: bus,
-		Out: writer,
-	}
-	blog := &Blog{
-		Users:         users,
-		Posts:         posts,
-		Comments:      comments,
-		Notifications: notifications,
-		Feed:          feed,
-	}
-	return blog, func() {
-		cleanup2()
-		cleanup()
-	}, nil
-}
-
-// wire.go:
-
-var blogSet = wire.NewSet(eventbus.ProviderSet, wire.Struct(new(Users), "*"), wire.Struct(new(Posts), "*"), wire.Struct(new(Comments), "*"), wire.Struct(new(Notifications), "*"), wire.Struct(new(Feed), "*"), wire.Struct(new(Blog), "*"))

@@ -3,8 +3,13 @@ package main
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"strconv"
 	"strings"
+
+	_ "github.com/go-sql-driver/mysql"
+	_ "github.com/jackc/pgx/v5/stdlib"
+	_ "modernc.org/sqlite"
 
 	"github.com/holdfast/holdfast/eventbus/outbox"
 )
@@ -13,6 +18,23 @@ import (
 type Database struct {
 	*sql.DB
 	Dialect outbox.Dialect
+}
+
+// openDatabase picks a driver. A service of your own has one database, and needs one line of this.
+func openDatabase(where string) (*Database, error) {
+	driver, dialect := "sqlite", outbox.SQLite
+	switch scheme, dsn, isURL := strings.Cut(where, "://"); {
+	case !isURL:
+		where += "?_pragma=busy_timeout(30000)&_pragma=journal_mode(WAL)&_txlock=immediate"
+	case scheme == "postgres" || scheme == "postgresql":
+		driver, dialect = "pgx", outbox.PostgreSQL
+	case scheme == "mysql":
+		driver, dialect, where = "mysql", outbox.MySQL, dsn
+	default:
+		return nil, errors.New("the database must start with postgres:// or mysql://, or be the path of an SQLite file")
+	}
+	db, err := sql.Open(driver, where)
+	return &Database{db, dialect}, err
 }
 
 // The last three tables have no unique key, so only Holdfast keeps an event from being written twice.

@@ -23,7 +23,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/eventbus/outbox"
-	"github.com/holdfast/holdfast/internal/database"
+	"github.com/holdfast/holdfast/eventbus/service"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/impatient"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
@@ -63,7 +63,7 @@ func TestCheckoutsEndOnceAndAddUpThroughFaults(t *testing.T) {
 		"PostgreSQL": func(t *testing.T) (string, sqltest.Server) { s := pgtest.Start(t); return s.DSN(t), s },
 		"MySQL": func(t *testing.T) (string, sqltest.Server) {
 			s := mysqltest.Start(t)
-			return mysqltest.URL(t, s.DSN(t)), s
+			return "mysql://" + s.DSN(t), s
 		},
 	}
 	for _, pair := range [][2]string{{"PostgreSQL", "RabbitMQ"}, {"PostgreSQL", "NATS"}, {"PostgreSQL", "Kafka"}, {"MySQL", "NATS"}} {
@@ -84,20 +84,16 @@ type site struct {
 
 // open returns a shop that sends a tenth of its events twice, and that puts off a tenth both before and after handling them.
 func (s site) open(logs io.Writer) (*Shop, func(), error) {
-	db, dialect, err := database.Open(s.Database, database.Create)
+	db, err := openDatabase(s.Database)
 	if err != nil {
 		return nil, nil, err
 	}
 	db.SetMaxIdleConns(20)
-	transport, err := impatient.Transport(s.Brokers, "shop", 6*time.Second)
-	if err != nil {
-		return nil, nil, err
-	}
 	logger := slog.New(slog.NewTextHandler(logs, &slog.HandlerOptions{Level: slog.LevelWarn}))
-	shop, closeBus, err := newShop(&Database{db, dialect}, transport, eventbus.Config{
+	shop, closeBus, err := newShop(db, impatient.Config(s.Brokers, "shop", 6*time.Second), eventbus.Config{
 		Service: "shop", Logger: logger, Retry: eventbus.RetryPolicy{Retries: new(0)}, // no fault may cost an attempt
 		PublishMiddleware: []eventbus.PublishMiddleware{duplicate}, HandleMiddleware: []eventbus.HandleMiddleware{disorder},
-	}, outbox.RelayConfig{Logger: logger, Poll: 20 * time.Millisecond, Lease: leader.Config{TTL: 5 * time.Second}})
+	}, outbox.RelayConfig{Poll: 20 * time.Millisecond, Lease: leader.Config{TTL: 5 * time.Second}})
 	return shop, func() { closeBus(); _ = db.Close() }, err
 }
 
@@ -130,14 +126,10 @@ func serveAsReplica(encoded string) error {
 	}
 	go func() { _, _ = io.Copy(io.Discard, os.Stdin); os.Exit(0) }()
 	shop, _, err := s.open(os.Stderr)
-	if err == nil {
-		err = shop.Open(context.Background())
-	}
 	if err != nil {
 		return err
 	}
-	fmt.Println("open")
-	return shop.Serve(context.Background())
+	return shop.Run(context.Background(), service.Task(func(context.Context) error { fmt.Println("open"); return nil }))
 }
 
 // trial is one run. Its own shop only places orders, pays and audits.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
-	"github.com/holdfast/holdfast/internal/testkit/mysqltest"
 	"github.com/holdfast/holdfast/internal/testkit/natstest"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 	"github.com/holdfast/holdfast/internal/testkit/sqltest"
@@ -31,10 +30,10 @@ func TestMain(m *testing.M) {
 func TestEachCheckoutHasItsEndEachTimeThatTheShopRuns(t *testing.T) {
 	t.Parallel()
 	for name, open := range map[string]func(*testing.T) (url, db string){
-		"with nothing installed": func(t *testing.T) (string, string) { t.Parallel(); return "", "" },
+		"with nothing installed": func(t *testing.T) (string, string) { t.Parallel(); return "memory://", "" },
 		"on NATS and MySQL": func(t *testing.T) (string, string) {
 			db := sqltest.MySQL(t)
-			return natstest.Start(t).URL(), mysqltest.URL(t, db.DSN)
+			return natstest.Start(t).URL(), "mysql://" + db.DSN
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

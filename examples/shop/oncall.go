@@ -6,73 +6,76 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
+	"net/http"
 	"os"
-
-	"golang.org/x/sync/errgroup"
+	"strings"
+	"time"
 
 	"github.com/holdfast/holdfast/console"
 	"github.com/holdfast/holdfast/eventbus"
-	"github.com/holdfast/holdfast/internal/serve"
+	"github.com/holdfast/holdfast/eventbus/outbox"
+	"github.com/holdfast/holdfast/eventbus/service"
 	"github.com/holdfast/holdfast/middleware/eventlog"
+	"github.com/holdfast/holdfast/transport/open"
 )
 
-// onCall is the shop's console, with the event log that it shows.
-type onCall struct {
-	log    *eventlog.Log
-	events *eventlog.Reader
-}
-
-// newOnCall adds the event log and some trouble to the bus's settings.
-func newOnCall(ctx context.Context, db *Database, cfg *eventbus.Config) (*onCall, error) {
+// runOnCall runs the shop with an event log, the console and some failures, and keeps customers coming until ctx ends.
+func runOnCall(ctx context.Context, db *Database, broker open.Config, cfg eventbus.Config, address string, out io.Writer) error {
 	store, err := eventlog.NewSQLStore(db.DB, eventlog.SQLConfig{Dialect: db.Dialect})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := store.Migrate(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	c := &onCall{}
-	if c.events, err = eventlog.NewReader(store); err != nil {
-		return nil, err
-	}
-	if c.log, err = eventlog.New(store, eventlog.Config{MaxRecords: 100_000, Logger: cfg.Logger}); err != nil {
-		return nil, err
-	}
-	cfg.Watchers, cfg.PublishMiddleware = []eventbus.Watcher{c.log}, []eventbus.PublishMiddleware{refuseFirstInvoice()}
-	cfg.Logger = slog.New(slog.DiscardHandler) // the failures are there to be found in the console
-	return c, nil
-}
-
-func (c *onCall) close() { _ = c.log.Close(context.Background()) }
-
-// run serves the console and keeps customers coming, until ctx ends.
-func (c *onCall) run(ctx context.Context, shop *Shop, address string, out io.Writer) error {
-	listener, page, err := serve.Listen(ctx, address)
+	events, err := eventlog.NewReader(store)
 	if err != nil {
-		return fmt.Errorf("--console: %w", err)
+		return err
 	}
-	defer func() { _ = listener.Close() }()
+	log, err := eventlog.New(store, eventlog.Config{MaxRecords: 100_000, Logger: cfg.Logger})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close(context.Background()) }()
+
+	cfg.Watchers, cfg.PublishMiddleware = []eventbus.Watcher{log}, []eventbus.PublishMiddleware{refuseFirstInvoice()}
+	cfg.Logger = slog.New(slog.DiscardHandler) // the failures are there to be found in the console
+	shop, cleanUp, err := newShop(db, broker, cfg, outbox.RelayConfig{})
+	if err != nil {
+		return err
+	}
+	defer cleanUp()
 
 	// A service of your own has a login, and mounts the console behind that: mux.Handle("/ops/", requireLogin(pages)).
-	token, logger := rand.Text(), slog.New(slog.NewTextHandler(os.Stderr, nil))
+	token := rand.Text()
 	pages, err := console.New(shop.Bus, console.Config{
-		Title: "Shop", AllowChanges: true, Token: token, Hosts: []string{page.Host}, Logger: logger,
-		Events: c.events, Outbox: shop.Outbox, Sagas: shop.Sagas,
+		Title: "Shop", AllowChanges: true, Token: token, Logger: slog.New(slog.NewTextHandler(os.Stderr, nil)),
+		Events: events, Outbox: shop.Outbox, Sagas: shop.Sagas,
 	})
 	if err != nil {
 		return err
 	}
 	defer pages.Close()
 
-	day, err := beginBadDay(ctx, shop)
-	if err != nil {
-		return err
+	if port := strings.TrimPrefix(address, ":"); !strings.Contains(port, ":") {
+		address = "127.0.0.1:" + port
 	}
-	if _, err := fmt.Fprintf(out, "%s\nOpen %s?token=%s\nPress Ctrl-C to stop.\n", troubles, page, token); err != nil {
-		return err
-	}
-	running, ctx := errgroup.WithContext(ctx)
-	running.Go(func() error { return serve.Until(ctx, listener, pages, logger) })
-	running.Go(func() error { return day.goOn(ctx) })
-	return running.Wait()
+	listening := make(chan net.Addr, 1)
+	server := &http.Server{Addr: address, Handler: pages, ReadTimeout: 15 * time.Second}
+	server.BaseContext = func(l net.Listener) context.Context { listening <- l.Addr(); return context.Background() }
+
+	return shop.Run(ctx, service.HTTP(server), service.Task(func(ctx context.Context) error {
+		day, err := beginBadDay(ctx, shop)
+		if err != nil {
+			return err
+		}
+		select {
+		case at := <-listening:
+			fmt.Fprintf(out, "%s\nOpen http://%s/?token=%s\nPress Ctrl-C to stop.\n", troubles, at, token)
+			return day.goOn(ctx)
+		case <-ctx.Done():
+			return nil
+		}
+	}))
 }

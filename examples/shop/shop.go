@@ -2,11 +2,11 @@ package main
 
 import (
 	"context"
-	"sync"
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/eventbus/saga"
+	"github.com/holdfast/holdfast/eventbus/service"
 )
 
 // Shop is one replica of the four services and the checkout. They share a process and a database only to keep the example small.
@@ -25,32 +25,17 @@ type Shop struct {
 	Checkout Checkout
 }
 
-// Open sets up the tables and subscribes. It comes before Serve, since a new group misses what was sent before it existed.
-func (s *Shop) Open(ctx context.Context) error {
-	for _, migrate := range []func(context.Context) error{s.DB.Migrate, s.Inbox.Migrate, s.Sagas.Migrate} {
-		if err := migrate(ctx); err != nil {
-			return err
-		}
+// Run runs the replica, and any further parts, until ctx ends.
+func (s *Shop) Run(ctx context.Context, more ...service.Part) error {
+	group := func(name string) eventbus.Subscription { return eventbus.Subscription{Group: name, Concurrency: 2} }
+	parts := []service.Part{
+		service.Migrate(s.DB, s.Outbox, s.Inbox, s.Sagas),
+		service.Subscribe(group("stock"), ReserveStock.Route(s.Stock.reserve), ReleaseStock.Route(s.Stock.release)),
+		service.Subscribe(group("payments"), PaymentSubmitted.Route(s.Payments.take), Refund.Route(s.Payments.refund)),
+		service.Subscribe(group("shipping"), Ship.Route(s.Shipping.ship)),
+		service.Saga(s.Checkout.Saga(), s.Sagas, eventbus.Subscription{Concurrency: 4}),
+		service.Relay(s.Outbox, s.Relay),
+		service.Inbox(s.Inbox),
 	}
-	for group, routes := range map[string][]eventbus.Route{
-		"stock":    {ReserveStock.Route(s.Stock.reserve), ReleaseStock.Route(s.Stock.release)},
-		"payments": {PaymentSubmitted.Route(s.Payments.take), Refund.Route(s.Payments.refund)},
-		"shipping": {Ship.Route(s.Shipping.ship)},
-	} {
-		if _, err := s.Bus.SubscribeRoutes(ctx, eventbus.Subscription{Group: group, Concurrency: 2}, routes...); err != nil {
-			return err
-		}
-	}
-	_, err := s.Checkout.Saga().Subscribe(ctx, s.Bus, s.Sagas, eventbus.Subscription{Concurrency: 4})
-	return err
-}
-
-// Serve sends the outbox's events, timers among them, until ctx ends.
-func (s *Shop) Serve(ctx context.Context) error {
-	ctx, stop := context.WithCancel(ctx)
-	var pruning sync.WaitGroup
-	defer pruning.Wait()
-	defer stop()
-	pruning.Go(func() { s.Inbox.KeepPruned(ctx) })
-	return s.Outbox.Serve(ctx, s.Bus, s.Relay)
+	return service.Run(ctx, s.Bus, append(parts, more...)...)
 }

@@ -10,13 +10,25 @@ import (
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/eventbus/saga"
+	"github.com/holdfast/holdfast/transport/open"
+
+	_ "github.com/go-sql-driver/mysql"
+
+	_ "github.com/jackc/pgx/v5/stdlib"
+
+	_ "modernc.org/sqlite"
 )
 
 // Injectors from wire.go:
 
-func newShop(database *Database, arg eventbus.Transport, config eventbus.Config, relayConfig outbox.RelayConfig) (*Shop, func(), error) {
-	bus, cleanup, err := eventbus.Provide(arg, config)
+func newShop(database *Database, config open.Config, eventbusConfig eventbus.Config, relayConfig outbox.RelayConfig) (*Shop, func(), error) {
+	transport, cleanup, err := open.Provide(config)
 	if err != nil {
+		return nil, nil, err
+	}
+	bus, cleanup2, err := eventbus.Provide(transport, eventbusConfig)
+	if err != nil {
+		cleanup()
 		return nil, nil, err
 	}
 	db := database.DB
@@ -26,6 +38,7 @@ func newShop(database *Database, arg eventbus.Transport, config eventbus.Config,
 	}
 	outboxOutbox, err := outbox.New(db, outboxConfig)
 	if err != nil {
+		cleanup2()
 		cleanup()
 		return nil, nil, err
 	}
@@ -34,12 +47,14 @@ func newShop(database *Database, arg eventbus.Transport, config eventbus.Config,
 	}
 	inbox, err := outbox.NewInbox(db, inboxConfig)
 	if err != nil {
+		cleanup2()
 		cleanup()
 		return nil, nil, err
 	}
 	storeConfig := _wireStoreConfigValue
 	store, err := saga.NewStore(outboxOutbox, storeConfig)
 	if err != nil {
+		cleanup2()
 		cleanup()
 		return nil, nil, err
 	}
@@ -79,6 +94,7 @@ func newShop(database *Database, arg eventbus.Transport, config eventbus.Config,
 		Checkout: mainCheckout,
 	}
 	return shop, func() {
+		cleanup2()
 		cleanup()
 	}, nil
 }

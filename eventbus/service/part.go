@@ -1,0 +1,58 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/holdfast/holdfast/eventbus"
+)
+
+// Part is something that [Run] starts and stops. The functions of this package make one.
+type Part struct {
+	name   string // of the function that made it
+	hasNil bool
+
+	migrate, check, subscribe step
+
+	task   job // stops before the subscriptions, since it brings new work
+	worker job // stops after them, since their handlers need it
+}
+
+// Subscribe handles events, as [eventbus.Bus.SubscribeRoutes] does.
+func Subscribe(sub eventbus.Subscription, routes ...eventbus.Route) Part {
+	return Part{name: "Subscribe", subscribe: func(ctx context.Context, bus *eventbus.Bus) error {
+		_, err := bus.SubscribeRoutes(ctx, sub, routes...)
+		return err
+	}}
+}
+
+// Task runs f once the subscriptions exist. Its context ends when the service begins to stop, and the bus works until it
+// has returned. An error from f stops the service. If f returns nil, the service keeps running.
+func Task(f func(context.Context) error) Part {
+	return Part{name: "Task", hasNil: f == nil, task: job{run: func(ctx context.Context, _ *eventbus.Bus) error { return f(ctx) }}}
+}
+
+// HTTP serves requests at server.Addr once the subscriptions exist, with TLS if the server has a TLSConfig. At a stop,
+// requests that are under way finish, and may still publish.
+func HTTP(server *http.Server) Part {
+	serve := func(context.Context, *eventbus.Bus) (err error) {
+		if server.TLSConfig != nil {
+			err = server.ListenAndServeTLS("", "")
+		} else {
+			err = server.ListenAndServe()
+		}
+		if errors.Is(err, http.ErrServerClosed) {
+			return nil
+		}
+		return err
+	}
+	finish := func(ctx context.Context, _ *eventbus.Bus) error {
+		if err := server.Shutdown(ctx); err != nil {
+			return errors.Join(fmt.Errorf("requests were cut off; have them end sooner, or raise the bus's CloseTimeout: %w", err), server.Close())
+		}
+		return nil
+	}
+	return Part{name: "HTTP", hasNil: server == nil, task: job{serve, finish}}
+}

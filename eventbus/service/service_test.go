@@ -1,0 +1,213 @@
+package service_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/holdfast/holdfast/buffer"
+	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/eventbus/outbox"
+	"github.com/holdfast/holdfast/eventbus/service"
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/sqltest"
+	"github.com/holdfast/holdfast/transport/memory"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(sqltest.Tests{M: m}) }
+
+var (
+	asked    = eventbus.NewTopic[string]("asked")
+	answered = eventbus.NewTopic[string]("answered")
+	own      = eventbus.Subscription{Group: "own"}
+	errBroke = errors.New("it broke")
+)
+
+// rig is a service's bus, and another service that records what it answers.
+type rig struct {
+	t       *testing.T
+	broker  *memory.Transport
+	bus     *eventbus.Bus
+	log     check.Log
+	answers check.Record[string]
+}
+
+func newRig(t *testing.T, cfg eventbus.Config) *rig {
+	r := &rig{t: t, broker: must(memory.New(memory.Config{}))}
+	other := must(eventbus.New(r.broker.Peer(), eventbus.Config{Service: "other", Logger: slog.New(slog.DiscardHandler)}))
+	t.Cleanup(func() { check.OK(t, other.Close(context.Background())) })
+	must(answered.Subscribe(t.Context(), other, func(_ context.Context, s string) error { r.answers.Add(s); return nil }))
+	cfg.Logger = r.log.Logger()
+	r.bus = must(eventbus.New(r.broker, cfg))
+	return r
+}
+
+// run returns once the service has started. stop returns the result of Run.
+func (r *rig) run(parts ...service.Part) (stop func() error) {
+	ctx, cancel := context.WithCancel(r.t.Context())
+	started, result := make(chan struct{}), make(chan error, 1)
+	parts = append(parts, service.Task(func(context.Context) error { close(started); return nil }))
+	go func() { result <- service.Run(ctx, r.bus, parts...) }()
+	select {
+	case <-started:
+	case err := <-result:
+		r.t.Fatalf("the service did not start: %v", err)
+	}
+	return func() error { cancel(); return <-result }
+}
+
+func (r *rig) wantAnswers(want ...string) {
+	r.t.Helper()
+	check.Eventually(r.t, "the answers arrive", func() bool { return len(r.answers.All()) >= len(want) })
+	check.List(r.t, "the answers", r.answers.All(), want...)
+}
+
+func (r *rig) echo() service.Part {
+	return service.Subscribe(own, asked.Route(func(ctx context.Context, s string) error { return answered.Publish(ctx, r.bus, s) }))
+}
+
+func TestATaskStartsAfterTheSubscriptionsAndEndsBeforeThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, eventbus.Config{})
+		stop := r.run(service.Task(func(ctx context.Context) error {
+			check.Equal(t, "the subscriptions at the start", r.bus.Health().Subscriptions, 1)
+			check.OK(t, asked.Publish(ctx, r.bus, "first"))
+			<-ctx.Done()
+			time.Sleep(time.Second)
+			check.OK(t, asked.Publish(t.Context(), r.bus, "last"))
+			time.Sleep(time.Second)
+			return ctx.Err()
+		}), r.echo())
+		synctest.Wait()
+		check.OK(t, stop())
+		r.wantAnswers("first", "last")
+		check.Equal(t, "the condition", r.bus.Health().Condition, eventbus.Stopped)
+	})
+}
+
+func TestATaskThatReturnsNilLeavesTheServiceRunning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, eventbus.Config{})
+		stop := r.run(r.echo())
+		time.Sleep(time.Hour)
+		check.OK(t, asked.Publish(t.Context(), r.bus, "still there"))
+		r.wantAnswers("still there")
+		check.OK(t, stop())
+	})
+}
+
+func TestATaskThatFailsStopsTheOthersAndIsTheResult(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, eventbus.Config{})
+		err := service.Run(t.Context(), r.bus,
+			service.Task(func(ctx context.Context) error { <-ctx.Done(); return answered.Publish(t.Context(), r.bus, "goodbye") }),
+			service.Task(func(context.Context) error { return errBroke }))
+		check.Is(t, err, errBroke)
+		r.wantAnswers("goodbye")
+	})
+}
+
+func TestATaskThatHangsLeavesTheHandlersHalfOfTheTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, eventbus.Config{CloseTimeout: 10 * time.Second})
+		hang := make(chan struct{})
+		defer close(hang)
+		stop := r.run(service.Task(func(context.Context) error { <-hang; return nil }),
+			service.Subscribe(own, asked.Route(func(ctx context.Context, s string) error {
+				time.Sleep(9 * time.Second)
+				return answered.Publish(ctx, r.bus, s)
+			})))
+		check.OK(t, asked.Publish(t.Context(), r.bus, "slow"))
+		synctest.Wait()
+		check.Names(t, stop(), "Task", "CloseTimeout")
+		r.wantAnswers("slow")
+	})
+}
+
+func TestBufferedEventsAreSentOrReportedAtTheStop(t *testing.T) {
+	for _, outage := range []time.Duration{5 * time.Second, time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, eventbus.Config{})
+			stop := r.run(r.echo())
+			r.broker.SetDown(true)
+			check.OK(t, answered.Publish(t.Context(), r.bus, "buffered"))
+			defer time.AfterFunc(outage, func() { r.broker.SetDown(false) }).Stop()
+			if err := stop(); outage > 30*time.Second {
+				check.Is(t, err, buffer.ErrDropped)
+			} else {
+				check.OK(t, err)
+				r.wantAnswers("buffered")
+			}
+		})
+	}
+}
+
+func TestAFailedStartRunsNoTaskAndClosesTheBus(t *testing.T) {
+	for want, part := range map[string]service.Part{
+		"part 2 is empty":                 {},
+		"Task, has an argument that is":   service.Task(nil),
+		"HTTP, has an argument that is":   service.HTTP(nil),
+		"Relay, has an argument that is":  service.Relay(nil, outbox.RelayConfig{}),
+		"Inbox, has an argument that is":  service.Inbox(nil),
+		"Migrate, has an argument that i": service.Migrate((*outbox.Outbox)(nil)),
+		"Concurrency":                     service.Subscribe(eventbus.Subscription{Group: "g", Concurrency: -1}, asked.Route(func(context.Context, string) error { return nil })),
+	} {
+		r := newRig(t, eventbus.Config{})
+		check.Names(t, service.Run(t.Context(), r.bus, service.Task(func(context.Context) error { t.Error("the task ran"); return nil }), part), want)
+		check.Equal(t, "the condition", r.bus.Health().Condition, eventbus.Stopped)
+	}
+}
+
+func TestAnUnavailableBrokerFailsTheStart(t *testing.T) {
+	r := newRig(t, eventbus.Config{})
+	r.broker.SetDown(true)
+	check.Is(t, service.Run(t.Context(), r.bus, r.echo()), eventbus.ErrUnavailable)
+}
+
+type migration func(context.Context) error
+
+func (m migration) Migrate(ctx context.Context) error { return m(ctx) }
+
+func TestAStopDuringTheStartIsClean(t *testing.T) {
+	r := newRig(t, eventbus.Config{})
+	ctx, stop := context.WithCancel(t.Context())
+	check.OK(t, service.Run(ctx, r.bus, service.Migrate(migration(func(ctx context.Context) error { stop(); return ctx.Err() }))))
+}
+
+func TestARequestThatIsUnderWayAtTheStopStillPublishes(t *testing.T) {
+	secure := httptest.NewTLSServer(nil) // for its certificate
+	defer secure.Close()
+	for scheme, server := range map[string]*http.Server{"http": {}, "https": {TLSConfig: secure.TLS.Clone()}} {
+		r := newRig(t, eventbus.Config{})
+		address, entered, stopping := make(chan net.Addr, 1), make(chan struct{}), make(chan struct{})
+		server.Addr = "127.0.0.1:0"
+		server.BaseContext = func(l net.Listener) context.Context { address <- l.Addr(); return t.Context() }
+		server.RegisterOnShutdown(func() { close(stopping) })
+		server.Handler = http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
+			close(entered)
+			<-stopping
+			check.Is(t, asked.Publish(req.Context(), r.bus, scheme), nil)
+			r.wantAnswers(scheme)
+		})
+		stop, result := r.run(service.HTTP(server), r.echo()), make(chan error, 1)
+		go func() { <-entered; result <- stop() }()
+		response, err := secure.Client().Get(scheme + "://" + (<-address).String())
+		check.OK(t, err)
+		check.OK(t, errors.Join(response.Body.Close(), <-result))
+	}
+}
+
+func TestAPortThatIsTakenStopsTheService(t *testing.T) {
+	taken := httptest.NewServer(nil)
+	defer taken.Close()
+	address := taken.Listener.Addr().String()
+	check.Names(t, service.Run(t.Context(), newRig(t, eventbus.Config{}).bus, service.HTTP(&http.Server{Addr: address})), "HTTP", address)
+}
