@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast/holdfast/eventbus/doctor"
-	"github.com/holdfast/holdfast/transport"
 )
 
 const managementVariable = "HOLDFAST_MANAGEMENT_URL"
@@ -74,17 +73,17 @@ func (s *screen) report(r doctor.Report) error {
 		return s.object(r)
 	}
 	var errs []error
-	line := func(verdict transport.Verdict, check, text string) {
-		errs = append(errs, s.line(fmt.Sprintf("%-12s %-12s %s", verdict, check, text)))
+	line := func(status doctor.Status, check, text string) {
+		errs = append(errs, s.line(fmt.Sprintf("%-12s %-12s %s", status, check, text)))
 	}
 	if r.Namespace != "" {
 		errs = append(errs, s.line(fmt.Sprintf("Namespace %s on %s, tested in %s", r.Namespace, r.System, r.ScratchNamespace)))
 	}
 	for _, f := range r.Findings {
-		if f.Verdict == transport.Failed {
-			f.Verdict = "FAILED"
+		if f.Status == doctor.Failed {
+			f.Status = "FAILED"
 		}
-		line(f.Verdict, f.Check, f.Detail)
+		line(f.Status, f.Check, f.Detail)
 		if f.Setting != "" {
 			line("", "", "setting: "+f.Setting)
 		}

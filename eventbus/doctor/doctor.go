@@ -19,7 +19,8 @@ import (
 // Config adjusts an examination. Its zero value works.
 type Config struct {
 	// ManagementURL is RabbitMQ's HTTP API, as https://user:password@host:port. With it the doctor reads the
-	// policies and limits that apply to the real namespace. No finding or error shows its password.
+	// policies and limits that apply to the real namespace. It overrides the ManagementURL of the transport's own
+	// configuration, which is used when this is unset. No finding or error shows its password.
 	ManagementURL string
 
 	// Timeout is how long a check waits with no progress before it fails. Unset is 20 seconds.
@@ -36,22 +37,23 @@ func (c Config) GoString() string { return c.String() }
 
 // Report is what an examination found.
 type Report struct {
-	System           string              `json:"system"` // as in [transport.Capabilities]
-	Namespace        string              `json:"namespace,omitempty"`
-	ScratchNamespace string              `json:"scratch_namespace,omitempty"`
-	Findings         []transport.Finding `json:"findings"`
+	System           string    `json:"system"` // as in [transport.Capabilities]
+	Namespace        string    `json:"namespace,omitempty"`
+	ScratchNamespace string    `json:"scratch_namespace,omitempty"`
+	Findings         []Finding `json:"findings"`
 }
 
 // Failures returns the findings that show a broken promise, or something that the doctor could not delete.
-func (r Report) Failures() []transport.Finding {
-	return slices.DeleteFunc(slices.Clone(r.Findings), func(f transport.Finding) bool { return f.Verdict != transport.Failed })
+func (r Report) Failures() []Finding {
+	return slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return f.Status != Failed })
 }
 
 // Run examines t's broker. What is wrong with the broker is in the report; the error is for a bad cfg, or a ctx
 // that ended. Even then Run deletes what it made before it returns, and reports on that.
 //
-// It has connections of its own, so t may be in use, and stays as it is. If t is no [transport.Examiner], Run
-// only connects it, and reports the rest as unseen.
+// It has connections of its own, so t may be in use, and stays as it is. It examines the RabbitMQ, NATS and Kafka
+// transports in full, also through a wrapper that keeps their [transport.Capabilities.Admin]. It only connects any other
+// transport, and reports the rest as [Unchecked].
 func Run(ctx context.Context, t transport.Transport, cfg Config) (Report, error) {
 	switch {
 	case t == nil:
@@ -60,16 +62,17 @@ func Run(ctx context.Context, t transport.Transport, cfg Config) (Report, error)
 		return Report{}, fmt.Errorf("doctor: Timeout is %v; it cannot be negative", cfg.Timeout)
 	}
 	v := &visit{timeout: cmp.Or(cfg.Timeout, 20*time.Second)}
-	report := Report{System: t.Capabilities().System}
-	examiner, ok := t.(transport.Examiner)
+	can := t.Capabilities()
+	report := Report{System: can.System}
+	examiner, ok := can.Admin.(exam.Examiner)
 	if !ok {
 		if cfg.ManagementURL != "" {
 			return Report{}, errors.New("doctor: a management URL is set, but this transport has no use for one")
 		}
-		v.Exam = &transport.Exam{Login: t.Connect}
+		v.Exam = &exam.Exam{Login: t.Connect}
 		v.login(ctx)
 		v.skip("this transport has no scratch namespace, and elsewhere a real group could get the test events", slices.Concat([]string{exam.Rights, exam.Settings}, pathNames)...)
-		report.Findings = v.findings
+		report.Findings = export(v.findings)
 		return report, context.Cause(ctx)
 	}
 	var err error
@@ -77,6 +80,6 @@ func Run(ctx context.Context, t transport.Transport, cfg Config) (Report, error)
 		return Report{}, fmt.Errorf("doctor: %w", err)
 	}
 	v.examine(ctx)
-	report.Namespace, report.ScratchNamespace, report.Findings = v.Namespace, v.ScratchNamespace, v.findings
+	report.Namespace, report.ScratchNamespace, report.Findings = v.Namespace, v.ScratchNamespace, export(v.findings)
 	return report, context.Cause(ctx)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/eventbus/doctor"
+	"github.com/holdfast/holdfast/internal/core/exam"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/amqp"
@@ -26,9 +27,9 @@ func newMemory(t *testing.T) *memory.Transport {
 func TestATransportWithNoScratchNamespaceIsOnlyConnected(t *testing.T) {
 	tr := newMemory(t)
 	gotNothing := bystander(t, tr)
-	r := examine(t, tr, doctor.Config{}, nothing).hasNoFailure().has(transport.Passed, "login", "")
+	r := examine(t, tr, doctor.Config{}, nothing).hasNoFailure().has(doctor.OK, "login", "")
 	for _, name := range paths {
-		r.has(transport.Unseen, name, "", "no scratch namespace")
+		r.has(doctor.Unchecked, name, "", "no scratch namespace")
 	}
 	gotNothing()
 
@@ -36,18 +37,20 @@ func TestATransportWithNoScratchNamespaceIsOnlyConnected(t *testing.T) {
 	check.Equal(t, "the failures", len(examine(t, tr, doctor.Config{}, nothing).Failures()), 1)
 }
 
-// faulty is a third party's transport that can be examined, and breaks a promise.
+// faulty is a transport that can be examined, and breaks a promise.
 type faulty struct {
 	transport.Transport
 	publish func([]*transport.Message) []*transport.Message
 	settle  func(*transport.Settlement)
 }
 
-func (f faulty) Examine(string) (*transport.Exam, error) {
-	return &transport.Exam{
+func (f faulty) Capabilities() transport.Capabilities { return examinedBy(f.Transport, f) }
+
+func (f faulty) Examine(string) (*exam.Exam, error) {
+	return &exam.Exam{
 		Scratch: f, Login: f.Connect,
-		Review:  func(context.Context) []transport.Finding { return nil },
-		Explain: func(f *transport.Finding, _ error) { f.Cure = "Mend it." },
+		Review:  func(context.Context) []exam.Finding { return nil },
+		Explain: func(f *exam.Finding, _ error) { f.Cure = "Mend it." },
 		Remove:  func(context.Context) ([]string, error) { return nil, nil },
 	}, nil
 }

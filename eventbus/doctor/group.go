@@ -146,7 +146,7 @@ func (g *group) causes(ctx context.Context) map[string]int {
 func (g *group) result(check string, err error, format string, args ...any) []outcome {
 	o := outcome{check: check, detail: fmt.Sprintf(format, args...), err: err}
 	if err == nil && g.refusal != nil {
-		o.verdict, o.err = transport.Noted, g.refusal
+		o.status, o.err = exam.Note, g.refusal
 		o.detail = fmt.Sprintf("the broker refused some of %d test events, and lost none: %v", g.made, g.refusal)
 	}
 	return []outcome{o}

@@ -81,7 +81,7 @@ func TestACleanKafkaPassesAndNoRealGroupGetsAnEvent(t *testing.T) {
 	c := onKafka(t, kafkatest.Shared(t))
 	tr := c.open(kafka.Config{Partitions: 1, Families: []kafka.Family{{Pattern: "doctor.#", Topic: "visits"}}})
 	gotNothing := bystander(t, tr)
-	examine(t, tr, patient, c.objects).passes("delay").has(transport.Passed, "rights", "").has(transport.Passed, "settings", "")
+	examine(t, tr, patient, c.objects).passes("delay").has(doctor.OK, "rights", "").has(doctor.OK, "settings", "")
 	gotNothing()
 }
 
@@ -112,7 +112,7 @@ func TestEachHarmfulSettingOfAKafkaTopicIsNamed(t *testing.T) {
 	c.create(c.namespace+"__dead.mail", "retention.ms=3600000", "retention.bytes=1000000", "max.message.bytes=1000")
 	c.create(c.namespace+"__retry.604800000ms.mail", "retention.ms=604800000")
 	c.create(c.namespace+"-other__topic.orders", "cleanup.policy=compact")
-	r := examine(t, c.open(kafka.Config{NoCreateTopics: true}), patient, c.objects).has(transport.Unseen, "scratch", "NoCreateTopics").
+	r := examine(t, c.open(kafka.Config{NoCreateTopics: true}), patient, c.objects).has(doctor.Unchecked, "scratch", "NoCreateTopics").
 		fails("settings", "cleanup.policy", "topic.orders").fails("settings", "unclean.leader.election.enable", "topic.orders").
 		fails("settings", "min.insync.replicas", "topic.orders").notes("settings", clock, "topic.orders").
 		fails("settings", "retention.ms", "topic.clicks").notes("settings", "retention.bytes", "topic.clicks").notes("settings", "max.message.bytes", "topic.clicks").
@@ -162,9 +162,9 @@ func TestKafkasRightsByPrefixCoverTheScratchAndMissingOnesAreNamed(t *testing.T)
 	}
 	examine(t, open("hunter2"), patient, c.objects).fails("login", "SASL")
 	once(kmsg.ACLOperationRead, "failed | rights").fails("rights", "ACLs", "Write").fails("scratch", "ACLs")
-	once(kmsg.ACLOperationWrite, "ok | rights").hasNoFailure().has(transport.Unseen, "scratch", "ACLs").has(transport.Unseen, "settings", "", "DescribeConfigs")
+	once(kmsg.ACLOperationWrite, "ok | rights").hasNoFailure().has(doctor.Unchecked, "scratch", "ACLs").has(doctor.Unchecked, "settings", "", "DescribeConfigs")
 
-	r := once(kmsg.ACLOperationCreate, "could not delete").has(transport.Unseen, "retry", "")
+	r := once(kmsg.ACLOperationCreate, "could not delete").has(doctor.Unchecked, "retry", "")
 	left := slices.DeleteFunc(c.objects(), func(name string) bool { return !strings.Contains(name, "doctor-") })
 	check.Equal(t, "the topics that are left", len(left), 1)
 	r.fails("clean-up", "ACLs", left...)
@@ -196,6 +196,6 @@ delete.topic.enable=false
 	for _, name := range []string{"log.cleanup.policy", "log.retention.bytes", "message.max.bytes", "offsets.retention.minutes", "group.max.size", "auto.create.topics.enable"} {
 		r.notes("settings", name, "broker 0")
 	}
-	r.has(transport.Unseen, "scratch", "delete.topic.enable")
+	r.has(doctor.Unchecked, "scratch", "delete.topic.enable")
 	check.List(t, "what is left", c.objects())
 }

@@ -28,7 +28,7 @@ func (g *group) link(ctx context.Context) outcome {
 	}
 	o := outcome{check: exam.Link, detail: fmt.Sprintf("a confirm takes %v", confirm.Round(100*time.Microsecond))}
 	if confirm >= slowConfirm {
-		o.verdict = transport.Noted
+		o.status = exam.Note
 		o.detail += "; each Publish waits for that round trip, so send batches or publish from several goroutines"
 	}
 
@@ -38,10 +38,10 @@ func (g *group) link(ctx context.Context) outcome {
 	took, err := g.time(ctx, large)
 	switch rate := 8 * largeBody / max(took-confirm, time.Microsecond).Seconds(); {
 	case err != nil:
-		o.verdict = transport.Noted
+		o.status = exam.Note
 		o.detail += fmt.Sprintf("; an event of %d KiB was not confirmed: %v", largeBody>>10, err)
 	case rate < thinLink:
-		o.verdict = transport.Noted
+		o.status = exam.Note
 		o.detail += fmt.Sprintf("; large events go at about %.1f Mbit/s, so one of 1 MB takes %.1f s", rate/1e6, 8e6/rate)
 	}
 	return o

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nkeys"
 
+	"github.com/holdfast/holdfast/eventbus/doctor"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/faultnet"
 	"github.com/holdfast/holdfast/internal/testkit/field"
@@ -75,7 +76,7 @@ func nothing() []string { return nil }
 func TestACleanNATSPassesAndNoRealStreamIsTouched(t *testing.T) {
 	t.Parallel()
 	a := onNATS(t).use()
-	examine(t, a.open(), patient, a.objects).passes().has(transport.Passed, "rights", "").has(transport.Passed, "settings", "", "consumers (1)")
+	examine(t, a.open(), patient, a.objects).passes().has(doctor.OK, "rights", "").has(doctor.OK, "settings", "", "consumers (1)")
 }
 
 func TestANATSClusterPasses(t *testing.T) {
@@ -107,31 +108,31 @@ func TestEachHarmfulSettingOfANATSStreamIsNamed(t *testing.T) {
 	tr := a.open()
 	for _, c := range []struct {
 		stream, setting string
-		verdict         transport.Verdict
+		status          doctor.Status
 		change          func(*config)
 	}{
-		{"shop", "subjects", transport.Failed, func(c *config) { c.Subjects = c.Subjects[1:] }},
-		{"shop", "retention", transport.Failed, func(c *config) { c.Retention = jetstream.WorkQueuePolicy }},
-		{"shop", "discard", transport.Failed, func(c *config) { c.Discard = jetstream.DiscardOld }},
-		{"shop", "max_msgs_per_subject", transport.Failed, func(c *config) { c.MaxMsgsPerSubject = 5 }},
-		{"shop", "max_age", transport.Failed, func(c *config) { c.MaxAge = time.Hour }},
-		{"shop", "storage", transport.Failed, func(c *config) { c.Storage = jetstream.MemoryStorage }},
-		{"shop", "persist_mode", transport.Failed, func(c *config) { c.PersistMode = jetstream.AsyncPersistMode }},
-		{"shop", "no_ack", transport.Failed, func(c *config) { c.NoAck = true }},
-		{"shop", "subject_transform", transport.Failed, func(c *config) {
+		{"shop", "subjects", doctor.Failed, func(c *config) { c.Subjects = c.Subjects[1:] }},
+		{"shop", "retention", doctor.Failed, func(c *config) { c.Retention = jetstream.WorkQueuePolicy }},
+		{"shop", "discard", doctor.Failed, func(c *config) { c.Discard = jetstream.DiscardOld }},
+		{"shop", "max_msgs_per_subject", doctor.Failed, func(c *config) { c.MaxMsgsPerSubject = 5 }},
+		{"shop", "max_age", doctor.Failed, func(c *config) { c.MaxAge = time.Hour }},
+		{"shop", "storage", doctor.Failed, func(c *config) { c.Storage = jetstream.MemoryStorage }},
+		{"shop", "persist_mode", doctor.Failed, func(c *config) { c.PersistMode = jetstream.AsyncPersistMode }},
+		{"shop", "no_ack", doctor.Failed, func(c *config) { c.NoAck = true }},
+		{"shop", "subject_transform", doctor.Failed, func(c *config) {
 			c.SubjectTransform = &jetstream.SubjectTransformConfig{Source: "shop.event.>", Destination: "other.>"}
 		}},
-		{"shop", "consumer_limits.inactive_threshold", transport.Failed, func(c *config) { c.ConsumerLimits.InactiveThreshold = time.Hour }},
-		{"shop~dead", "consumer_limits.inactive_threshold", transport.Failed, func(c *config) { c.ConsumerLimits.InactiveThreshold = time.Second }},
-		{"shop~dead", "deny_delete", transport.Failed, func(c *config) { c.DenyDelete = true }},
-		{"shop~dead", "subject_delete_marker_ttl", transport.Failed, func(c *config) { c.MaxAge, c.SubjectDeleteMarkerTTL = time.Hour, time.Minute }},
-		{"shop~state", "max_msgs", transport.Failed, func(c *config) { c.MaxMsgs = 10 }},
-		{"shop", "max_msgs", transport.Noted, func(c *config) { c.MaxMsgs = 10 }},
-		{"shop", "max_msg_size", transport.Noted, func(c *config) { c.MaxMsgSize = 1000 }},
-		{"shop", "consumer_limits.max_ack_pending", transport.Noted, func(c *config) { c.ConsumerLimits.MaxAckPending = 1000 }},
+		{"shop", "consumer_limits.inactive_threshold", doctor.Failed, func(c *config) { c.ConsumerLimits.InactiveThreshold = time.Hour }},
+		{"shop~dead", "consumer_limits.inactive_threshold", doctor.Failed, func(c *config) { c.ConsumerLimits.InactiveThreshold = time.Second }},
+		{"shop~dead", "deny_delete", doctor.Failed, func(c *config) { c.DenyDelete = true }},
+		{"shop~dead", "subject_delete_marker_ttl", doctor.Failed, func(c *config) { c.MaxAge, c.SubjectDeleteMarkerTTL = time.Hour, time.Minute }},
+		{"shop~state", "max_msgs", doctor.Failed, func(c *config) { c.MaxMsgs = 10 }},
+		{"shop", "max_msgs", doctor.Note, func(c *config) { c.MaxMsgs = 10 }},
+		{"shop", "max_msg_size", doctor.Note, func(c *config) { c.MaxMsgSize = 1000 }},
+		{"shop", "consumer_limits.max_ack_pending", doctor.Note, func(c *config) { c.ConsumerLimits.MaxAckPending = 1000 }},
 	} {
 		a.use().RemakeStream(t, c.stream, c.change)
-		review(t, tr, "").has(c.verdict, "settings", c.setting, fmt.Sprintf("stream %q", c.stream))
+		review(t, tr, "").has(c.status, "settings", c.setting, fmt.Sprintf("stream %q", c.stream))
 		check.OK(t, a.js.DeleteStream(t.Context(), c.stream))
 	}
 }
@@ -178,11 +179,11 @@ func TestLimitsThatKeepTheDoctorOffNATSAreNamed(t *testing.T) {
 	a = onNATS(t, natstest.Limits{Streams: 3}.Apply)
 	examine(t, a.open(), patient, a.objects).passes("delay")
 	a = onNATS(t, natstest.Limits{Streams: 4}.Apply).use()
-	examine(t, a.open(), patient, a.objects).hasNoFailure().has(transport.Unseen, "scratch", "max_streams")
+	examine(t, a.open(), patient, a.objects).hasNoFailure().has(doctor.Unchecked, "scratch", "max_streams")
 	a = onNATS(t, natstest.Limits{Storage: 1<<20 + 1000}.Apply) // the first of its streams fits
 	examine(t, a.open(), patient, a.objects).fails("scratch", "max_file")
 	check.OK(t, openNATS(t, a.URL(), nats.Config{MaxStreamBytes: 1 << 20}).Connect(t.Context()))
-	examine(t, a.open(), patient, a.objects).hasNoFailure().has(transport.Unseen, "scratch", "max_file")
+	examine(t, a.open(), patient, a.objects).hasNoFailure().has(doctor.Unchecked, "scratch", "max_file")
 	a = onNATS(t, func(o *server.Options) { o.JetStreamMaxStore = 1000 })
 	examine(t, a.open(), patient, a.objects).fails("scratch", "max_file_store")
 }
@@ -206,7 +207,7 @@ func TestRightsOnNATSAreCheckedInTheRealNamespace(t *testing.T) {
 	as := func(name, parameters string) report {
 		return examine(t, openNATS(t, "nats://"+name+":hunter2@"+a.Addr()+parameters, nats.Config{}), patient, a.objects)
 	}
-	as("least", "").hasNoFailure().has(transport.Passed, "rights", "").has(transport.Unseen, "scratch", "permissions")
+	as("least", "").hasNoFailure().has(doctor.OK, "rights", "").has(doctor.Unchecked, "scratch", "permissions")
 	as("less", "").fails("rights", "permissions", "$JS.ACK.shop.>, shop~state.>:")
 	check.Contains(t, as("private", "").fails("login", "permissions").String(), "inbox_prefix")
 	as("private", "?inbox_prefix=own").passes()
@@ -252,10 +253,17 @@ func TestTheDoctorSharesTheServicesCredentialsOnNATS(t *testing.T) {
 func TestTheDoctorReservesTheStorageThatItsManualSays(t *testing.T) {
 	t.Parallel()
 	a := onNATS(t, natstest.Hosted)
-	e, err := a.open().Examine("")
+	e, err := examinerOf(a.open()).Examine("")
 	check.OK(t, err)
 	check.OK(t, opened(t, e.Scratch, nil).Connect(t.Context()))
 	info, err := a.js.AccountInfo(t.Context())
 	check.OK(t, err)
 	check.Equal(t, "reserved bytes", info.ReservedStore, 9<<20/4)
+}
+
+func TestAWrapperThatEmbedsATransportIsExaminedInFull(t *testing.T) {
+	t.Parallel()
+	tr, err := nats.New(nats.Config{URLs: []string{natstest.Start(t).URL()}})
+	wrapper := struct{ transport.Transport }{opened(t, tr, err)}
+	examine(t, wrapper, patient, nothing).passes().has(doctor.OK, "clean-up", "")
 }

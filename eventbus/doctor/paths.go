@@ -113,7 +113,7 @@ func (g *group) buryAndReplay(ctx context.Context) []outcome {
 	err := g.bury(ctx, events)
 	buried := g.result(exam.DeadLetter, err, "a dead letter was stored, and listed with its cause")
 	if err != nil {
-		return append(buried, outcome{check: exam.Replay, verdict: transport.Unseen, detail: "there is no dead letter to replay"})
+		return append(buried, outcome{check: exam.Replay, status: exam.Unchecked, detail: "there is no dead letter to replay"})
 	}
 	return append(buried, g.result(exam.Replay, g.replay(ctx, events[0]), "a replayed dead letter came back to its group")...)
 }
@@ -150,7 +150,7 @@ func (g *group) replay(ctx context.Context, event *transport.Message) error {
 // delay sends more events than a jammed queue lets through before it stops, which on RabbitMQ is 33.
 func (g *group) delay(ctx context.Context) []outcome {
 	if g.Scratch.Capabilities().MaxDeliverAfter < wait {
-		return []outcome{{check: exam.Delay, verdict: transport.NotOffered, detail: "this transport has no delayed publish"}}
+		return []outcome{{check: exam.Delay, status: exam.Unsupported, detail: "this transport has no delayed publish"}}
 	}
 	err := g.join(ctx)
 	// The first event has the way prepared, which may use up its delay.
@@ -176,7 +176,7 @@ func (g *group) delay(ctx context.Context) []outcome {
 func (g *group) order(ctx context.Context) []outcome {
 	const keys, each = 8, 5
 	if g.Scratch.Capabilities().MaxHold == 0 {
-		return []outcome{{check: exam.Order, verdict: transport.NotOffered, detail: "this transport has no ordered groups"}}
+		return []outcome{{check: exam.Order, status: exam.Unsupported, detail: "this transport has no ordered groups"}}
 	}
 	g.sub.Ordered, g.sub.Partitions = true, 2
 	events := g.events(keys * each)

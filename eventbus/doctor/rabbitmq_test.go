@@ -53,7 +53,7 @@ func aCleanBrokerPasses(t *testing.T, v *vhost) {
 	gotNothing := bystander(t, tr)
 	cfg := patient
 	cfg.ManagementURL = v.node.ManagementURL()
-	r := examine(t, tr, cfg, v.objects).passes().has(transport.Passed, "rights", "").has(transport.Passed, "settings", "")
+	r := examine(t, tr, cfg, v.objects).passes().has(doctor.OK, "rights", "").has(doctor.OK, "settings", "")
 	check.Contains(t, r.ScratchNamespace, "shop.doctor-")
 	gotNothing()
 }
@@ -64,7 +64,7 @@ func aFarBrokerPasses(t *testing.T, v *vhost) {
 	field.Far.Apply(proxy)
 	v.url = strings.Replace(v.url, v.node.Addr(), proxy.Addr(), 1)
 	examine(t, v.open(amqp.Config{ConnectTimeout: time.Minute}), patient, v.objects).passes().
-		notes("link", "", "round trip").has(transport.Unseen, "settings", "", "only real groups")
+		notes("link", "", "round trip").has(doctor.Unchecked, "settings", "", "only real groups")
 }
 
 func whatHoldfastCopesWithIsANote(t *testing.T, v *vhost) {
@@ -125,7 +125,7 @@ func onlyThePolicyThatAppliesCounts(t *testing.T, v *vhost) {
 	v.policy("skips-quorum", ".*", 200, object{"expires": 1000, "queue-mode": "lazy"})
 	v.operatorPolicy("others", `^(?!(shop|mall)\.)`, object{"message-ttl": 1000})
 	v.operatorPolicy("unreadable", `(?<!shop)x`, object{"expires": 1000})
-	review(t, quorum, api).hasNoFailure().notes("settings", "max-length", `policy "own"`).has(transport.Unseen, "settings", "", `"unreadable"`, "expires")
+	review(t, quorum, api).hasNoFailure().notes("settings", "max-length", `policy "own"`).has(doctor.Unchecked, "settings", "", `"unreadable"`, "expires")
 
 	v.operatorPolicy("others", `^(?!mall\.)`, object{"max-length": 10})
 	review(t, quorum, api).hasNoFailure().notes("settings", "max-length", `operator policy "others" sets max-length to 10`)
@@ -136,8 +136,8 @@ func missingRightsAreNamed(t *testing.T, v *vhost) {
 	v.as(".*", `^shop\.`, ".*", "")
 	review(t, v.open(amqp.Config{}), "").fails("rights", "permissions", `exchange "shop"`, "write")
 	v.as("", ".*", ".*", "")
-	examine(t, v.open(amqp.Config{}), patient, v.objects).fails("scratch", "permissions").has(transport.Unseen, "retry", "").has(transport.Passed, "clean-up", "")
-	examine(t, v.open(amqp.Config{Topology: amqp.CheckOnly}), patient, v.objects).hasNoFailure().has(transport.Unseen, "scratch", "permissions")
+	examine(t, v.open(amqp.Config{}), patient, v.objects).fails("scratch", "permissions").has(doctor.Unchecked, "retry", "").has(doctor.OK, "clean-up", "")
+	examine(t, v.open(amqp.Config{Topology: amqp.CheckOnly}), patient, v.objects).hasNoFailure().has(doctor.Unchecked, "scratch", "permissions")
 }
 
 func limitsAreNamed(t *testing.T, v *vhost) {
@@ -149,7 +149,7 @@ func limitsAreNamed(t *testing.T, v *vhost) {
 	v.as(".*", ".*", ".*", "")
 	v.put("user-limits/"+v.name+"/max-channels", object{"value": 3})
 	r := examine(t, v.open(classic), doctor.Config{ManagementURL: cfg.ManagementURL, Timeout: 5 * time.Second}, v.objects)
-	r.notes("settings", "max-channels", "is 3").has(transport.Passed, "clean-up", "")
+	r.notes("settings", "max-channels", "is 3").has(doctor.OK, "clean-up", "")
 	v.put("vhost-limits/"+v.name+"/max-connections", object{"value": 0})
 	examine(t, v.open(amqp.Config{}), patient, v.objects).fails("login", "max-connections")
 }
@@ -176,7 +176,7 @@ func wrongLoginsAreNamed(t *testing.T, v *vhost) {
 	r := review(t, v.open(classic), wrong(v.node.ManagementURL())).fails("settings", "management URL", "401")
 	right := v.url
 	v.url = wrong(right)
-	shown := r.String() + examine(t, v.open(classic), patient, v.objects).fails("login", "password").has(transport.Unseen, "publish", "").String()
+	shown := r.String() + examine(t, v.open(classic), patient, v.objects).fails("login", "password").has(doctor.Unchecked, "publish", "").String()
 	check.Equal(t, "whether the password is shown", strings.Contains(shown, "hunter2"), false)
 	v.url = right + "-not"
 	examine(t, v.open(classic), patient, v.objects).fails("login", "vhost")

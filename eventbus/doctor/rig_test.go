@@ -11,6 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/holdfast/holdfast/eventbus/doctor"
+	"github.com/holdfast/holdfast/internal/core/exam"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
@@ -46,7 +47,7 @@ type report struct {
 
 func (r report) String() (text string) {
 	for _, f := range r.Findings {
-		text += fmt.Sprintf("\n%s | %s | %s | %s | %s", f.Verdict, f.Check, f.Detail, f.Setting, f.Cure)
+		text += fmt.Sprintf("\n%s | %s | %s | %s | %s", f.Status, f.Check, f.Detail, f.Setting, f.Cure)
 	}
 	return text
 }
@@ -62,13 +63,25 @@ func examine(t *testing.T, tr transport.Transport, cfg doctor.Config, objects fu
 	return report{got, t}
 }
 
+func examinerOf(tr transport.Transport) exam.Examiner { return tr.Capabilities().Admin.(exam.Examiner) }
+
+// examinedBy returns tr's capabilities with another examiner.
+func examinedBy(tr transport.Transport, e exam.Examiner) transport.Capabilities {
+	can := tr.Capabilities()
+	can.Admin = struct {
+		transport.Admin
+		exam.Examiner
+	}{can.Admin, e}
+	return can
+}
+
 // review returns the findings about the real namespace alone, and sends no test event.
-func review(t *testing.T, tr transport.Examiner, managementURL string) report {
+func review(t *testing.T, tr transport.Transport, managementURL string) report {
 	t.Helper()
-	e, err := tr.Examine(managementURL)
+	e, err := examinerOf(tr).Examine(managementURL)
 	check.OK(t, err)
 	check.OK(t, e.Login(t.Context()))
-	r := report{doctor.Report{Findings: e.Review(t.Context())}, t}
+	r := report{doctor.Report{Findings: doctor.Export(e.Review(t.Context()))}, t}
 	check.OK(t, e.Scratch.Close(t.Context()))
 	_, err = e.Remove(t.Context())
 	check.OK(t, err)
@@ -77,25 +90,25 @@ func review(t *testing.T, tr transport.Examiner, managementURL string) report {
 }
 
 // has checks for a finding whose setting has the given text, and whose detail has each of parts.
-func (r report) has(verdict transport.Verdict, name, setting string, parts ...string) report {
+func (r report) has(status doctor.Status, name, setting string, parts ...string) report {
 	r.t.Helper()
-	if !slices.ContainsFunc(r.Findings, func(f transport.Finding) bool {
-		return f.Verdict == verdict && f.Check == name && strings.Contains(f.Setting, setting) && (verdict != transport.Failed || f.Cure != "") &&
+	if !slices.ContainsFunc(r.Findings, func(f doctor.Finding) bool {
+		return f.Status == status && f.Check == name && strings.Contains(f.Setting, setting) && (status != doctor.Failed || f.Cure != "") &&
 			!slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(f.Detail, part) })
 	}) {
-		r.t.Errorf("no finding is %s | %s | %q | %s", verdict, name, parts, setting)
+		r.t.Errorf("no finding is %s | %s | %q | %s", status, name, parts, setting)
 	}
 	return r
 }
 
 func (r report) fails(name, setting string, parts ...string) report {
 	r.t.Helper()
-	return r.has(transport.Failed, name, setting, parts...)
+	return r.has(doctor.Failed, name, setting, parts...)
 }
 
 func (r report) notes(name, setting string, parts ...string) report {
 	r.t.Helper()
-	return r.has(transport.Noted, name, setting, parts...)
+	return r.has(doctor.Note, name, setting, parts...)
 }
 
 func (r report) hasNoFailure() report {
@@ -109,9 +122,9 @@ func (r report) passes(notOffered ...string) report {
 	r.t.Helper()
 	for _, name := range slices.Concat([]string{"login", "scratch", "clean-up"}, paths) {
 		if slices.Contains(notOffered, name) {
-			r.has(transport.NotOffered, name, "")
+			r.has(doctor.Unsupported, name, "")
 		} else {
-			r.has(transport.Passed, name, "")
+			r.has(doctor.OK, name, "")
 		}
 	}
 	return r.hasNoFailure()
@@ -144,8 +157,10 @@ func (w watched) Subscribe(ctx context.Context, s transport.Subscription) (trans
 	}}, err
 }
 
-func (w watched) Examine(managementURL string) (*transport.Exam, error) {
-	e, err := w.Transport.(transport.Examiner).Examine(managementURL)
+func (w watched) Capabilities() transport.Capabilities { return examinedBy(w.Transport, w) }
+
+func (w watched) Examine(managementURL string) (*exam.Exam, error) {
+	e, err := examinerOf(w.Transport).Examine(managementURL)
 	if err == nil {
 		e.Scratch = watched{e.Scratch, w.before, w.losing}
 	}
@@ -172,7 +187,7 @@ func interrupt(t *testing.T, tr transport.Transport, objects func() []string) {
 	}}, patient)
 	check.Is(t, err, context.Canceled)
 	t.Log(report{got, t})
-	report{got, t}.has(transport.Unseen, "backlog", "", "interrupted").has(transport.Passed, "clean-up", "").hasNoFailure()
+	report{got, t}.has(doctor.Unchecked, "backlog", "", "interrupted").has(doctor.OK, "clean-up", "").hasNoFailure()
 	check.List(t, "the broker's objects", objects(), before...)
 }
 

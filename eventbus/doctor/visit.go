@@ -28,18 +28,18 @@ const (
 
 // visit is one examination. Only Run's goroutine adds findings.
 type visit struct {
-	*transport.Exam
+	*exam.Exam
 	timeout  time.Duration
-	findings []transport.Finding
+	findings []exam.Finding
 
 	mu      sync.Mutex
 	remarks []string // what the scratch transport told its observer
 }
 
-// outcome is how a check came out. With an error it has failed, unless it has a verdict.
+// outcome is how a check came out. With an error it has failed, unless it has a status.
 type outcome struct {
 	check, detail string
-	verdict       transport.Verdict
+	status        exam.Status
 	err           error
 }
 
@@ -66,7 +66,7 @@ func (v *visit) examine(ctx context.Context) {
 
 	// The link is measured while nothing else uses it.
 	first := v.group(exam.Publish)
-	barred := slices.ContainsFunc(v.findings, func(f transport.Finding) bool { return f.Check == exam.Scratch })
+	barred := slices.ContainsFunc(v.findings, func(f exam.Finding) bool { return f.Check == exam.Scratch })
 	if barred || !v.record(ctx, first.enter(ctx)) {
 		v.skip("the scratch namespace cannot be used", pathNames...)
 		return
@@ -106,18 +106,18 @@ func (v *visit) call(ctx context.Context, do func(context.Context) error) error 
 
 // record adds a finding, and reports whether the check had no error.
 func (v *visit) record(ctx context.Context, o outcome) bool {
-	f := transport.Finding{Check: o.check, Verdict: o.verdict, Detail: o.detail}
+	f := exam.Finding{Check: o.check, Status: o.status, Detail: o.detail}
 	switch {
-	case o.err == nil && o.verdict == "":
-		f.Verdict = transport.Passed
+	case o.err == nil && o.status == "":
+		f.Status = exam.OK
 	case o.err == nil:
 	case ctx.Err() != nil:
-		f.Verdict, f.Detail = transport.Unseen, "the examination was interrupted"
+		f.Status, f.Detail = exam.Unchecked, "the examination was interrupted"
 	case errors.Is(o.err, transport.ErrUnsupported):
-		f.Verdict, f.Detail = transport.NotOffered, o.err.Error()
+		f.Status, f.Detail = exam.Unsupported, o.err.Error()
 	default:
-		if o.verdict == "" {
-			f.Verdict, f.Detail = transport.Failed, o.err.Error()
+		if o.status == "" {
+			f.Status, f.Detail = exam.Failed, o.err.Error()
 		}
 		if v.Explain != nil {
 			v.Explain(&f, o.err)
@@ -129,7 +129,7 @@ func (v *visit) record(ctx context.Context, o outcome) bool {
 
 func (v *visit) skip(reason string, checks ...string) {
 	for _, check := range checks {
-		v.findings = append(v.findings, transport.Finding{Check: check, Verdict: transport.Unseen, Detail: reason})
+		v.findings = append(v.findings, exam.Finding{Check: check, Status: exam.Unchecked, Detail: reason})
 	}
 }
 
@@ -144,7 +144,7 @@ func (v *visit) remark(text string) {
 func (v *visit) cleanUp(ctx context.Context) {
 	v.mu.Lock()
 	for _, text := range v.remarks {
-		v.findings = append(v.findings, transport.Finding{Check: exam.Transport, Verdict: transport.Noted, Detail: text})
+		v.findings = append(v.findings, exam.Finding{Check: exam.Transport, Status: exam.Note, Detail: text})
 	}
 	v.mu.Unlock()
 
@@ -155,9 +155,9 @@ func (v *visit) cleanUp(ctx context.Context) {
 		left, err = v.Remove(ctx)
 		return err
 	})
-	f := transport.Finding{Check: exam.CleanUp, Verdict: transport.Passed, Detail: "all that the doctor made is deleted"}
+	f := exam.Finding{Check: exam.CleanUp, Status: exam.OK, Detail: "all that the doctor made is deleted"}
 	if err != nil {
-		f.Verdict, f.Detail = transport.Failed, fmt.Sprintf("%v; these may be left: %s", err, strings.Join(left, ", "))
+		f.Status, f.Detail = exam.Failed, fmt.Sprintf("%v; these may be left: %s", err, strings.Join(left, ", "))
 		f.Cure = "Delete them by hand. No service uses them."
 		v.Explain(&f, err)
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-var _ transport.Examiner = (*Transport)(nil)
+var _ exam.Examiner = admin{}
 
 // examination is one visit of the doctor's.
 type examination struct {
@@ -28,8 +28,9 @@ type examination struct {
 	sessions []*session // the scratch transport's
 }
 
-// Examine implements [transport.Examiner].
-func (t *Transport) Examine(managementURL string) (_ *transport.Exam, err error) {
+// Examine implements [exam.Examiner].
+func (a admin) Examine(managementURL string) (_ *exam.Exam, err error) {
+	t := a.t
 	e := &examination{real: t, api: t.api}
 	if managementURL != "" {
 		if e.api, err = newManagement(managementURL, t.cfg.TLS); err != nil {
@@ -49,7 +50,7 @@ func (t *Transport) Examine(managementURL string) (_ *transport.Exam, err error)
 	}
 	e.scratch.cfg.Namespace = namespace
 	e.scratch.loop = reconnect.New(&e.scratch.hub, e.open)
-	return &transport.Exam{
+	return &exam.Exam{
 		Namespace: t.cfg.Namespace, ScratchNamespace: namespace, Scratch: e.scratch,
 		Login: e.login, Review: e.review, Explain: e.explain, Remove: e.remove,
 	}, nil
@@ -94,10 +95,10 @@ func (e *examination) since(version ...int) bool {
 	return slices.Compare(has, version) >= 0
 }
 
-func (e *examination) review(ctx context.Context) []transport.Finding {
+func (e *examination) review(ctx context.Context) []exam.Finding {
 	var reached node
 	if err := e.connect(ctx, func(l *link, n node) error { reached = n; return e.tryRights(ctx, l) }); err != nil {
-		e.found.Add("", transport.Finding{Check: exam.Rights, Verdict: transport.Unseen, Detail: err.Error()})
+		e.found.Add("", exam.Finding{Check: exam.Rights, Status: exam.Unchecked, Detail: err.Error()})
 	}
 	e.noteVersion()
 	e.noteChoices(reached)
@@ -108,14 +109,14 @@ func (e *examination) review(ctx context.Context) []transport.Finding {
 			"a message-ttl or expires over %v, or a delivery-limit over %d; consumer-timeout, alternate-exchange and federation; and %s",
 			exam.Burst, exam.Rest, exam.Releases, unseen)
 	}
-	e.found.Add("", transport.Finding{Verdict: transport.Unseen, Detail: unseen})
+	e.found.Add("", exam.Finding{Status: exam.Unchecked, Detail: unseen})
 	return e.found.Findings()
 }
 
 func (e *examination) noteVersion() {
 	note := func(applies bool, setting, detail string) {
 		if applies {
-			e.found.Add("RabbitMQ "+e.version, transport.Finding{Verdict: transport.Noted, Setting: setting, Detail: detail})
+			e.found.Add("RabbitMQ "+e.version, exam.Finding{Status: exam.Note, Setting: setting, Detail: detail})
 		}
 	}
 	note(e.since(4, 3), "consumer_timeout", "at this timeout only the overdue deliveries go back, which would reorder an ordered group; keep AckTimeout at or below it")
@@ -126,14 +127,14 @@ func (e *examination) noteVersion() {
 // noteChoices names the risks that the transport's own settings take.
 func (e *examination) noteChoices(n node) {
 	if !e.real.cfg.allQuorum() {
-		e.found.Add("", transport.Finding{
-			Verdict: transport.Noted, Setting: "QueueType", Cure: "On a cluster, use quorum queues.",
+		e.found.Add("", exam.Finding{
+			Status: exam.Note, Setting: "QueueType", Cure: "On a cluster, use quorum queues.",
 			Detail: "a classic queue lives on one node, and while that is down its events are held, refused or, on RabbitMQ 3.10, lost",
 		})
 	}
 	if password := n.uri.Password; strings.HasPrefix(password, "eyJ") && strings.Count(password, ".") == 2 { // the form of a JWT
-		e.found.Add("", transport.Finding{
-			Verdict: transport.Noted, Setting: "Credentials", Cure: "Supply it by Credentials, so that it is renewed.",
+		e.found.Add("", exam.Finding{
+			Status: exam.Note, Setting: "Credentials", Cure: "Supply it by Credentials, so that it is renewed.",
 			Detail: "the URL's password looks like an OAuth 2 token, and events are held from when it expires",
 		})
 	}
@@ -141,7 +142,7 @@ func (e *examination) noteChoices(n node) {
 
 const usualCure = "Give the namespace a policy of its own with a higher priority, and leave it out of an operator policy's pattern."
 
-func (e *examination) explain(f *transport.Finding, err error) {
+func (e *examination) explain(f *exam.Finding, err error) {
 	blame := func(setting, cure string) { f.Setting, f.Cure = setting, strings.TrimSpace(f.Cure+" "+cure) }
 	says := func(words ...string) bool { // the broker has no codes for these
 		return slices.ContainsFunc(words, func(w string) bool { return strings.Contains(err.Error(), w) })
@@ -165,7 +166,7 @@ func (e *examination) explain(f *transport.Finding, err error) {
 	case errors.Is(err, event.ErrDenied) || says("ACCESS_REFUSED"):
 		blame("permissions", fmt.Sprintf(`Grant configure, write and read on ^%s(\.|$), and write on ^amq\.default$.`, e.real.cfg.Namespace))
 		if f.Check == exam.Scratch && (e.real.cfg.Topology != Declare || e.found.Passed(exam.Rights) && says(e.scratch.cfg.Namespace)) {
-			f.Verdict = transport.Unseen
+			f.Status = exam.Unchecked
 		}
 	case errors.Is(err, transport.ErrQuota):
 		blame("max-length or max-length-bytes", "Raise the limit if the backlog can be longer.")

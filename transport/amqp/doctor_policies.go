@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/holdfast/holdfast/internal/core/exam"
-	"github.com/holdfast/holdfast/transport"
 )
 
 // policy is a policy or an operator policy, as the management API gives it.
@@ -110,8 +109,8 @@ func (e *examination) readPolicies(ctx context.Context, path, kind string) (usab
 			usable = append(usable, p)
 			continue
 		}
-		e.found.Add(p.title, transport.Finding{
-			Verdict: transport.Unseen, Cure: "See what it matches with: rabbitmqctl list_queues name policy operator_policy",
+		e.found.Add(p.title, exam.Finding{
+			Status: exam.Unchecked, Cure: "See what it matches with: rabbitmqctl list_queues name policy operator_policy",
 			Detail: fmt.Sprintf("the doctor cannot read the pattern %q, and takes it to match nothing; it sets %s", p.Pattern, strings.Join(slices.Sorted(maps.Keys(p.Definition)), ", ")),
 		})
 	}
@@ -136,8 +135,8 @@ func (e *examination) reviewPolicies(ctx context.Context, n node) bool {
 		err = e.api.get(ctx, "exchanges/"+vhost+"?disable_stats=true&columns=name", &exchanges)
 	}
 	if err != nil {
-		e.found.Add("", transport.Finding{
-			Verdict: transport.Failed, Detail: "the policies cannot be read: " + err.Error(),
+		e.found.Add("", exam.Finding{
+			Status: exam.Failed, Detail: "the policies cannot be read: " + err.Error(),
 			Setting: "the management URL", Cure: "Check its address and login. The user needs the tag policymaker, and permissions in the vhost.",
 		})
 		return false
@@ -198,7 +197,7 @@ func (e *examination) reviewLimits(ctx context.Context, path, owner string, queu
 		Value map[string]int `json:"value"`
 	}
 	if err := e.api.get(ctx, path, &answer); err != nil {
-		e.found.Unseen("the limits of "+owner, err)
+		e.found.Unchecked("the limits of "+owner, err)
 	}
 	needs := map[string]string{
 		"max-queues":      fmt.Sprintf("there are %d, and a group takes two, or nine if it is ordered", queues),
@@ -207,8 +206,8 @@ func (e *examination) reviewLimits(ctx context.Context, path, owner string, queu
 	for _, limits := range answer {
 		for _, name := range slices.Sorted(maps.Keys(limits.Value)) {
 			if limit := limits.Value[name]; limit >= 0 && needs[name] != "" {
-				e.found.Add(owner, transport.Finding{
-					Verdict: transport.Noted, Setting: name, Cure: "Keep it above what the services need; beyond it they are refused by name.",
+				e.found.Add(owner, exam.Finding{
+					Status: exam.Note, Setting: name, Cure: "Keep it above what the services need; beyond it they are refused by name.",
 					Detail: fmt.Sprintf("%s is %d; %s", name, limit, needs[name]),
 				})
 			}

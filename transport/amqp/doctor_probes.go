@@ -10,7 +10,6 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/exam"
 	"github.com/holdfast/holdfast/internal/core/progress"
-	"github.com/holdfast/holdfast/transport"
 )
 
 // tryRights asks for rights in the real namespace, and changes nothing: each request names a queue that does not
@@ -31,25 +30,25 @@ func (e *examination) tryRights(ctx context.Context, l *link) error {
 		}
 		return false
 	}
-	lacks := func(name, right string, verdict transport.Verdict) {
-		e.found.Add(fmt.Sprintf("exchange %q", name), transport.Finding{
-			Check: exam.Rights, Verdict: verdict, Detail: "the account lacks the right to " + right,
+	lacks := func(name, right string, status exam.Status) {
+		e.found.Add(fmt.Sprintf("exchange %q", name), exam.Finding{
+			Check: exam.Rights, Status: status, Detail: "the account lacks the right to " + right,
 			Setting: "permissions", Cure: "To publish it needs write on the exchange, and to subscribe, read.",
 		})
 	}
 	for _, x := range cfg.fixedExchanges() {
-		verdict := transport.Noted // a service may use somebody else's exchange in one direction only
+		status := exam.Note // a service may use somebody else's exchange in one direction only
 		if x.Name == cfg.Namespace && cfg.Topology == Declare {
-			verdict = transport.Failed
+			status = exam.Failed
 		}
 		if x.Kind == Default {
 			continue
 		}
 		if denied(x.Name, func(ch *amqp091.Channel) error { return ch.ExchangeBind(x.Name, "", absent, false, nil) }) {
-			lacks(x.Name, "write", verdict)
+			lacks(x.Name, "write", status)
 		}
 		if denied(x.Name, func(ch *amqp091.Channel) error { return ch.QueueBind(absent, "", x.Name, false, nil) }) {
-			lacks(x.Name, "read", verdict)
+			lacks(x.Name, "read", status)
 		}
 		progress.Note(ctx)
 	}

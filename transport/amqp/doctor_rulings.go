@@ -10,20 +10,20 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/holdfast/holdfast/transport"
+	"github.com/holdfast/holdfast/internal/core/exam"
 )
 
 // ruling is what a policy's key does to a queue or an exchange. The zero ruling is that it does nothing.
 type ruling struct {
-	verdict      transport.Verdict
+	status       exam.Status
 	effect, cure string
 }
 
-func harmful(effect, cure string) ruling { return ruling{transport.Failed, effect, cure} }
-func copedWith(effect string) ruling     { return ruling{verdict: transport.Noted, effect: effect} }
+func harmful(effect, cure string) ruling { return ruling{exam.Failed, effect, cure} }
+func copedWith(effect string) ruling     { return ruling{status: exam.Note, effect: effect} }
 
-func (r ruling) finding(key, what string) transport.Finding {
-	return transport.Finding{Verdict: r.verdict, Setting: key, Detail: what + "; " + r.effect, Cure: r.cure}
+func (r ruling) finding(key, what string) exam.Finding {
+	return exam.Finding{Status: r.status, Setting: key, Detail: what + "; " + r.effect, Cure: r.cure}
 }
 
 var (
@@ -66,7 +66,7 @@ func (e *examination) ruleOnAlternate(r resource) ruling {
 	found := harmful("an event with no subscriber counts as routed, so RequireRoute accepts it and a request waits for its deadline",
 		"Apply the policy to queues only, or leave this exchange out.")
 	if !e.real.cfg.RequireRoute {
-		found.verdict = transport.Noted
+		found.status = exam.Note
 	}
 	return found
 }
@@ -90,7 +90,7 @@ func (e *examination) ruleOnQueue(q resource, key string, keys map[string]policy
 		}
 	case "max-length", "max-length-bytes":
 		if rejects(q, keys["overflow"].value) {
-			return ruling{transport.Noted, "a publish that does not fit fails with ErrQuota, and a retry or delayed event that finds no room comes minutes late", "Set Queue.RejectWhenFull for a group that can fill up, so that its retries wait for room."}
+			return ruling{exam.Note, "a publish that does not fit fails with ErrQuota, and a retry or delayed event that finds no room comes minutes late", "Set Queue.RejectWhenFull for a group that can fill up, so that its retries wait for room."}
 		}
 		return harmful("a publish is confirmed and the oldest event is dropped; the oldest dead letters are deleted, and retries come early",
 			usualCure+" An overflow of reject-publish cures it too, as Queue.RejectWhenFull does for a new group's queue.")
@@ -112,7 +112,7 @@ func (e *examination) ruleOnQueue(q resource, key string, keys map[string]policy
 		}
 	default:
 		if key != "alternate-exchange" && !harmlessKeys.MatchString(key) {
-			return ruling{verdict: transport.Unseen, effect: "the doctor does not know what that does"}
+			return ruling{status: exam.Unchecked, effect: "the doctor does not know what that does"}
 		}
 	}
 	return ruling{}

@@ -10,10 +10,9 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/exam"
-	"github.com/holdfast/holdfast/transport"
 )
 
-var _ transport.Examiner = (*Transport)(nil)
+var _ exam.Examiner = admin{}
 
 // examination is one visit of the doctor's.
 type examination struct {
@@ -25,8 +24,9 @@ type examination struct {
 	began       bool // something may have been made
 }
 
-// Examine implements [transport.Examiner].
-func (t *Transport) Examine(managementURL string) (*transport.Exam, error) {
+// Examine implements [exam.Examiner].
+func (a admin) Examine(managementURL string) (*exam.Exam, error) {
+	t := a.t
 	if managementURL != "" {
 		return nil, errors.New("a management URL is for RabbitMQ only")
 	}
@@ -41,7 +41,7 @@ func (t *Transport) Examine(managementURL string) (*transport.Exam, error) {
 		return nil, err
 	}
 	e := &examination{cfg: t.cfg, scratch: scratch}
-	return &transport.Exam{
+	return &exam.Exam{
 		Namespace: t.cfg.Namespace, ScratchNamespace: cfg.Namespace, Scratch: scratch,
 		Login: scratch.Connect, Review: e.review, Explain: e.explain, Remove: e.remove,
 	}, nil
@@ -60,11 +60,11 @@ func (t *Transport) sibling(cfg Config) (*Transport, error) {
 // prefix begins the name of each topic and group of the scratch namespace.
 func (e *examination) prefix() string { return e.scratch.names.namespace + "__" }
 
-func (e *examination) review(ctx context.Context) []transport.Finding {
+func (e *examination) review(ctx context.Context) []exam.Finding {
 	s, err := e.scratch.loop.Connect(ctx)
 	if err != nil {
-		e.found.Unseen("the settings", err)
-		e.found.Add("", transport.Finding{Check: exam.Scratch, Verdict: transport.Failed, Detail: err.Error()})
+		e.found.Unchecked("the settings", err)
+		e.found.Add("", exam.Finding{Check: exam.Scratch, Status: exam.Failed, Detail: err.Error()})
 		return e.found.Findings()
 	}
 	e.reviewBrokers(ctx, s)
@@ -77,8 +77,8 @@ func (e *examination) review(ctx context.Context) []transport.Finding {
 
 // tryScratch makes one topic and deletes it. A service needs no right to delete, and without it the doctor would
 // leave a dozen topics behind. Kafka has no way to ask for that right before there is a topic.
-func (e *examination) tryScratch(ctx context.Context, s *session) (f transport.Finding, barred bool) {
-	f = transport.Finding{Check: exam.Scratch, Verdict: transport.Unseen}
+func (e *examination) tryScratch(ctx context.Context, s *session) (f exam.Finding, barred bool) {
+	f = exam.Finding{Check: exam.Scratch, Status: exam.Unchecked}
 	if e.cfg.NoCreateTopics {
 		f.Detail, f.Setting, f.Cure = "the doctor makes no topic either", "NoCreateTopics", "To test the paths, examine a transport without it."
 		return f, true
@@ -91,7 +91,7 @@ func (e *examination) tryScratch(ctx context.Context, s *session) (f transport.F
 	e.began = true
 	canary := e.prefix() + "canary"
 	if _, err := s.ensure(ctx, topicSpec{name: canary, partitions: 1}); err != nil {
-		f.Verdict, f.Detail = transport.Failed, aboutTopic(canary, err).Error()
+		f.Status, f.Detail = exam.Failed, aboutTopic(canary, err).Error()
 		e.explain(&f, err)
 		return f, true
 	}
@@ -103,7 +103,7 @@ func (e *examination) tryScratch(ctx context.Context, s *session) (f transport.F
 	return f, false
 }
 
-func (e *examination) explain(f *transport.Finding, err error) {
+func (e *examination) explain(f *exam.Finding, err error) {
 	blame := func(setting, cure string) { f.Setting, f.Cure = setting, strings.TrimSpace(f.Cure+" "+cure) }
 	switch {
 	case f.Check == exam.Login && is[loginError](err):
@@ -114,7 +114,7 @@ func (e *examination) explain(f *transport.Finding, err error) {
 		family, _, _ := strings.Cut(e.prefix(), "doctor-")
 		blame("ACLs", fmt.Sprintf("Allow Create, Describe, Read, Write and Delete on topics, and Read and Delete on groups, with the prefix %q.", family+"doctor-"))
 		if f.Check == exam.Scratch && e.found.Passed(exam.Rights) {
-			f.Verdict = transport.Unseen
+			f.Status = exam.Unchecked
 		}
 	case hasCode(err, kafkago.TopicDeletionDisabled):
 		blame("delete.topic.enable", "Turn it on, so that the doctor can delete its topics.")

@@ -15,7 +15,6 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/exam"
 	"github.com/holdfast/holdfast/internal/core/progress"
-	"github.com/holdfast/holdfast/transport"
 )
 
 const (
@@ -28,18 +27,18 @@ func (e *examination) reviewTopics(ctx context.Context, s *session) {
 	n := newNames(e.cfg)
 	topics, err := e.realTopics(ctx, s, n)
 	if err != nil {
-		e.found.Unseen("some of the namespace's topics", err)
+		e.found.Unchecked("some of the namespace's topics", err)
 	}
 	var judged, allowed int
 	for some := range slices.Chunk(topics, reviewedAtOne) {
 		described, err := call[*metadata.Response](ctx, s, s.contactAddr(), &metadata.Request{TopicNames: some, IncludeTopicAuthorizedOperations: true})
 		if err != nil {
-			e.found.Unseen("some of the namespace's topics", err)
+			e.found.Unchecked("some of the namespace's topics", err)
 			break
 		}
 		read, err := s.readSettings(ctx, s.contactAddr(), kafkago.ResourceTypeTopic, some...)
 		if err != nil {
-			e.found.Unseen("the settings of some topics, which need DescribeConfigs on them", err)
+			e.found.Unchecked("the settings of some topics, which need DescribeConfigs on them", err)
 		}
 		for _, topic := range described.Topics {
 			if topic.TopicAuthorizedOperations > 0 { // a broker before 2.3 does not tell
@@ -56,7 +55,7 @@ func (e *examination) reviewTopics(ctx context.Context, s *session) {
 	if allowed > 0 {
 		e.found.Pass(exam.Rights, "the account can read and write the namespace's topics (%d)", allowed)
 	} else {
-		e.found.Add("", transport.Finding{Check: exam.Rights, Verdict: transport.Unseen, Detail: "the broker shows none on a topic of the namespace; there may be no such topic yet"})
+		e.found.Add("", exam.Finding{Check: exam.Rights, Status: exam.Unchecked, Detail: "the broker shows none on a topic of the namespace; there may be no such topic yet"})
 	}
 	if judged > 0 {
 		e.found.Pass(exam.Settings, "no setting of the namespace's topics (%d) breaks a promise", judged)
@@ -65,7 +64,7 @@ func (e *examination) reviewTopics(ctx context.Context, s *session) {
 	if n.prefix == "" {
 		unseen = "topics that no group has subscribed to, " + unseen
 	}
-	e.found.Add("", transport.Finding{Verdict: transport.Unseen, Detail: unseen})
+	e.found.Add("", exam.Finding{Status: exam.Unchecked, Detail: unseen})
 }
 
 // realTopics lists the namespace's topics. In the default namespace those of events have no prefix, and only the
@@ -113,8 +112,8 @@ func (n names) copies(topic string) (delay, kept time.Duration, ok bool) {
 func (e *examination) judgeRights(topic metadata.ResponseTopic) {
 	for _, operation := range []kafkago.ACLOperationType{kafkago.ACLOperationTypeRead, kafkago.ACLOperationTypeWrite} {
 		if topic.TopicAuthorizedOperations>>operation&1 == 0 {
-			e.found.Add(fmt.Sprintf("topic %q", topic.Name), transport.Finding{
-				Check: exam.Rights, Verdict: transport.Failed, Detail: fmt.Sprintf("the account lacks the right to %v", operation),
+			e.found.Add(fmt.Sprintf("topic %q", topic.Name), exam.Finding{
+				Check: exam.Rights, Status: exam.Failed, Detail: fmt.Sprintf("the account lacks the right to %v", operation),
 				Setting: "ACLs", Cure: "Allow Describe, Read, Write and Create on the namespace's topics.",
 			})
 		}
@@ -130,11 +129,11 @@ func (e *examination) judgeTopic(n names, topic metadata.ResponseTopic, c settin
 
 	policy := c.values["cleanup.policy"]
 	if topic.Name == n.bindings() {
-		c.flag(strings.Contains(policy, "delete") && min(c.number("retention.ms"), c.number("retention.bytes")) < math.MaxInt64, transport.Failed,
+		c.flag(strings.Contains(policy, "delete") && min(c.number("retention.ms"), c.number("retention.bytes")) < math.MaxInt64, exam.Failed,
 			"cleanup.policy", "a stopped group is forgotten, and may read old events", "Set it to compact.")
 		return
 	}
-	c.flag(strings.Contains(policy, "compact"), transport.Failed, "cleanup.policy",
+	c.flag(strings.Contains(policy, "compact"), exam.Failed, "cleanup.policy",
 		"only the last record of each key is kept, and one with no key is refused", "Set it to delete.")
 	delay, kept, isCopies := n.copies(topic.Name)
 	if !isCopies {
@@ -145,7 +144,7 @@ func (e *examination) judgeTopic(n names, topic metadata.ResponseTopic, c settin
 	age := c.number("retention.ms")
 	c.flag(age < kept.Milliseconds(), failedIf(age < (delay+24*time.Hour).Milliseconds()), "retention.ms",
 		harm+" after that", "Keep dead letters for ever (-1), replays for 30 days, and retries for their delay and 7 days.")
-	c.flag(c.number("retention.bytes") < math.MaxInt64, transport.Failed, "retention.bytes", harm+" at that size", "Set it to -1.")
+	c.flag(c.number("retention.bytes") < math.MaxInt64, exam.Failed, "retention.bytes", harm+" at that size", "Set it to -1.")
 	size := c.number("max.message.bytes")
 	c.flag(size < int64(e.cfg.MaxBodyBytes+headerRoom), failedIf(size < int64(e.cfg.MaxBodyBytes)), "max.message.bytes",
 		"the copy of a large event may be refused, and its delivery stay unsettled", "Set it well above that of the events' topics; Holdfast sets 8 MiB.")

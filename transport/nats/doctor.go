@@ -16,7 +16,7 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-var _ transport.Examiner = (*Transport)(nil)
+var _ exam.Examiner = admin{}
 
 // scratchBytes has room for all the test events at once.
 const scratchBytes = 1 << 20
@@ -32,8 +32,9 @@ type examination struct {
 	began    bool // something may have been made
 }
 
-// Examine implements [transport.Examiner].
-func (t *Transport) Examine(managementURL string) (*transport.Exam, error) {
+// Examine implements [exam.Examiner].
+func (a admin) Examine(managementURL string) (*exam.Exam, error) {
+	t := a.t
 	if managementURL != "" {
 		return nil, errors.New("a management URL is for RabbitMQ only")
 	}
@@ -49,7 +50,7 @@ func (t *Transport) Examine(managementURL string) (*transport.Exam, error) {
 	scratch.maxStateBytes = minStateBytes
 	scratch.login = t.login // Credentials is never called twice at once
 	e := &examination{real: t, scratch: scratch}
-	return &transport.Exam{
+	return &exam.Exam{
 		Namespace: t.cfg.Namespace, ScratchNamespace: cfg.Namespace, Scratch: scratch,
 		Login: e.login, Review: e.review, Explain: e.explain, Remove: e.remove,
 	}, nil
@@ -73,7 +74,7 @@ func (e *examination) login(ctx context.Context) error {
 	})
 }
 
-func (e *examination) review(ctx context.Context) []transport.Finding {
+func (e *examination) review(ctx context.Context) []exam.Finding {
 	if err := e.connect(ctx, func(s *session) error {
 		if err := e.tryRights(ctx, s); err != nil {
 			return err
@@ -82,15 +83,15 @@ func (e *examination) review(ctx context.Context) []transport.Finding {
 		e.reviewJoined(ctx, s)
 		return e.tryScratch(ctx, s, e.reviewAccount(ctx, s))
 	}); err != nil {
-		f := transport.Finding{Check: exam.Scratch, Verdict: transport.Failed, Detail: err.Error()}
+		f := exam.Finding{Check: exam.Scratch, Status: exam.Failed, Detail: err.Error()}
 		e.explain(&f, err)
 		e.found.Add("", f)
 	} else {
 		e.began = true
 	}
-	e.found.Add("", transport.Finding{
-		Verdict: transport.Unseen,
-		Detail:  "the server's own settings, such as sync_interval, write_deadline and its limits on connections, and mappings that cover only real subjects",
+	e.found.Add("", exam.Finding{
+		Status: exam.Unchecked,
+		Detail: "the server's own settings, such as sync_interval, write_deadline and its limits on connections, and mappings that cover only real subjects",
 	})
 	return e.found.Findings()
 }
@@ -120,8 +121,8 @@ func (e *examination) tryRights(ctx context.Context, s *session) error {
 		if allowed, err := s.mayPublish(ctx, prefix+absent); err != nil {
 			return err
 		} else if !allowed {
-			e.found.Add(prefix+">", transport.Finding{
-				Check: exam.Rights, Verdict: transport.Failed, Detail: "the account may not publish to all of it",
+			e.found.Add(prefix+">", exam.Finding{
+				Check: exam.Rights, Status: exam.Failed, Detail: "the account may not publish to all of it",
 				Setting: "permissions", Cure: "Allow it.",
 			})
 		}
@@ -179,11 +180,11 @@ func (e *examination) remove(ctx context.Context) (left []string, err error) {
 	return left, err
 }
 
-func (e *examination) explain(f *transport.Finding, err error) {
+func (e *examination) explain(f *exam.Finding, err error) {
 	blame := func(setting, cure string) { f.Setting, f.Cure = setting, strings.TrimSpace(f.Cure+" "+cure) }
 	onlyScratch := func(so bool) {
-		if so && f.Verdict == transport.Failed && f.Check != exam.CleanUp {
-			f.Verdict = transport.Unseen
+		if so && f.Status == exam.Failed && f.Check != exam.CleanUp {
+			f.Status = exam.Unchecked
 		}
 	}
 	says := func(words string) bool { return strings.Contains(err.Error(), words) }

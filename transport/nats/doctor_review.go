@@ -23,9 +23,9 @@ import (
 var settingName = regexp.MustCompile(`\b(subjects|retention|discard|sealed|mirror|storage|backoff|[a-z]+_[a-z_.]+)\b`)
 
 // report adds a finding for each of the transport's own remarks about an object.
-func (e *examination) report(object string, verdict transport.Verdict, remarks findings, format, cure string) {
+func (e *examination) report(object string, status exam.Status, remarks findings, format, cure string) {
 	for _, remark := range remarks {
-		e.found.Add(object, transport.Finding{Verdict: verdict, Detail: fmt.Sprintf(format, remark), Setting: settingName.FindString(remark), Cure: cure})
+		e.found.Add(object, exam.Finding{Status: status, Detail: fmt.Sprintf(format, remark), Setting: settingName.FindString(remark), Cure: cure})
 	}
 }
 
@@ -44,11 +44,11 @@ func (e *examination) reviewStreams(ctx context.Context, s *session) {
 		stream, err := s.findStream(ctx, want.Name)
 		switch object := fmt.Sprintf("stream %q", want.Name); {
 		case errors.Is(err, natsgo.ErrPermissionViolation):
-			e.found.Add(object, transport.Finding{Check: exam.Rights, Verdict: transport.Failed, Detail: err.Error(), Setting: "permissions", Cure: "Allow it."})
+			e.found.Add(object, exam.Finding{Check: exam.Rights, Status: exam.Failed, Detail: err.Error(), Setting: "permissions", Cure: "Allow it."})
 		case errors.Is(err, jetstream.ErrStreamNotFound):
-			e.found.Add(object, transport.Finding{Verdict: transport.Unseen, Detail: "it does not exist yet"})
+			e.found.Add(object, exam.Finding{Status: exam.Unchecked, Detail: "it does not exist yet"})
 		case err != nil:
-			e.found.Unseen(object, err)
+			e.found.Unchecked(object, err)
 		default:
 			streams++
 			e.judgeStream(object, stream.CachedInfo(), want)
@@ -70,7 +70,7 @@ func (e *examination) reviewLater(ctx context.Context, s *session) {
 	switch object := fmt.Sprintf("stream %q", want.Name); {
 	case errors.Is(err, jetstream.ErrStreamNotFound), errors.Is(err, natsgo.ErrPermissionViolation):
 	case err != nil:
-		e.found.Unseen(object, err)
+		e.found.Unchecked(object, err)
 	default:
 		e.judgeStream(object, stream.CachedInfo(), want)
 	}
@@ -82,15 +82,15 @@ func (e *examination) reviewJoined(ctx context.Context, s *session) {
 		stream, err := s.findStream(ctx, name)
 		switch object := fmt.Sprintf("stream %q", name); {
 		case errors.Is(err, jetstream.ErrStreamNotFound):
-			e.found.Add(object, transport.Finding{Verdict: transport.Failed, Detail: "it does not exist", Setting: "Streams", Cure: "Correct the name."})
+			e.found.Add(object, exam.Finding{Status: exam.Failed, Detail: "it does not exist", Setting: "Streams", Cure: "Correct the name."})
 		case err != nil:
-			e.found.Unseen(object, err)
+			e.found.Unchecked(object, err)
 		default:
 			got := stream.CachedInfo().Config
 			losses := e.real.names.losses(got)
 			losses.add(got.Discard == jetstream.DiscardOld && max(got.MaxMsgs, got.MaxBytes) > 0, "discard is old, so its limits delete events, handled or not")
 			losses.add(got.MaxMsgsPerSubject > 0 && !got.DiscardNewPerSubject, "max_msgs_per_subject keeps only the last %d of a topic", got.MaxMsgsPerSubject)
-			e.report(object, transport.Noted, losses, "%s", "")
+			e.report(object, exam.Note, losses, "%s", "")
 		}
 	}
 }
@@ -102,22 +102,22 @@ func (e *examination) judgeStream(object string, info *jetstream.StreamInfo, wan
 	if want.Name == n.later() {
 		refusal = "%s; delayed events are refused"
 	}
-	e.report(object, transport.Failed, reasons(n.checkStream(got, want)), refusal, cure)
+	e.report(object, exam.Failed, reasons(n.checkStream(got, want)), refusal, cure)
 	losses := slices.Concat(n.losses(got), e.real.hindrances(got))
 	if after := got.ConsumerLimits.InactiveThreshold; want.Name != n.events() {
 		losses.add(after > 0 && (after < time.Minute || after <= e.real.cfg.AckTimeout),
 			"consumer_limits.inactive_threshold is %v, and Holdfast's own consumers need a minute, and more than AckTimeout", after)
 	}
-	e.report(object, transport.Failed, losses, "%s", cure)
+	e.report(object, exam.Failed, losses, "%s", cure)
 
 	var limits findings
 	limits.add(got.MaxMsgs > 0, "max_msgs is %d, and it holds %d", got.MaxMsgs, info.State.Msgs)
 	limits.add(got.MaxBytes > 0, "max_bytes is %d, and it holds %d", got.MaxBytes, info.State.Bytes)
 	limits.add(got.MaxMsgSize > 0, "max_msg_size is %d", got.MaxMsgSize)
 	limits.add(got.MaxConsumers > 0, "max_consumers is %d, and it has %d", got.MaxConsumers, info.State.Consumers)
-	e.report(object, transport.Noted, limits, "%s", "")
+	e.report(object, exam.Note, limits, "%s", "")
 	if pending := got.ConsumerLimits.MaxAckPending; pending > 0 {
-		e.report(object, transport.Noted, findings{fmt.Sprint("consumer_limits.max_ack_pending is ", pending)}, "%s; Holdfast's consumers ask for no limit", "")
+		e.report(object, exam.Note, findings{fmt.Sprint("consumer_limits.max_ack_pending is ", pending)}, "%s; Holdfast's consumers ask for no limit", "")
 	}
 }
 
@@ -135,7 +135,7 @@ func (e *examination) reviewConsumers(ctx context.Context, s *session, stream je
 		return count, list.Err()
 	})
 	if err != nil {
-		e.found.Unseen("the consumers", err)
+		e.found.Unchecked("the consumers", err)
 	}
 	return count
 }
@@ -145,38 +145,38 @@ func (e *examination) judgeConsumer(info *jetstream.ConsumerInfo) {
 	partitions := partitionCount(c)
 	g := &group{name: info.Name, partitions: partitions, source: c.Metadata[streamKey], sub: transport.Subscription{Ordered: partitions > 0}}
 	if plan := planOf(info); plan != nil {
-		e.found.Add(object, transport.Finding{Verdict: transport.Failed, Detail: plan.unfinished().Error(), Cure: "Run the same reshape again."})
+		e.found.Add(object, exam.Finding{Status: exam.Failed, Detail: plan.unfinished().Error(), Cure: "Run the same reshape again."})
 		return
 	}
 	refused := reasons(g.check(c))
 	refused.add(c.DeliverSubject != "", "deliver_subject must be unset, because a group pulls")
 	if len(patternsOf(info)) == 0 { // it may be another client's
-		e.report(object, transport.Noted, refused, "%s; no member has joined it, and none could", "")
+		e.report(object, exam.Note, refused, "%s; no member has joined it, and none could", "")
 	} else {
-		e.report(object, transport.Failed, refused, "%s; Subscribe is refused", "Change it with: nats consumer edit. What cannot be edited needs a new group.")
+		e.report(object, exam.Failed, refused, "%s; Subscribe is refused", "Change it with: nats consumer edit. What cannot be edited needs a new group.")
 	}
-	e.report(object, transport.Noted, g.override(&c), "it has %s, which a member removes when it joins", "")
+	e.report(object, exam.Note, g.override(&c), "it has %s, which a member removes when it joins", "")
 
 	var limits findings
 	limits.add(info.Paused, "pause_until holds it for another %v", info.PauseRemaining.Round(time.Second))
 	limits.add(c.MaxWaiting > 0 && c.MaxWaiting < 512, "max_waiting is %d, so no more members than that get events", c.MaxWaiting)
-	e.report(object, transport.Noted, limits, "%s", "")
+	e.report(object, exam.Note, limits, "%s", "")
 }
 
 // reviewAccount notes the account's limits, and returns how many more streams it may have.
 func (e *examination) reviewAccount(ctx context.Context, s *session) (spareStreams int) {
 	if payload := s.conn.MaxPayload(); payload < int64(e.real.cfg.MaxBodyBytes) {
-		e.report("the server", transport.Noted, findings{fmt.Sprint("max_payload is ", payload)}, "%s, so larger events are refused", "Raise it, or lower MaxBodyBytes.")
+		e.report("the server", exam.Note, findings{fmt.Sprint("max_payload is ", payload)}, "%s, so larger events are refused", "Raise it, or lower MaxBodyBytes.")
 	}
 	account, err := ask(ctx, s, "INFO", s.js.AccountInfo)
 	if err != nil {
-		e.found.Unseen("the account's limits", err)
+		e.found.Unchecked("the account's limits", err)
 		return math.MaxInt
 	}
 	tier, tiered := account.Tiers[fmt.Sprint("R", max(e.real.cfg.Replicas, 1))]
 	if !tiered && len(account.Tiers) > 0 {
-		e.found.Add("the account", transport.Finding{
-			Verdict: transport.Failed, Setting: "Replicas", Cure: "Set Replicas to one of them.",
+		e.found.Add("the account", exam.Finding{
+			Status: exam.Failed, Setting: "Replicas", Cure: "Set Replicas to one of them.",
 			Detail: "it has limits only for " + strings.Join(slices.Sorted(maps.Keys(account.Tiers)), ", "),
 		})
 	}
@@ -197,7 +197,7 @@ func (e *examination) reviewAccount(ctx context.Context, s *session) (spareStrea
 	noted.add(limits.MaxAckPending > 0, "max_ack_pending is %d; Holdfast's consumers ask for no limit", limits.MaxAckPending)
 	noted.add(limits.MaxBytesRequired, "max_bytes_required is set, so a new stream with no limit in the Config gets a share of the free room")
 	noted.add(limits.StoreMaxStreamBytes > 0, "disk_max_stream_bytes is %d", limits.StoreMaxStreamBytes)
-	e.report("the account", transport.Noted, noted, "%s", "")
+	e.report("the account", exam.Note, noted, "%s", "")
 	if limits.MaxStreams <= 0 {
 		return math.MaxInt
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/holdfast/holdfast/internal/core/exam"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -346,11 +347,11 @@ func TestTheDoctorNamesAJoinedStreamsLimitsAndWritesNothingToIt(t *testing.T) {
 	r := newRig(t)
 	stream := r.joinOrders(jetstream.LimitsPolicy)
 	r.server.EditStream(t, "ORDERS", func(c *streamConfig) { c.MaxAge = time.Hour })
-	exam, err := r.open().Examine("")
+	e, err := r.open().Capabilities().Admin.(exam.Examiner).Examine("")
 	check.OK(t, err)
-	defer func() { check.OK(t, exam.Scratch.Close(r.ctx)) }()
-	check.Contains(t, fmt.Sprint(exam.Review(r.ctx)), "ORDERS", "max_age")
-	r.send(exam.Scratch, "order.placed", "a test")
+	defer func() { check.OK(t, e.Scratch.Close(r.ctx)) }()
+	check.Contains(t, fmt.Sprint(e.Review(r.ctx)), "ORDERS", "max_age")
+	r.send(e.Scratch, "order.placed", "a test")
 	check.Equal(t, "messages", stream.info().State.Msgs, 0)
 }
 

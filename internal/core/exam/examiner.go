@@ -1,8 +1,13 @@
-package transport
+package exam
 
-import "context"
+import (
+	"context"
 
-// Examiner is a transport that package eventbus/doctor can examine in full.
+	"github.com/holdfast/holdfast/transport"
+)
+
+// Examiner is the [transport.Admin] of a transport that package doctor can examine in full. It is found through
+// [transport.Capabilities], so that a wrapper which embeds the transport keeps it.
 type Examiner interface {
 	// Examine prepares one examination. It does no I/O. managementURL is where the broker's settings can be
 	// read, if its own protocol does not show them; it may be empty, and no error quotes it.
@@ -16,7 +21,7 @@ type Exam struct {
 	Namespace, ScratchNamespace string
 
 	// Scratch has the same broker and settings, in ScratchNamespace. Its events reach no object of the user's.
-	Scratch Transport
+	Scratch transport.Transport
 
 	// Login connects, and makes nothing.
 	Login func(ctx context.Context) error
@@ -25,33 +30,29 @@ type Exam struct {
 	// a finding for the check "scratch", that says why Scratch must not be used.
 	Review func(ctx context.Context) []Finding
 
-	// Explain adds the likely setting and its cure to f, which is about err. It may lower the verdict to
-	// [Unseen] if only the scratch namespace is affected.
+	// Explain adds the likely setting and its cure to f, which is about err. It may lower the status to
+	// [Unchecked] if only the scratch namespace is affected.
 	Explain func(f *Finding, err error)
 
 	// Remove deletes all that was made in ScratchNamespace, once Scratch is closed. It returns what may be left, and why.
 	Remove func(ctx context.Context) (left []string, err error)
 }
 
-// Finding is the result of one check. Its texts may quote the broker, so escape them for where they are shown.
+// Finding is the result of one check. Package doctor has its public form, and describes the fields.
 type Finding struct {
-	Check   string  `json:"check"`
-	Verdict Verdict `json:"verdict"`
-	Detail  string  `json:"detail"`
-
-	// Setting is the setting that causes it, or is likely to, under the broker's own name for it.
-	Setting string `json:"setting,omitempty"`
-	Cure    string `json:"cure,omitempty"`
+	Check                 string
+	Status                Status
+	Detail, Setting, Cure string
 }
 
-// Verdict is how a check came out.
-type Verdict string
+// Status is how a check came out. Package doctor has constants with the same values, and describes them.
+type Status string
 
-// The verdicts.
+// The statuses.
 const (
-	Passed     Verdict = "ok"
-	Noted      Verdict = "note"        // a limit or a risk that Holdfast copes with, or reports
-	NotOffered Verdict = "not offered" // the transport has no such path
-	Unseen     Verdict = "unseen"      // it could not be checked
-	Failed     Verdict = "failed"
+	OK          Status = "ok"
+	Note        Status = "note"
+	Unsupported Status = "unsupported"
+	Unchecked   Status = "unchecked"
+	Failed      Status = "failed"
 )

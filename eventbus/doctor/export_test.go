@@ -1,0 +1,4 @@
+package doctor
+
+// Export gives findings their public form.
+var Export = export
