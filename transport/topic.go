@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"slices"
 	"strings"
 	"unicode"
 )
@@ -32,11 +31,6 @@ func Match(pattern, topic string) bool {
 		}
 	}
 	return strings.Trim(pattern, "#.") == ""
-}
-
-// MatchAny reports whether topic matches one of the patterns.
-func MatchAny(patterns []string, topic string) bool {
-	return slices.ContainsFunc(patterns, func(p string) bool { return Match(p, topic) })
 }
 
 // ValidatePattern returns an [ErrPermanent] that says what is wrong with a pattern. A topic or pattern

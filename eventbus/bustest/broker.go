@@ -8,6 +8,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/consume"
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/match"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/memory"
@@ -138,7 +139,7 @@ func (b *broker) store(ctx context.Context, m *transport.Message) error {
 		case !g.sub.Ephemeral:
 			g.catchUp()
 		case (err == nil || errors.Is(err, transport.ErrQuota)) && g.held < maxBacklog &&
-			transport.MatchAny(g.sub.Topics, m.Topic):
+			match.Any(g.sub.Topics, m.Topic):
 			g.take()
 		}
 	}

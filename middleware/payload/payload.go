@@ -13,6 +13,7 @@ import (
 	"fmt"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/match"
 	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -61,8 +62,8 @@ func (p *Packer) Pack(ctx context.Context, m *transport.Message) (*transport.Mes
 
 func (p *Packer) pack(ctx context.Context, m *transport.Message) (*transport.Message, error) {
 	// An empty body has nothing to hide, and on Kafka may be a tombstone.
-	skip := len(m.Body) == 0 || transport.MatchAny(p.cfg.Skip, m.Topic)
-	encrypt := packing.IsPrivate(m) || !skip && p.keys != nil && !transport.MatchAny(p.cfg.Unencrypted, m.Topic)
+	skip := len(m.Body) == 0 || match.Any(p.cfg.Skip, m.Topic)
+	encrypt := packing.IsPrivate(m) || !skip && p.keys != nil && !match.Any(p.cfg.Unencrypted, m.Topic)
 	compress := !skip && p.cfg.Compression != "" && len(m.Body) > p.cfg.CompressAbove
 	store := func(data []byte) bool { return !skip && p.cfg.Store != nil && len(data) > p.cfg.StoreAbove }
 	looksPacked := packing.LooksPacked(m)

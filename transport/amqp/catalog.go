@@ -13,6 +13,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/holdfast/holdfast/internal/core/match"
 	"github.com/holdfast/holdfast/internal/driver/handles"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -191,7 +192,7 @@ func (r *record) unbind(pattern string) {
 
 // unwanted reports whether topic matches a pattern that was unbound, and none that is bound.
 func (r *record) unwanted(topic string) bool {
-	return transport.MatchAny(slices.Collect(maps.Keys(r.Unbound)), topic) && !transport.MatchAny(slices.Collect(maps.Keys(r.Topics)), topic)
+	return match.Any(slices.Collect(maps.Keys(r.Unbound)), topic) && !match.Any(slices.Collect(maps.Keys(r.Topics)), topic)
 }
 
 // record returns what g's member knows of the group.

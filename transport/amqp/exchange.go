@@ -9,6 +9,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/holdfast/holdfast/internal/core/match"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -154,7 +155,7 @@ func (e Exchange) topicHeader() string {
 }
 
 func (e Exchange) carries(topic string) bool {
-	return transport.MatchAny(e.Topics, topic)
+	return match.Any(e.Topics, topic)
 }
 
 // exchangeFor returns the exchange that topic is published to, under its full name.

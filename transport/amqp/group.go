@@ -9,6 +9,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/holdfast/holdfast/internal/core/match"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -140,7 +141,7 @@ func (g *group) plan(plan func(*builder)) []step {
 
 // wants reports whether an event of this topic may be for the group. Bindings of the user's own may bring any.
 func (g *group) wants(topic string) bool {
-	return len(g.settings.Bindings) > 0 || transport.MatchAny(g.Topics, topic)
+	return len(g.settings.Bindings) > 0 || match.Any(g.Topics, topic)
 }
 
 func (g *group) isUnbound(pattern string) bool {

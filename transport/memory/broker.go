@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/match"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -93,7 +94,7 @@ func (b *broker) route(topic string) []*group {
 		return groups
 	}
 	for _, g := range b.groups {
-		if transport.MatchAny(g.patterns, topic) {
+		if match.Any(g.patterns, topic) {
 			groups = append(groups, g)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/match"
 	"github.com/holdfast/holdfast/internal/driver/handles"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -31,7 +32,7 @@ func (c *consumer) Taker(_ context.Context, topic string) (transport.Taker, erro
 	switch {
 	case slices.ContainsFunc(g.members, func(other *consumer) bool { return other != c && other.handles(topic) }):
 		return transport.AnotherMember, nil
-	case transport.MatchAny(g.unbound, topic) && !transport.MatchAny(g.patterns, topic):
+	case match.Any(g.unbound, topic) && !match.Any(g.patterns, topic):
 		return transport.Unwanted, nil
 	}
 	return transport.NoMember, nil

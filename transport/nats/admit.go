@@ -8,8 +8,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/holdfast/holdfast/internal/core/match"
 	"github.com/holdfast/holdfast/internal/core/pace"
-	"github.com/holdfast/holdfast/transport"
 )
 
 // maxLookUps bounds the retry records that a feed asks for at once.
@@ -101,7 +101,7 @@ func (f *feed) admit(ctx context.Context, d *delivery) error {
 
 // wants takes a replay even if its pattern has been taken away since: it has no other copy.
 func (f *feed) wants(d *delivery) bool {
-	return f.borrowed || !d.deadAt.IsZero() || transport.MatchAny(f.patterns, d.topic)
+	return f.borrowed || !d.deadAt.IsZero() || match.Any(f.patterns, d.topic)
 }
 
 // isMarker reports whether d is the server's own note that a subject of a joined stream has become empty.

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/holdfast/holdfast/internal/core/event"
+	"github.com/holdfast/holdfast/internal/core/match"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/driver/handles"
 	"github.com/holdfast/holdfast/transport"
@@ -156,7 +157,7 @@ func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, er
 }
 
 func isUnwanted(record *jetstream.ConsumerInfo, topic string) bool {
-	return transport.MatchAny(unboundOf(record), topic) && !transport.MatchAny(patternsOf(record), topic)
+	return match.Any(unboundOf(record), topic) && !match.Any(patternsOf(record), topic)
 }
 
 // Yield implements [transport.Yielder]. The server offers an unordered event to each member in turn, so only a

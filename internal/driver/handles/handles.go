@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast/holdfast/internal/core/match"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -13,7 +14,7 @@ import (
 func Match(patterns []string, name string) bool {
 	word, _, _ := strings.Cut(name, ".")
 	if number, ok := strings.CutPrefix(word, "~v"); !ok || number == "" || strings.Trim(number, "0123456789") != "" {
-		return transport.MatchAny(patterns, name)
+		return match.Any(patterns, name)
 	}
 	return slices.ContainsFunc(patterns, func(p string) bool {
 		first, _, _ := strings.Cut(p, ".")
