@@ -38,8 +38,6 @@ type (
 
 	// Watcher sees what becomes of a bus's events, as the event log and OpenTelemetry do.
 	Watcher = middleware.Watcher
-	// PanicError is what a handler's panic becomes.
-	PanicError = middleware.PanicError
 	// ConsumerHealth is one subscription's part of [Health].
 	ConsumerHealth = middleware.ConsumerHealth
 	// ConsumerState says whether a subscription's events move.
@@ -65,9 +63,6 @@ var (
 
 // ErrNoGroup is the error of a [Group] that the broker does not have.
 var ErrNoGroup = transport.ErrNoGroup
-
-// ErrExpired is the error of an event whose ExpiresAt has passed.
-var ErrExpired = middleware.ErrExpired
 
 // Permanent marks a handler's error as one that no retry will cure: the event goes straight to dead
 // letters. Permanent(nil) is nil.

@@ -73,7 +73,7 @@ func New(t transport.Transport, cfg Config) (*Bus, error) {
 		functions: functions{stopping: make(chan struct{})}, consumers: map[*Consumer]struct{}{}, defaulted: map[string]struct{}{},
 	}
 	b.busInside = inside.Keep(&busParts{
-		Outboxes: new(outboxes.Board[OutboxHealth]), Can: can, Redact: cfg.Redact, Logger: cfg.Logger,
+		Outboxes: new(outboxes.Board[OutboxHealth]), Can: can, Redact: cfg.Redact, Logger: cfg.Logger, Payload: cfg.Payload,
 		CloseTimeout: cfg.CloseTimeout, StopSubscriptions: b.stopSubscriptions,
 	})
 	var watched atomic.Pointer[buffer.Buffer]

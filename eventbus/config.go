@@ -37,7 +37,7 @@ type Config struct {
 
 	// Payload, if set, compresses, encrypts or stores bodies after PublishMiddleware, and undoes that before
 	// HandleMiddleware. It also covers requests and replies.
-	Payload Payload
+	Payload Packer
 
 	// Logger is [slog.Default] when unset.
 	Logger *slog.Logger

@@ -17,6 +17,7 @@ type busParts struct {
 	Can      transport.Capabilities
 	Redact   redact.Policy
 	Logger   *slog.Logger
+	Payload  Packer
 
 	CloseTimeout      time.Duration
 	StopSubscriptions func(context.Context) error

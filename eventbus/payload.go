@@ -13,12 +13,18 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Payload compresses, encrypts and stores bodies, and undoes that. Package middleware/payload makes one.
-type Payload = packing.Packer
+// Packer compresses, encrypts and stores the bodies of events, and undoes that. Package middleware/payload makes one,
+// for [Config.Payload]. An outbox needs the same one, and so does code that reads the bodies of dead letters and drops.
+//
+// Its methods are safe for concurrent use. Neither changes the message that it is given, and each returns that message
+// if there is nothing to do.
+type Packer interface {
+	// Pack returns m as it is to be stored and sent. m has its ID already.
+	Pack(ctx context.Context, m *Message) (*Message, error)
 
-// Payload returns [Config.Payload], which may be nil. An outbox needs the same, and it unpacks the events of dead
-// letters and drops.
-func (b *Bus) Payload() Payload { return b.cfg.Payload }
+	// Unpack returns m as it was before Pack. The bus refuses a result whose ID or topic is not m's.
+	Unpack(ctx context.Context, m *Message) (*Message, error)
+}
 
 // pack goes before the links that record an event, so that none of them sees what is to be encrypted.
 func (b *Bus) pack(recorders []middleware.Publish) middleware.Publish {
@@ -35,7 +41,7 @@ func (b *Bus) pack(recorders []middleware.Publish) middleware.Publish {
 
 // packingCall is one Publish call of a bus that has a Payload.
 type packingCall struct {
-	with      Payload
+	with      Packer
 	next      Publisher
 	recorders []middleware.Publish
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast/holdfast/buffer"
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/middleware/payload"
 	"github.com/holdfast/holdfast/transport"
@@ -105,7 +106,7 @@ func TestMiddlewareAndHandlersSeeThePlainBodyAndTheBrokerDoesNot(t *testing.T) {
 }
 
 func TestAnEventThatCannotBeUnpackedIsKeptAndNeverHandled(t *testing.T) {
-	for want, reader := range map[string]eventbus.Payload{
+	for want, reader := range map[string]eventbus.Packer{
 		`the body is packed as "aes-256-gcm=k1"; set Config.Payload`: nil,
 		"unknown key":           packer(t, payload.Config{}),
 		"the body is too large": packer(t, payload.Config{Keys: keyring(t), MaxBytes: 5}),
@@ -124,7 +125,7 @@ func TestAnEventThatCannotBeUnpackedIsKeptAndNeverHandled(t *testing.T) {
 
 func TestATopicThatRequiresEncryptionIsNeverSentPlain(t *testing.T) {
 	private := admitted.RequireEncryption()
-	for _, p := range []eventbus.Payload{nil, packer(t, payload.Config{Compression: payload.Zstd})} {
+	for _, p := range []eventbus.Packer{nil, packer(t, payload.Config{Compression: payload.Zstd})} {
 		run(t, eventbus.Config{Payload: p, LogBodies: true}, func(t *testing.T, r *rig) {
 			wire := r.wire()
 			held, err := buffer.New(r.broker, buffer.Config{FromStart: true, Async: true})
@@ -224,7 +225,7 @@ func TestAnEncryptedEventOpensThoughItIsHandledUnderAnotherID(t *testing.T) {
 		var opened []string
 		for d, err := range r.Group("g").Dead(t.Context(), eventbus.DeadFilter{IDs: []string{"7"}}) {
 			check.OK(t, err)
-			plain, err := r.Payload().Unpack(t.Context(), d.Message)
+			plain, err := inside.Of(r).Payload.Unpack(t.Context(), d.Message)
 			check.OK(t, err)
 			opened = append(opened, string(plain.Body))
 		}
@@ -235,7 +236,7 @@ func TestAnEncryptedEventOpensThoughItIsHandledUnderAnotherID(t *testing.T) {
 func TestAnEncryptedBodyThatWasMovedToAnotherTopicIsNotHandled(t *testing.T) {
 	run(t, eventbus.Config{Payload: encrypting(t)}, func(t *testing.T, r *rig) {
 		got := r.subscribe(eventbus.Subscription{}, succeed)
-		m, err := r.Payload().Pack(t.Context(), &eventbus.Message{Topic: "a", Body: []byte("x")})
+		m, err := inside.Of(r).Payload.Pack(t.Context(), &eventbus.Message{Topic: "a", Body: []byte("x")})
 		check.OK(t, err)
 		m.Topic, m.Headers["original-topic"] = "b", "a"
 		check.OK(t, r.broker.Publish(t.Context(), m))

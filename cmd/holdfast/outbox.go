@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/internal/database"
 	"github.com/holdfast/holdfast/internal/ops"
@@ -51,7 +52,7 @@ func (a *app) outboxStatusCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return screen.finish(a.withOutbox(cmd.Context(), f, database.ReadOnly, func(box *outbox.Outbox) error {
-				var status outbox.Status
+				var status eventbus.OutboxHealth
 				if err := a.ask(cmd.Context(), func(ctx context.Context) (err error) { status, err = box.Status(ctx); return err }); err != nil {
 					return err
 				}
@@ -64,7 +65,7 @@ func (a *app) outboxStatusCommand() *cobra.Command {
 	return cmd
 }
 
-func (s *screen) outboxStatus(o outbox.Status) error {
+func (s *screen) outboxStatus(o eventbus.OutboxHealth) error {
 	if s.json {
 		return s.object(struct {
 			Table        string   `json:"table"`

@@ -115,7 +115,7 @@ func (d *delivery) addFlags(cmd *cobra.Command, spoolUsage string) {
 }
 
 // newPublisher returns a publisher whose bus the caller closes. packer may be nil.
-func (a *app) newPublisher(d delivery, packer eventbus.Payload) (*publisher, transport.Transport, error) {
+func (a *app) newPublisher(d delivery, packer eventbus.Packer) (*publisher, transport.Transport, error) {
 	p := &publisher{console: a.console, failures: newFailures(a.console), delivery: d}
 	cfg := buffer.Config{
 		Async:    true, // the buffer batches whatever has been read while the last batch was out
@@ -138,7 +138,7 @@ func (a *app) newPublisher(d delivery, packer eventbus.Payload) (*publisher, tra
 	return p, t, err
 }
 
-func (a *app) publish(signalled context.Context, template eventbus.Message, d delivery, packer eventbus.Payload, input source) error {
+func (a *app) publish(signalled context.Context, template eventbus.Message, d delivery, packer eventbus.Packer, input source) error {
 	p, t, err := a.newPublisher(d, packer)
 	if err != nil {
 		return err

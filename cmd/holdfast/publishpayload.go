@@ -38,7 +38,7 @@ func (f *packFlags) addFlags(cmd *cobra.Command) {
 }
 
 // newPacker returns nil if there is nothing to do to a body.
-func (a *app) newPacker(cmd *cobra.Command, f packFlags, headers map[string]string, timeout time.Duration) (eventbus.Payload, error) {
+func (a *app) newPacker(cmd *cobra.Command, f packFlags, headers map[string]string, timeout time.Duration) (eventbus.Packer, error) {
 	limit := transferLimit{"--timeout", timeout}
 	cfg := payload.Config{
 		Compression: payload.Compression(strings.ToLower(strings.TrimSpace(f.compression))),

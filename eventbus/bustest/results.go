@@ -5,6 +5,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/core/foreign"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -76,7 +77,7 @@ func decode[V any](b *Bus, topic eventbus.Topic[V], msgs []*eventbus.Message) (v
 	route := topic.Route(func(_ context.Context, v V) error { values = append(values, v); return nil })
 	for _, m := range msgs {
 		plain, err := m, error(nil)
-		if p := b.Payload(); p != nil {
+		if p := inside.Of(b).Payload; p != nil {
 			plain, err = p.Unpack(context.Background(), m)
 		}
 		if err == nil {

@@ -39,7 +39,7 @@ type Config struct {
 
 	// Payload, if set, compresses, encrypts or stores bodies after PublishMiddleware, before they are written to the
 	// table. Give it the bus's.
-	Payload eventbus.Payload
+	Payload eventbus.Packer
 
 	// MaxEventBytes is the largest event, by [transport.Message.Size] once it is packed, up to 128 MiB. Keep it within the
 	// broker's limit, so that too large an event fails its transaction and not the relay. Unset is 1 MiB.

@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/bustest"
 	"github.com/holdfast/holdfast/eventbus/outbox"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/sqltest"
 	"github.com/holdfast/holdfast/middleware/payload"
@@ -26,7 +27,7 @@ func TestTheTableHoldsAnEventPacked(t *testing.T) {
 		bus := bustest.New(t, bustest.Config{Bus: eventbus.Config{Payload: packer}})
 		plain, err := outbox.NewOn(db.On, outbox.Config{Dialect: db.Dialect})
 		check.OK(t, err)
-		box, err := outbox.NewOn(db.On, outbox.Config{Dialect: db.Dialect, Payload: bus.Payload()})
+		box, err := outbox.NewOn(db.On, outbox.Config{Dialect: db.Dialect, Payload: inside.Of(bus).Payload})
 		check.OK(t, err)
 		_, err = outbox.NewRelay(plain, bus.Bus, outbox.RelayConfig{})
 		check.Names(t, err, "the bus has a Payload and the outbox has none")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/leader"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/sqlstore"
 	"github.com/holdfast/holdfast/middleware/redact"
@@ -86,7 +87,7 @@ func NewRelay(box *Outbox, to transport.Publisher, cfg RelayConfig) (*Relay, err
 	if cfg.Listener != nil && !box.cfg.Notify {
 		return nil, errors.New("outbox: the relay has a Listener, but its outbox lacks the setting Notify, so it would never be woken")
 	}
-	if bus, ok := to.(*eventbus.Bus); ok && bus != nil && bus.Payload() != nil && box.cfg.Payload == nil {
+	if bus, ok := to.(*eventbus.Bus); ok && bus != nil && inside.Of(bus).Payload != nil && box.cfg.Payload == nil {
 		return nil, errors.New("outbox: the bus has a Payload and the outbox has none, so the table would hold what the bus encrypts; set Config.Payload to the bus's")
 	}
 	cfg.BatchSize = cmp.Or(cfg.BatchSize, 256)

@@ -23,14 +23,11 @@ const (
 // A watch reads the status this often, or less if that would keep a connection busy for over a twentieth of the time.
 var watchEvery = 2 * time.Second
 
-// Status is what waits in an outbox.
-type Status = eventbus.OutboxHealth
-
 // Status reads the outbox's backlog, and whether a relay is at work on it. Any replica may call it.
-func (o *Outbox) Status(ctx context.Context) (Status, error) {
+func (o *Outbox) Status(ctx context.Context) (eventbus.OutboxHealth, error) {
 	s, err := o.status(ctx)
 	if err != nil {
-		return Status{Table: o.schema.String(), Unknown: true}, fmt.Errorf("outbox: read the status: %w", err)
+		return eventbus.OutboxHealth{Table: o.schema.String(), Unknown: true}, fmt.Errorf("outbox: read the status: %w", err)
 	}
 	report := func(wrong bool, format string, args ...any) {
 		if wrong {
@@ -44,9 +41,9 @@ func (o *Outbox) Status(ctx context.Context) (Status, error) {
 	return s, nil
 }
 
-func (o *Outbox) status(ctx context.Context) (Status, error) {
+func (o *Outbox) status(ctx context.Context) (eventbus.OutboxHealth, error) {
 	t := o.schema.Table
-	s := Status{Table: t.String()}
+	s := eventbus.OutboxHealth{Table: t.String()}
 	var now, oldest, finished, firstDue, beat int64
 	var failures, tried int
 	err := t.Row(ctx, o.db, `SELECT `+t.Millis(`{now}`)+`, (SELECT count(*)`+unsent(t)+`),
@@ -91,7 +88,7 @@ func (o *Outbox) beat(ctx context.Context) error {
 	return err
 }
 
-// Watch shows the outbox's [Status] in the health and the metrics of bus, until ctx ends. [Outbox.Serve] does that too,
+// Watch shows the result of [Outbox.Status] in the health and the metrics of bus, until ctx ends. [Outbox.Serve] does that too,
 // so Watch is for a service that only writes, or that runs the relay under a lease of its own.
 func (o *Outbox) Watch(ctx context.Context, bus *eventbus.Bus) {
 	show, remove := inside.Of(bus).Outboxes.Add(o.schema.String())

@@ -44,7 +44,7 @@ type rig struct {
 	t         *testing.T
 	db        sqltest.DB
 	broker    *memory.Transport
-	payload   eventbus.Payload
+	payload   eventbus.Packer
 	box       *outbox.Outbox
 	store     *saga.Store
 	bus       *eventbus.Bus
@@ -58,7 +58,7 @@ type hook = func(context.Context, *saga.Instance[diary]) error
 
 func newRig(t *testing.T, db sqltest.DB) *rig { return newRigWith(t, db, nil) }
 
-func newRigWith(t *testing.T, db sqltest.DB, payload eventbus.Payload) *rig {
+func newRigWith(t *testing.T, db sqltest.DB, payload eventbus.Packer) *rig {
 	r := &rig{t: t, db: db, payload: payload}
 	var errs [3]error
 	r.broker, errs[0] = memory.New(memory.Config{})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/sqlstore/delayed"
@@ -19,7 +20,7 @@ const (
 
 // OutboxState is what waits in an outbox.
 type OutboxState struct {
-	outbox.Status
+	eventbus.OutboxHealth
 	Failures []outbox.Failure // oldest first
 	Next     []delayed.Row    // the delayed events that are due first
 }
@@ -27,7 +28,7 @@ type OutboxState struct {
 // OutboxState returns within a moment.
 func (d *Desk) OutboxState(ctx context.Context) Known[OutboxState] {
 	return recall(ctx, &d.queries, outboxKey, minPollRest, func(ctx context.Context) (s OutboxState, err error) {
-		if s.Status, err = d.Outbox.Status(ctx); err != nil {
+		if s.OutboxHealth, err = d.Outbox.Status(ctx); err != nil {
 			if missing := d.Outbox.Check(ctx); errors.Is(missing, outbox.ErrSchema) {
 				err = missing
 			}

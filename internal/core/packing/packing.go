@@ -40,8 +40,7 @@ const MaxSearched = 16 << 20
 // ErrTampered is the error of a body that is not as it was packed.
 var ErrTampered = errors.New("the body was changed or damaged")
 
-// Packer changes bodies on their way out, and changes them back. Neither method changes the message that it is given,
-// and each returns that message if there is nothing to do.
+// Packer has the methods of eventbus.Packer, which states their contract.
 type Packer interface {
 	Pack(ctx context.Context, m *transport.Message) (*transport.Message, error)
 	Unpack(ctx context.Context, m *transport.Message) (*transport.Message, error)

@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/eventbus/outbox"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/field"
@@ -84,7 +85,7 @@ func (r *rig) publish(p eventbus.Publisher, path string, kinds []kind) (events [
 
 func (r *rig) sendByOutbox(kinds []kind) []names {
 	db := sqltest.SQLite(r.T)
-	open := func(p eventbus.Payload) *outbox.Outbox {
+	open := func(p eventbus.Packer) *outbox.Outbox {
 		box, err := outbox.New(db.DB, outbox.Config{Dialect: db.Dialect, Payload: p})
 		check.OK(r, err)
 		check.OK(r, box.Migrate(r.ctx))
@@ -98,7 +99,7 @@ func (r *rig) sendByOutbox(kinds []kind) []names {
 	r.checkHidden("the outbox", string(rows))
 
 	bus := r.bus(eventbus.Config{Payload: r.packer(newKey, oldKey)})
-	relay, err := outbox.NewRelay(open(bus.Payload()), bus, outbox.RelayConfig{Logger: r.log.Logger()})
+	relay, err := outbox.NewRelay(open(inside.Of(bus).Payload), bus, outbox.RelayConfig{Logger: r.log.Logger()})
 	check.OK(r, err)
 	lease, err := leader.New(db.DB, leader.Config{Dialect: db.Dialect, Name: "relay", Logger: r.log.Logger()})
 	check.OK(r, err)
@@ -113,7 +114,7 @@ func (r *rig) sendByOutbox(kinds []kind) []names {
 // sendByDiskBuffer publishes during an outage, and restarts the bus before it ends.
 func (r *rig) sendByDiskBuffer(kinds []kind) []names {
 	path, link := filepath.Join(r.TempDir(), "spool"), r.link()
-	start := func(p eventbus.Payload) *eventbus.Bus {
+	start := func(p eventbus.Packer) *eventbus.Bus {
 		spool, err := disk.Open(path)
 		check.OK(r, err)
 		return r.busVia(link, eventbus.Config{Payload: p, Buffer: buffer.Config{Store: spool}})

@@ -107,7 +107,7 @@ func TestAReleasedRelaySendsAPackedRowIntact(t *testing.T) {
 }
 
 // currentBus returns a bus in the test's own process, since a replica has only the released API.
-func (d *deployment) currentBus(p eventbus.Payload) *eventbus.Bus {
+func (d *deployment) currentBus(p eventbus.Packer) *eventbus.Bus {
 	d.t.Helper()
 	tr, err := d.config.Broker.Open()
 	check.OK(d.t, err)
@@ -118,7 +118,7 @@ func (d *deployment) currentBus(p eventbus.Payload) *eventbus.Bus {
 }
 
 // packedRound enters each of the texts in the ledger as it travels, which is how the release must keep it.
-func (d *deployment) packedRound(g replica.Group, p eventbus.Payload) (events []*event) {
+func (d *deployment) packedRound(g replica.Group, p eventbus.Packer) (events []*event) {
 	d.t.Helper()
 	d.mu.Lock()
 	defer d.mu.Unlock()
