@@ -129,7 +129,7 @@ func newCloudEvent(t *testing.T, eventType string, data any) event.Event {
 
 // attribute finds a CloudEvents attribute that has no field in a Message.
 func attribute(name string) func(*eventbus.Message) string {
-	return eventbus.Header("ce-"+name, "ce_"+name)
+	return eventbus.FromHeader("ce-"+name, "ce_"+name)
 }
 
 func checkHandled(t *testing.T, got handled[order], sent event.Event) {

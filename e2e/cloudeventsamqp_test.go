@@ -73,9 +73,9 @@ func TestHoldfastHandlesCloudEventsSentOverAMQP10(t *testing.T) {
 			var got check.Record[handled[order]]
 			subscribe(t, bus, eventbus.Subscription{Group: "billing", Foreign: &eventbus.Foreign{
 				Topics: []string{"orders"},
-				ID:     eventbus.Header(c.prefix + "id"),
-				Key:    eventbus.Header(c.prefix + "partitionkey"),
-				Type:   eventbus.Header(c.prefix + "type"),
+				ID:     eventbus.FromHeader(c.prefix + "id"),
+				Key:    eventbus.FromHeader(c.prefix + "partitionkey"),
+				Type:   eventbus.FromHeader(c.prefix + "type"),
 			}}, collect(eventbus.NewTopic[order](placedType), &got))
 			sender, err := session.NewSender(bounded(t), "/exchanges/"+exchange+"/orders", nil)
 			check.OK(t, err)

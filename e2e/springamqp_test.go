@@ -96,7 +96,7 @@ func TestSpringAMQPsTypeHeaderPicksTheRoute(t *testing.T) {
 	var refunds check.Record[handled[refund]]
 	subscribe(t, s.bus, eventbus.Subscription{
 		Group:   "billing",
-		Foreign: &eventbus.Foreign{Topics: []string{"orders"}, Type: eventbus.Header(typeHeader)},
+		Foreign: &eventbus.Foreign{Topics: []string{"orders"}, Type: eventbus.FromHeader(typeHeader)},
 	}, collect(eventbus.NewTopic[order](javaOrder), &orders), collect(eventbus.NewTopic[refund](javaRefund), &refunds))
 
 	s.send(command{Topic: "orders", JSON: true, Type: javaOrder, Value: tea})

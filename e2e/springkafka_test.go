@@ -66,7 +66,7 @@ func TestSpringKafkasTypeHeaderPicksTheRoute(t *testing.T) {
 	var refunds check.Record[handled[refund]]
 	subscribe(t, s.bus, eventbus.Subscription{
 		Group:   s.group,
-		Foreign: &eventbus.Foreign{Topics: []string{s.topic}, Type: eventbus.Header(typeHeader)},
+		Foreign: &eventbus.Foreign{Topics: []string{s.topic}, Type: eventbus.FromHeader(typeHeader)},
 	}, collect(eventbus.NewTopic[order](javaOrder), &orders), collect(eventbus.NewTopic[refund](javaRefund), &refunds))
 
 	s.send(command{JSON: true, Type: javaOrder, Value: tea})

@@ -48,7 +48,7 @@ func newLetter(t *testing.T, id string, o order) letter {
 func (s system) orders() eventbus.Topic[order] { return eventbus.NewTopic[order](s.topic) }
 
 func (s system) subscription(service string) eventbus.Subscription {
-	return eventbus.Subscription{Group: service, Foreign: &eventbus.Foreign{ID: eventbus.Header(s.idHeader)}}
+	return eventbus.Subscription{Group: service, Foreign: &eventbus.Foreign{ID: eventbus.FromHeader(s.idHeader)}}
 }
 
 // newBus returns a service's bus, whose events have their ID where the other client looks for it.

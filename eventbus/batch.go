@@ -21,7 +21,7 @@ const (
 
 // Batch says how many events a batch handler gets at once.
 //
-// The handler returns nil to acknowledge them all, or [Outcomes] to give each its own result. After any other error
+// The handler returns nil to acknowledge them all, or [BatchResult] to give each its own result. After any other error
 // it must have done nothing, since it is called again with parts of the batch until the events at fault are found.
 // Only those spend an attempt.
 //
@@ -36,7 +36,7 @@ type Batch struct {
 }
 
 // BatchRoute is [Topic.Route] for a handler that takes many events at once. A body that the codec cannot read goes
-// to dead letters alone. [DeliveryAt] gives h the rest of each event.
+// to dead letters alone. [BatchDelivery] gives h the rest of each event.
 func (t Topic[T]) BatchRoute(b Batch, h func(context.Context, []T) error) Route {
 	if h == nil {
 		return t.Route(nil)
@@ -57,18 +57,18 @@ func (b *Bus) SubscribeBatch(ctx context.Context, s Subscription, size Batch, h 
 	return b.subscribe(ctx, s, route.forEach(s.Topics))
 }
 
-// Outcomes is what a batch handler returns to give each event its own result: errs has one entry for each, in order,
+// BatchResult is what a batch handler returns to give each event its own result: errs has one entry for each, in order,
 // and nil is success. Return it as it is. Wrapped, it counts as an error of the whole batch.
 //
 // In an ordered group, the events of a key that follow one which is to be retried come again, whatever their result.
-func Outcomes(errs []error) error { return batch.Join(errs) }
+func BatchResult(errs []error) error { return batch.Join(errs) }
 
-// DeliveryAt is [DeliveryFrom] for the event at index i of the batch that ctx's handler was given.
-func DeliveryAt(ctx context.Context, i int) Delivery { return DeliveryFrom(EventContext(ctx, i)) }
+// BatchDelivery is [DeliveryFrom] for the event at index i of the batch that ctx's handler was given.
+func BatchDelivery(ctx context.Context, i int) Delivery { return DeliveryFrom(BatchContext(ctx, i)) }
 
-// EventContext returns a batch handler's context as the event at index i would have it alone: with its delivery, its
+// BatchContext returns a batch handler's context as the event at index i would have it alone: with its delivery, its
 // trace, and what middleware has added. What is published with it counts as caused by that event.
-func EventContext(ctx context.Context, i int) context.Context { return batch.Event(ctx, i) }
+func BatchContext(ctx context.Context, i int) context.Context { return batch.Event(ctx, i) }
 
 // newBatch returns a batch that is joined with a *T, which unlike a T is never a nil interface.
 func newBatch[T any](b Batch, h func(context.Context, []T) error) *consume.Batch {

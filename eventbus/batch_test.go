@@ -24,7 +24,7 @@ func TestABatchClosesAtItsSizeOrItsWait(t *testing.T) {
 		r.route(s, number.BatchRoute(eventbus.Batch{Size: 500, Wait: time.Second}, func(ctx context.Context, ns []int) error {
 			sizes.Add(len(ns))
 			for i, n := range ns {
-				check.Equal(t, "the ID", eventbus.DeliveryAt(ctx, i).ID, strconv.Itoa(n))
+				check.Equal(t, "the ID", eventbus.BatchDelivery(ctx, i).ID, strconv.Itoa(n))
 				seen.Add(n)
 			}
 			return nil
@@ -96,11 +96,11 @@ func TestABatchHandlerGivesEachEventItsOutcome(t *testing.T) {
 				switch seen.Add(n); {
 				case n == 1:
 					errs[i] = eventbus.Permanent(errBoom)
-				case n == 2 && eventbus.DeliveryAt(ctx, i).Attempt == 1:
+				case n == 2 && eventbus.BatchDelivery(ctx, i).Attempt == 1:
 					errs[i] = eventbus.RetryAfter(errBoom, time.Minute)
 				}
 			}
-			return eventbus.Outcomes(errs)
+			return eventbus.BatchResult(errs)
 		}))
 		r.count(0, 20)
 		check.OK(t, r.Publish(t.Context(), &eventbus.Message{ID: "99", Topic: "n", Body: []byte("not a number")}))
@@ -120,7 +120,7 @@ func TestABatchHandlerThatBreaksLosesNothing(t *testing.T) {
 		"panic":        func(context.Context) error { panic("boom") },
 		"Goexit":       func(context.Context) error { runtime.Goexit(); return nil },
 		"deadline":     func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() },
-		"outcomes for": func(context.Context) error { return eventbus.Outcomes(slices.Repeat([]error{errBoom}, 99)) },
+		"outcomes for": func(context.Context) error { return eventbus.BatchResult(slices.Repeat([]error{errBoom}, 99)) },
 	} {
 		run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
 			s := eventbus.Subscription{Group: "g", Timeout: time.Second}
@@ -171,7 +171,7 @@ func TestEachLinkRunsOnceForEachEventOfABatch(t *testing.T) {
 		s := eventbus.Subscription{Group: "g", Topics: []string{"n"}, Middleware: []eventbus.HandleMiddleware{link}, Retry: eventbus.RetryPolicy{Retries: new(0)}}
 		_, err := r.SubscribeBatch(t.Context(), s, eventbus.Batch{Size: 10}, func(ctx context.Context, msgs []*eventbus.Message) error {
 			for i, m := range msgs {
-				if eventbus.EventContext(ctx, i).Value(tenant{}) != m.ID || m.ID == "2" {
+				if eventbus.BatchContext(ctx, i).Value(tenant{}) != m.ID || m.ID == "2" {
 					return errBoom
 				}
 			}

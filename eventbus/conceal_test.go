@@ -116,7 +116,7 @@ func TestAnErrorNeverQuotesAValueThatTravelledEncrypted(t *testing.T) {
 			return t.BatchRoute(size, func(_ context.Context, all []patient) error { return quote(all[0]) })
 		},
 		"a batch's outcomes": func(t topic) eventbus.Route {
-			return t.BatchRoute(size, func(_ context.Context, all []patient) error { return eventbus.Outcomes([]error{quote(all[0])}) })
+			return t.BatchRoute(size, func(_ context.Context, all []patient) error { return eventbus.BatchResult([]error{quote(all[0])}) })
 		},
 	} {
 		for _, codec := range []bool{true, false} {
@@ -214,7 +214,7 @@ func TestPrivateRequestsAndRepliesAreNotQuoted(t *testing.T) {
 
 func TestTheErrorOfPublishingAPrivateValueDoesNotQuoteIt(t *testing.T) {
 	_, err := admitted.RequireEncryption().WithValidation(quote).Message(ada)
-	check.Is(t, err, eventbus.ErrInvalid)
+	check.Is(t, err, eventbus.ErrValidation)
 	check.Names(t, err, "cannot admit")
 	wantHidden(t, "the error", err.Error())
 }
@@ -227,7 +227,7 @@ func TestABatchsErrorsQuoteNeitherItsOtherEventsNorItsReplies(t *testing.T) {
 			doctor, err := find.Request(ctx, r.Bus, 1)
 			check.OK(t, err)
 			err = eventbus.Permanent(fmt.Errorf("%s: %w", doctor, quote(all[0])))
-			return eventbus.Outcomes([]error{nil, err})
+			return eventbus.BatchResult([]error{nil, err})
 		}))
 		emit(r, admitted, ada, patient{Name: "Grace"})
 		cause := r.deadLetter().Cause

@@ -140,7 +140,7 @@ func (s *scenario) handle(ctx context.Context, ns []int) error {
 		s.ended[n] = !held[n%10]
 		s.mu.Unlock()
 	}
-	return eventbus.Outcomes(errs)
+	return eventbus.BatchResult(errs)
 }
 
 func (s *scenario) play() {

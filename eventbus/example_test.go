@@ -122,7 +122,7 @@ func ExampleTopic_WithValidation() {
 	paid := eventbus.NewTopic[int]("order.paid").WithValidation(positive)
 
 	_, err := paid.Message(-5) // as Publish would
-	fmt.Println("publish:", errors.Is(err, eventbus.ErrInvalid))
+	fmt.Println("publish:", errors.Is(err, eventbus.ErrValidation))
 	show(paid, &eventbus.Message{Body: []byte("-5")})
 	// Output:
 	// publish: true

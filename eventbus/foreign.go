@@ -16,7 +16,7 @@ type Start = transport.Start
 
 // Foreign says how to read the messages of a client that is not Holdfast.
 type Foreign struct {
-	// ID, Key and Type find a message's ID, key and topic. [Header] makes the usual one. They are given each message as it
+	// ID, Key and Type find a message's ID, key and topic. [FromHeader] makes the usual one. They are given each message as it
 	// came, one at a time, and must not change it. If one is unset or returns "", the field stays as the broker gave it.
 	// A value that is replaced stays in the header "original-id", "original-key" or "original-topic".
 	//
@@ -32,8 +32,8 @@ type Foreign struct {
 	Unwrap bool
 }
 
-// Header returns a function that finds the first of the named headers that a message has, in any letter case.
-func Header(names ...string) func(m *Message) string {
+// FromHeader returns a function that finds the first of the named headers that a message has, in any letter case.
+func FromHeader(names ...string) func(m *Message) string {
 	names = slices.Clone(names)
 	return func(m *Message) string {
 		for _, name := range names {

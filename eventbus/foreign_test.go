@@ -164,7 +164,7 @@ func TestASubscriptionSaysWhereTheIDKeyAndTypeAre(t *testing.T) {
 	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
 		var seen check.Record[string]
 		s := eventbus.Subscription{Topics: []string{"OrderPlaced"}, Ordered: true, Concurrency: 2, Foreign: &eventbus.Foreign{
-			Topics: []string{"orders"}, ID: eventbus.Header("uuid", "x-id"), Key: eventbus.Header("customer"), Type: eventbus.Header("__typeid__"), Unwrap: true,
+			Topics: []string{"orders"}, ID: eventbus.FromHeader("uuid", "x-id"), Key: eventbus.FromHeader("customer"), Type: eventbus.FromHeader("__typeid__"), Unwrap: true,
 		}}
 		r.subscribe(s, func(ctx context.Context, m *eventbus.Message) error {
 			seen.Add(fmt.Sprintf("%s %s %s %s %q", m.ID, m.Key, m.Body, m.Headers["original-topic"], m.Headers["content-encoding"]))

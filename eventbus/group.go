@@ -158,10 +158,10 @@ func (g Group) Rename(ctx context.Context, name string) error {
 	return g.reshape(ctx, transport.Reshape{Group: g.name, Name: name})
 }
 
-// Order makes the group an ordered one with that many partitions, or changes the partitions of one that is ordered.
+// SetOrdered makes the group an ordered one with that many partitions, or changes the partitions of one that is ordered.
 // With 0 it has those that it had, or the transport's default. It works as [Group.Rename] does. Start the members again
 // with [Subscription.Ordered] and the same [Subscription.Partitions].
-func (g Group) Order(ctx context.Context, partitions int) error {
+func (g Group) SetOrdered(ctx context.Context, partitions int) error {
 	return g.reshape(ctx, transport.Reshape{Group: g.name, Ordered: true, Partitions: partitions})
 }
 

@@ -215,7 +215,7 @@ func TestAnEncryptedEventIsNotSentUnderAnotherName(t *testing.T) {
 func TestAnEncryptedEventOpensThoughItIsHandledUnderAnotherID(t *testing.T) {
 	run(t, eventbus.Config{Payload: encrypting(t)}, func(t *testing.T, r *rig) {
 		var got check.Record[string]
-		r.subscribe(eventbus.Subscription{Foreign: &eventbus.Foreign{ID: eventbus.Header("own-id")}}, func(_ context.Context, m *eventbus.Message) error {
+		r.subscribe(eventbus.Subscription{Foreign: &eventbus.Foreign{ID: eventbus.FromHeader("own-id")}}, func(_ context.Context, m *eventbus.Message) error {
 			got.Add(m.ID + " " + string(m.Body))
 			return eventbus.Permanent(errBoom)
 		})

@@ -11,7 +11,7 @@ import (
 // The causes of an event that breaks its topic's rules. Publishing such an event fails with [ErrPermanent], and one
 // that arrives goes to dead letters.
 var (
-	ErrInvalid      = event.ErrInvalid
+	ErrValidation   = event.ErrValidation
 	ErrNotEncrypted = errors.New("the topic requires encryption, and the event is not encrypted")
 )
 
@@ -22,7 +22,7 @@ var (
 func (t Topic[T]) Strict() Topic[T] { t.strict = true; return t }
 
 // WithValidation returns the topic with a check that each value must pass, both before it is published and before it
-// is handled. A failure matches [ErrInvalid].
+// is handled. A failure matches [ErrValidation].
 func (t Topic[T]) WithValidation(valid func(T) error) Topic[T] { t.valid = valid; return t }
 
 // RequireEncryption returns the topic with its events always encrypted. Publishing fails unless the [Config.Payload] of
@@ -103,7 +103,7 @@ func (t Topic[T]) validate(v T) error {
 		return nil
 	}
 	if err := t.valid(v); err != nil {
-		return fmt.Errorf("%w: %w", ErrInvalid, err)
+		return fmt.Errorf("%w: %w", ErrValidation, err)
 	}
 	return nil
 }

@@ -34,7 +34,7 @@ func TestValidationRunsAtBothEndsAndAfterAnUpgrade(t *testing.T) {
 	})
 	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
 		got := collect(r, eventbus.Subscription{}, topic)
-		check.Is(t, topic.Publish(t.Context(), r, person{Last: "B"}), eventbus.ErrInvalid, eventbus.ErrPermanent, errNoB)
+		check.Is(t, topic.Publish(t.Context(), r, person{Last: "B"}), eventbus.ErrValidation, eventbus.ErrPermanent, errNoB)
 		check.Equal(t, "events accepted", r.Stats().Accepted, 0)
 		emit(r, joinedV1, personV1{"A B"}, personV1{"A C"})
 		check.Contains(t, r.deadLetter().Cause, "validation failed: the last name must not be B")

@@ -30,7 +30,7 @@ type Subscription struct {
 	Ordered bool
 
 	// Partitions is how many shares an ordered group's keys are dealt into, up to 64, and so how many
-	// members can work at once. [Group.Order] changes it. Unset is the transport's default.
+	// members can work at once. [Group.SetOrdered] changes it. Unset is the transport's default.
 	Partitions int
 
 	// Prefetch is how many deliveries this member holds, running or waiting; of each partition, if it is

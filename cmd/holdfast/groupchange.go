@@ -171,7 +171,7 @@ func (a *app) orderCommand() *cobra.Command {
 		}
 		return plan{
 			what: what + "; it has " + contents(info), refusal: mustBeStopped(info),
-			do:   func(ctx context.Context) error { return g.Order(ctx, int(partitions)) },
+			do:   func(ctx context.Context) error { return g.SetOrdered(ctx, int(partitions)) },
 			done: fmt.Sprintf("group %q is ordered; start its members with the same settings", g.name),
 		}, err
 	})

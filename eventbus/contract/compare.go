@@ -151,7 +151,7 @@ func (c *comparison) pair(before, after operation) {
 	}
 	if before.Role.Group != "" && before.Role.Group == after.Role.Group && before.Role.Ordered != after.Role.Ordered {
 		c.broke("topic %s: the group %s changed its setting Ordered, and a member that differs from its group is refused. "+
-			"Put it back, or turn it on with Group.Order.", c.topic, before.Role.Group)
+			"Put it back, or turn it on with Group.SetOrdered.", c.topic, before.Role.Group)
 	}
 }
 

@@ -47,7 +47,7 @@ func TestABatchThatGoesOnAfterADeadlockWritesNothingAndBlamesNoEvent(t *testing.
 				deadlock := touch(tx, 2)
 				check.Is(t, <-done, nil)
 				_, err := tx.ExecContext(ctx, "INSERT INTO effects VALUES (1)")
-				return eventbus.Outcomes([]error{errors.Join(errors.New("after it"), err), deadlock})
+				return eventbus.BatchResult([]error{errors.Join(errors.New("after it"), err), deadlock})
 			})
 			return nil
 		}, []int{1, 2})

@@ -18,7 +18,7 @@ import (
 // OnceBatch is [Inbox.Once] for a batch handler. f is given the indexes of the events that the group has not handled,
 // in order, and is not run if there are none.
 //
-// f may return eventbus.Outcomes, for the whole batch. Its transaction is then rolled back, and it is run again
+// f may return eventbus.BatchResult, for the whole batch. Its transaction is then rolled back, and it is run again
 // without the events that failed. Return OnceBatch's result as it is.
 func (in *Inbox) OnceBatch(ctx context.Context, f func(tx *sql.Tx, fresh []int) error) error {
 	return in.onceBatch(ctx, func(tx sqlstore.OpenTx, fresh []int) error {

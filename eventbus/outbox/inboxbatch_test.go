@@ -45,7 +45,7 @@ func TestABatchThatMeetsAnOutageBlamesNoEvent(t *testing.T) {
 				calls++
 				db.Server.Restart(t)
 				_, err := tx.ExecContext(ctx, "INSERT INTO effects VALUES (1)")
-				return eventbus.Outcomes([]error{err, nil})
+				return eventbus.BatchResult([]error{err, nil})
 			})
 			return nil
 		}, []int{1, 2})
@@ -70,11 +70,11 @@ func TestABatchTakesEffectOnceForEachEventAndInOrder(t *testing.T) {
 					switch inserted = append(inserted, ns[i]); {
 					case ns[i] == 5:
 						errs[i] = eventbus.Permanent(errors.New("bad"))
-					case ns[i] == 7 && eventbus.DeliveryAt(ctx, i).Attempt == 1:
+					case ns[i] == 7 && eventbus.BatchDelivery(ctx, i).Attempt == 1:
 						errs[i] = errors.New("not yet")
 					}
 				}
-				return eventbus.Outcomes(errs)
+				return eventbus.BatchResult(errs)
 			})
 			committed = append(committed, slices.DeleteFunc(inserted, func(n int) bool { return db.Count(t, fmt.Sprint("effects WHERE n = ", n)) == 0 })...)
 			return err

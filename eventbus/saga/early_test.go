@@ -105,7 +105,7 @@ func TestAnotherClientsEventsAreKeptAndTheirTimersFire(t *testing.T) {
 	_, err = r.diary().Subscribe(t.Context(), r.newBus(), r.store, eventbus.Subscription{
 		Middleware: []eventbus.HandleMiddleware{dedup.Handle},
 		Foreign: &eventbus.Foreign{
-			Topics: []string{"legacy"}, ID: eventbus.Header("uid"), Type: func(m *eventbus.Message) string { return "diary." + m.Headers["type"] },
+			Topics: []string{"legacy"}, ID: eventbus.FromHeader("uid"), Type: func(m *eventbus.Message) string { return "diary." + m.Headers["type"] },
 		},
 	})
 	check.OK(t, err)

@@ -147,8 +147,8 @@ func concealed(err error, text string) error {
 	kind := ""
 	if _, panicked := errors.AsType[*middleware.PanicError](err); panicked {
 		kind = "panic"
-	} else if errors.Is(err, event.ErrInvalid) {
-		kind = event.ErrInvalid.Error()
+	} else if errors.Is(err, event.ErrValidation) {
+		kind = event.ErrValidation.Error()
 	}
 	if strings.Contains(err.Error(), kind) && !strings.Contains(text, kind) {
 		text = kind + ": " + text

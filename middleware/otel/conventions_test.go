@@ -237,8 +237,8 @@ func TestAPostponedBatchHasNotFailed(t *testing.T) {
 		want   codes.Code
 	}{
 		{later, codes.Unset},
-		{eventbus.Outcomes([]error{nil, later}), codes.Unset},
-		{eventbus.Outcomes([]error{later, errors.New("boom")}), codes.Error},
+		{eventbus.BatchResult([]error{nil, later}), codes.Unset},
+		{eventbus.BatchResult([]error{later, errors.New("boom")}), codes.Error},
 		{errors.New("boom"), codes.Error},
 	} {
 		check.Is(t, hooks.Batch(ctx, []context.Context{ctx, ctx}, func(context.Context) error { return c.result }), c.result)

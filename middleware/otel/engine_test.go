@@ -39,7 +39,7 @@ func TestABatchHasASpanThatLinksToThoseOfItsEvents(t *testing.T) {
 		_, err := bus.SubscribeBatch(t.Context(), eventbus.Subscription{Group: "g", Topics: []string{"a", "b"}}, eventbus.Batch{Size: 2},
 			func(ctx context.Context, msgs []*eventbus.Message) error {
 				i := slices.IndexFunc(msgs, func(m *eventbus.Message) bool { return m.Topic == "b" })
-				return bus.Publish(eventbus.EventContext(ctx, i), &eventbus.Message{Topic: "after.b"})
+				return bus.Publish(eventbus.BatchContext(ctx, i), &eventbus.Message{Topic: "after.b"})
 			})
 		check.OK(t, err)
 		check.OK(t, bus.Publish(t.Context(), &eventbus.Message{Topic: "a"}, &eventbus.Message{Topic: "b"}))

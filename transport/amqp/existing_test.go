@@ -183,7 +183,7 @@ func TestAnExistingQueueIsWrittenByNameAndOutlastsItsGroup(t *testing.T) {
 
 	ops := r.command()
 	r.must(ops.Group("g").Rename(r.ctx(), "h"))
-	r.refused(ops.Group("h").Order(r.ctx(), 0), "Existing")
+	r.refused(ops.Group("h").SetOrdered(r.ctx(), 0), "Existing")
 	check.List(t, "its topics", r.describe(ops.Group("h")).Topics, "job.run", "n")
 	r.must(ops.Group("h").Delete(r.ctx()))
 	r.emit(tr, "n", "job.stop")

@@ -72,9 +72,9 @@ func (g *group) explain(err error) error {
 	case err == nil:
 		return nil
 	case strings.Contains(err.Error(), "'"+singleConsumerArg+"'"):
-		return fmt.Errorf("group %q exists with another Ordered than %t; Group.Order turns that on: %w", g.Group, g.Ordered, err)
+		return fmt.Errorf("group %q exists with another Ordered than %t; Group.SetOrdered turns that on: %w", g.Group, g.Ordered, err)
 	case g.partitioned() && strings.Contains(err.Error(), ".unkeyed."):
-		return fmt.Errorf("group %q does not have %d Partitions, and a change would break its order unless Group.Order makes it: %w", g.Group, g.Partitions, err)
+		return fmt.Errorf("group %q does not have %d Partitions, and a change would break its order unless Group.SetOrdered makes it: %w", g.Group, g.Partitions, err)
 	}
 	return err
 }

@@ -118,13 +118,13 @@ func aWeekOfDeploys(r *rig) {
 		w.sub.Group = "invoicing"
 	})
 	w.whileStopped(func() {
-		w.must("Order", w.group().Order(w.ctx(), 0))
+		w.must("SetOrdered", w.group().SetOrdered(w.ctx(), 0))
 		w.sub.Ordered = true
 		w.orderedFrom.Store(w.issued.Load())
 	})
 	w.whileStopped(func() {
 		w.sub.Partitions = w.describe(w.group()).Partitions + 3
-		w.must("Order with more partitions", w.group().Order(w.ctx(), w.sub.Partitions))
+		w.must("SetOrdered with more partitions", w.group().SetOrdered(w.ctx(), w.sub.Partitions))
 	})
 
 	w.retiring.Store(true)

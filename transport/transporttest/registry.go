@@ -191,11 +191,11 @@ func aBacklogKeepsItsOrder(r *rig) {
 	r.leave(r.join(t, "g", "n"), g)
 	r.must("Publish", t.Publish(r.ctx(), stream(0, each, keys)...))
 	for range 2 {
-		r.must("Order", g.Order(r.ctx(), 0))
+		r.must("SetOrdered", g.SetOrdered(r.ctx(), 0))
 	}
 	r.must("Publish", t.Publish(r.ctx(), stream(each, 2*each, keys)...))
 	partitions := r.describe(g).Partitions + 1
-	r.must("Order with more partitions", g.Order(r.ctx(), partitions))
+	r.must("SetOrdered with more partitions", g.SetOrdered(r.ctx(), partitions))
 	r.must("Publish", t.Publish(r.ctx(), stream(2*each, 3*each, keys)...))
 	r.must("Rename", g.Rename(r.ctx(), "h"))
 	r.must("Publish", t.Publish(r.ctx(), stream(3*each, 4*each, keys)...))
@@ -217,11 +217,11 @@ func aChangeIsRefused(r *rig) {
 	r.leave(r.join(t, "idle", "b"), idle)
 	r.poll("the member shows", func() bool { return r.describe(busy).Members == 1 })
 	r.wantError("Rename of a group with a member", busy.Rename(r.ctx(), "other"), transport.ErrInUse)
-	r.wantError("Order of a group with a member", busy.Order(r.ctx(), 0), transport.ErrInUse)
+	r.wantError("SetOrdered of a group with a member", busy.SetOrdered(r.ctx(), 0), transport.ErrInUse)
 	r.wantError("Delete of a group with a member", busy.Delete(r.ctx()), transport.ErrInUse)
 	r.wantError("Rename to a name that is taken", idle.Rename(r.ctx(), "busy"), transport.ErrPermanent)
 	r.wantError("Rename of an unknown group", unknown.Rename(r.ctx(), "other"), transport.ErrNoGroup)
-	r.wantError("Order of an unknown group", unknown.Order(r.ctx(), 0), transport.ErrNoGroup)
+	r.wantError("SetOrdered of an unknown group", unknown.SetOrdered(r.ctx(), 0), transport.ErrNoGroup)
 	r.wantError("Unbind of an unknown group", unknown.Forced().Unbind(r.ctx(), "a"), transport.ErrNoGroup)
 	r.wantError("Delete of an unknown group", unknown.Forced().Delete(r.ctx()), transport.ErrNoGroup)
 	r.wantGroups(ops, "busy", "idle")

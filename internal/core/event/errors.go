@@ -18,8 +18,8 @@ var ErrSettled = fmt.Errorf("%w: the delivery is already settled", transport.Err
 // waits is refused, and the buffer keeps an event that it already holds.
 var ErrDenied = fmt.Errorf("%w", transport.ErrPermanent)
 
-// ErrInvalid marks a value that its topic's validation refused.
-var ErrInvalid = errors.New("validation failed")
+// ErrValidation marks a value that its topic's validation refused.
+var ErrValidation = errors.New("validation failed")
 
 // ErrLate marks a call whose context had ended before the call, which says nothing of the broker.
 var ErrLate = errors.New("the context had ended before Publish was called")
