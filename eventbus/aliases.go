@@ -46,10 +46,10 @@ type (
 
 // The states of a subscription. The first two are healthy.
 const (
-	Running     = middleware.Running
-	Paused      = middleware.Paused
-	BreakerOpen = middleware.BreakerOpen
-	Stuck       = middleware.Stuck
+	ConsumerRunning     = middleware.ConsumerRunning
+	ConsumerPaused      = middleware.ConsumerPaused
+	ConsumerBreakerOpen = middleware.ConsumerBreakerOpen
+	ConsumerStuck       = middleware.ConsumerStuck
 )
 
 // The classes of error, for [errors.Is]. Package transport describes them.

@@ -295,7 +295,7 @@ func TestABatchWhoseCallsAllTimeOutIsStuck(t *testing.T) {
 			func(ctx context.Context, _ []int) error { <-ctx.Done(); return ctx.Err() }))
 		r.count(0, 100)
 		pass(100 * time.Second)
-		r.wantState(eventbus.Stuck, "calls have all failed for 1m40s")
+		r.wantState(eventbus.ConsumerStuck, "calls have all failed for 1m40s")
 		check.OK(t, c.Abort(t.Context()))
 	})
 }

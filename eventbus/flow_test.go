@@ -26,7 +26,7 @@ func TestAPauseLetsHandlersFinishAndHoldsThroughRestarts(t *testing.T) {
 		r.count(0, 50)
 		check.OK(t, r.Group("g").Pause(t.Context()))
 		pass(time.Hour)
-		r.wantState(eventbus.Paused)
+		r.wantState(eventbus.ConsumerPaused)
 		r.wantSettled(settled{handled: 1})
 
 		check.OK(t, r.Close(t.Context()))
@@ -41,7 +41,7 @@ func TestAPauseLetsHandlersFinishAndHoldsThroughRestarts(t *testing.T) {
 		check.Equal(t, "the status", status, eventbus.GroupStatus{Backlog: 49, Members: 1, Paused: true})
 
 		check.OK(t, later.Group("g").Resume(t.Context()))
-		later.wantState(eventbus.Running)
+		later.wantState(eventbus.ConsumerRunning)
 		check.List(t, "handled", sorted(seen.All()), span(0, 50)...)
 		if s.Ordered {
 			wantKeyOrder(t, seen.All())
@@ -158,7 +158,7 @@ func TestMembersThatHaveWorkShareTheRate(t *testing.T) {
 			}
 		}
 		wantRate("with three members")
-		r.wantState(eventbus.Running)
+		r.wantState(eventbus.ConsumerRunning)
 		check.OK(t, members[2].broker.Close(t.Context()))
 		wantRate("after one has died")
 		check.OK(t, members[1].Close(t.Context()))
@@ -219,12 +219,12 @@ func TestAnOutageUnderABreakerCostsNoAttempt(t *testing.T) {
 			}))
 			r.count(0, events)
 			pass(59 * time.Minute)
-			r.wantState(eventbus.BreakerOpen, `group "g"`, "59m", "boom")
+			r.wantState(eventbus.ConsumerBreakerOpen, `group "g"`, "59m", "boom")
 			if n := calls.Load(); n > 150 {
 				t.Errorf("the handler was called %d times in the outage", n)
 			}
 			pass(2 * time.Minute)
-			r.wantState(eventbus.Running)
+			r.wantState(eventbus.ConsumerRunning)
 			check.List(t, "handled", sorted(seen.All()), span(0, events)...)
 			check.Equal(t, "warnings", r.log.Count("breaker is open"), 1)
 			if s.Ordered {
@@ -264,7 +264,7 @@ func TestPoisonEventsDoNotKeepTheBreakerOpen(t *testing.T) {
 		}))
 		r.count(0, 500)
 		pass(20 * time.Minute)
-		r.wantState(eventbus.Running)
+		r.wantState(eventbus.ConsumerRunning)
 		check.List(t, "dead letters", r.deadNumbers(), span(0, 5)...)
 		check.Equal(t, "handled", r.Stats().Handled, 495)
 	})

@@ -84,7 +84,7 @@ func (r *rig) wantState(state eventbus.ConsumerState, names ...string) {
 	r.t.Helper()
 	synctest.Wait()
 	h, condition := r.Health(), eventbus.Degraded
-	if state == eventbus.Running || state == eventbus.Paused {
+	if state == eventbus.ConsumerRunning || state == eventbus.ConsumerPaused {
 		condition = eventbus.Healthy
 	}
 	check.Equal(r.t, "the state", h.Consumers[0].State, state)

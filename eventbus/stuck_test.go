@@ -32,9 +32,9 @@ func TestAHandlerThatHangsIsNamed(t *testing.T) {
 				r.subscribe(c.sub, func(context.Context, *eventbus.Message) error { time.Sleep(time.Hour); return nil })
 				r.count(7, 8)
 				pass(c.after)
-				r.wantState(eventbus.Running)
+				r.wantState(eventbus.ConsumerRunning)
 				pass(5 * time.Second)
-				r.wantState(eventbus.Stuck, `group "g"`, `event "7"`, (c.after + 5*time.Second).String())
+				r.wantState(eventbus.ConsumerStuck, `group "g"`, `event "7"`, (c.after + 5*time.Second).String())
 				check.Contains(t, r.log.String(), `msg="holdfast: subscription is stuck" group=g topic=n id=7`)
 
 				probe := httptest.NewRecorder()
@@ -42,7 +42,7 @@ func TestAHandlerThatHangsIsNamed(t *testing.T) {
 				check.Contains(t, probe.Body.String(), `"consumers":[{"group":"g","state":"stuck","event_id":"7","topic":"n","waited_seconds":`)
 
 				pass(time.Hour)
-				r.wantState(eventbus.Running)
+				r.wantState(eventbus.ConsumerRunning)
 				check.Equal(t, "warnings", r.log.Count("subscription is stuck"), 1)
 				check.Equal(t, "recoveries", r.log.Count("subscription is running"), 1)
 			})
@@ -57,12 +57,12 @@ func TestRetriesAreStuckOnlyIfTheyBlockAKey(t *testing.T) {
 		r.count(7, 8)
 		pass(2 * time.Minute)
 		if s.Ordered {
-			r.wantState(eventbus.Stuck, `group "g"`, `event "7"`, "blocked its key for 2m0s", "boom")
+			r.wantState(eventbus.ConsumerStuck, `group "g"`, `event "7"`, "blocked its key for 2m0s", "boom")
 		} else {
-			r.wantState(eventbus.Running)
+			r.wantState(eventbus.ConsumerRunning)
 		}
 		pass(time.Hour)
-		r.wantState(eventbus.Running)
+		r.wantState(eventbus.ConsumerRunning)
 	})
 }
 
@@ -79,7 +79,7 @@ func TestAnEventThatIsReleasedForEverIsNamedAndCounted(t *testing.T) {
 			r.count(1, 2)
 			pass(time.Second)
 		}
-		r.wantState(eventbus.Stuck, `event "7"`)
+		r.wantState(eventbus.ConsumerStuck, `event "7"`)
 		check.Equal(t, "whether releases are counted", r.Stats().Released >= 120, true)
 	})
 }
@@ -92,7 +92,7 @@ func TestACopyThatCannotBeStoredIsNamed(t *testing.T) {
 			r.count(1, 2)
 			r.count(2, 3) // the dead letters are full
 			pass(2 * time.Minute)
-			r.wantState(eventbus.Stuck, `event "2"`, "copy was not stored")
+			r.wantState(eventbus.ConsumerStuck, `event "2"`, "copy was not stored")
 			check.Equal(t, "dead letters in the log", r.log.Count("failed for good"), 1)
 		})
 	}
@@ -102,7 +102,7 @@ func TestAClosedTransportIsFailing(t *testing.T) {
 	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
 		r.subscribe(eventbus.Subscription{}, succeed)
 		pass(time.Hour)
-		r.wantState(eventbus.Running)
+		r.wantState(eventbus.ConsumerRunning)
 		check.OK(t, r.broker.Close(t.Context()))
 		synctest.Wait()
 		h := r.Health()

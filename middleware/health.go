@@ -7,10 +7,10 @@ type ConsumerState string
 
 // The states of a subscription. The first two are healthy.
 const (
-	Running     ConsumerState = "running"
-	Paused      ConsumerState = "paused"
-	BreakerOpen ConsumerState = "breaker_open"
-	Stuck       ConsumerState = "stuck"
+	ConsumerRunning     ConsumerState = "running"
+	ConsumerPaused      ConsumerState = "paused"
+	ConsumerBreakerOpen ConsumerState = "breaker_open"
+	ConsumerStuck       ConsumerState = "stuck"
 )
 
 // ConsumerHealth is one subscription at one moment.

@@ -29,7 +29,7 @@ func TestAnHoursOutageUnderABreakerCostsNoDeadLetter(t *testing.T) {
 		})
 		ask(t, bus, upTo(100)...)
 		bus.Advance(time.Hour)
-		check.Equal(t, "the state", bus.Health().Consumers[0].State, eventbus.BreakerOpen)
+		check.Equal(t, "the state", bus.Health().Consumers[0].State, eventbus.ConsumerBreakerOpen)
 		up.Store(true)
 		bus.Wait()
 		check.List(t, "dead letters", bustest.DeadLettered(bus, asked))

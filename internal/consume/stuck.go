@@ -141,7 +141,7 @@ func (e *Engine) Health() middleware.ConsumerHealth {
 
 func (e *Engine) health() middleware.ConsumerHealth {
 	now := e.clock.Now()
-	h := middleware.ConsumerHealth{Group: e.cfg.Group, State: middleware.Running}
+	h := middleware.ConsumerHealth{Group: e.cfg.Group, State: middleware.ConsumerRunning}
 	blame := func(state middleware.ConsumerState, s stall, what string) {
 		if waited := now.Sub(s.since); waited >= h.Waited {
 			h.State, h.EventID, h.Topic, h.Waited = state, s.id, s.topic, waited
@@ -153,31 +153,31 @@ func (e *Engine) health() middleware.ConsumerHealth {
 	}
 	for _, a := range e.running {
 		if (a.job.stage == running || a.calling) && now.Sub(a.began) > e.patienceWith(a) {
-			blame(middleware.Stuck, stall{id: a.job.id, topic: a.job.topic, since: a.began}, "has been in its handler for")
+			blame(middleware.ConsumerStuck, stall{id: a.job.id, topic: a.job.topic, since: a.began}, "has been in its handler for")
 		} else if a.calling && a.search != nil && a.search.failures > 0 && now.Sub(a.search.moved) > e.cfg.StuckAfter {
-			blame(middleware.Stuck, stall{id: a.job.id, topic: a.job.topic, since: a.search.moved}, "is in a batch whose calls have all failed for")
+			blame(middleware.ConsumerStuck, stall{id: a.job.id, topic: a.job.topic, since: a.search.moved}, "is in a batch whose calls have all failed for")
 		}
 	}
 	switch {
 	case !e.lostAt.IsZero():
-		h.State, h.Waited, h.Reason = middleware.Stuck, now.Sub(e.lostAt), e.name()+": its transport is closed"
-	case h.State == middleware.Stuck:
+		h.State, h.Waited, h.Reason = middleware.ConsumerStuck, now.Sub(e.lostAt), e.name()+": its transport is closed"
+	case h.State == middleware.ConsumerStuck:
 	case e.paused:
-		h.State = middleware.Paused
+		h.State = middleware.ConsumerPaused
 	case e.breaker.holdsBack():
-		blame(middleware.BreakerOpen, e.breaker.culprit, "opened the breaker, which has been open for")
+		blame(middleware.ConsumerBreakerOpen, e.breaker.culprit, "opened the breaker, which has been open for")
 	default:
 		for id, s := range e.stalls {
 			switch {
 			case e.forgotten(s):
 				delete(e.stalls, id)
 			case s.here() && (e.inPlace() || s.held.stage == settling) && now.Sub(s.since) >= e.cfg.StuckAfter, s.seen.Sub(s.since) >= e.cfg.StuckAfter:
-				blame(middleware.Stuck, *s, e.obstacle())
+				blame(middleware.ConsumerStuck, *s, e.obstacle())
 			}
 		}
 		for _, o := range e.orphans {
 			if o.shows(e, now) {
-				blame(middleware.Stuck, stall{id: o.id, topic: o.topic, since: now.Add(-o.waited)}, o.obstacle())
+				blame(middleware.ConsumerStuck, stall{id: o.id, topic: o.topic, since: now.Add(-o.waited)}, o.obstacle())
 			}
 		}
 	}
@@ -217,7 +217,7 @@ func (e *Engine) startWatching() {
 			e.mu.Lock()
 			defer e.mu.Unlock()
 			e.timer = nil
-			if e.announce(); len(e.running)+len(e.stalls)+e.underWay > 0 || e.logged == middleware.BreakerOpen || e.logged == middleware.Stuck && len(e.orphans) > 0 {
+			if e.announce(); len(e.running)+len(e.stalls)+e.underWay > 0 || e.logged == middleware.ConsumerBreakerOpen || e.logged == middleware.ConsumerStuck && len(e.orphans) > 0 {
 				e.startWatching()
 			}
 		})
@@ -233,7 +233,7 @@ func (e *Engine) stopWatching() {
 // announce logs a change of state.
 func (e *Engine) announce() {
 	h := e.health()
-	if h.State == e.logged || h.State == middleware.Running && e.logged == "" || e.stopping {
+	if h.State == e.logged || h.State == middleware.ConsumerRunning && e.logged == "" || e.stopping {
 		return
 	}
 	if e.logged = h.State; h.Reason == "" {
@@ -241,7 +241,7 @@ func (e *Engine) announce() {
 		return
 	}
 	text := "holdfast: subscription is stuck"
-	if h.State == middleware.BreakerOpen {
+	if h.State == middleware.ConsumerBreakerOpen {
 		text = "holdfast: breaker is open"
 	}
 	e.cfg.Log(slog.LevelWarn, text, "group", h.Group, "topic", h.Topic, "id", h.EventID, "waited", h.Waited.Round(time.Second), "reason", h.Reason)

@@ -135,7 +135,7 @@ func (s *groups) addUnlisted(name string) *group {
 func (d *Desk) localHealth() map[string]eventbus.ConsumerHealth {
 	worst := map[string]eventbus.ConsumerHealth{}
 	for _, c := range d.Bus.Health().Consumers {
-		if c.State == eventbus.Stuck || c.State == eventbus.BreakerOpen && worst[c.Group].State == "" {
+		if c.State == eventbus.ConsumerStuck || c.State == eventbus.ConsumerBreakerOpen && worst[c.Group].State == "" {
 			worst[c.Group] = c
 		}
 	}

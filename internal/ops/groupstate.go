@@ -76,9 +76,9 @@ func (g GroupState) Growth() (backlog, dead int64) {
 // Condition judges the group.
 func (g GroupState) Condition() Condition {
 	switch backlog, dead := g.Growth(); {
-	case g.Local.State == eventbus.Stuck:
+	case g.Local.State == eventbus.ConsumerStuck:
 		return Stuck
-	case g.Local.State == eventbus.BreakerOpen:
+	case g.Local.State == eventbus.ConsumerBreakerOpen:
 		return BreakerOpen
 	case g.At.IsZero():
 		return Unknown

@@ -118,7 +118,7 @@ func (w *watch) observeHealth(o metric.Observer, health func() (string, []middle
 		groups[c.Group] = append(groups[c.Group], c)
 	}
 	for name, members := range groups {
-		states := map[middleware.ConsumerState]int64{middleware.Running: 0, middleware.Paused: 0, middleware.BreakerOpen: 0, middleware.Stuck: 0}
+		states := map[middleware.ConsumerState]int64{middleware.ConsumerRunning: 0, middleware.ConsumerPaused: 0, middleware.ConsumerBreakerOpen: 0, middleware.ConsumerStuck: 0}
 		var waited time.Duration
 		for _, c := range members {
 			states[c.State]++

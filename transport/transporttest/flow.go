@@ -94,7 +94,7 @@ func aPauseHolds(r *rig) {
 		return member
 	}
 	member := join()
-	r.eventually("new groups are running", inState(member, eventbus.Running))
+	r.eventually("new groups are running", inState(member, eventbus.ConsumerRunning))
 	var pausing sync.WaitGroup
 	for _, s := range subs {
 		pausing.Go(func() {
@@ -104,12 +104,12 @@ func aPauseHolds(r *rig) {
 		})
 	}
 	pausing.Wait()
-	r.eventually("the member has heard of the pause", inState(member, eventbus.Paused))
+	r.eventually("the member has heard of the pause", inState(member, eventbus.ConsumerPaused))
 	r.must("Publish", operator.Publish(eventbus.Confirmed(r.ctx()), stream(0, events/2, keys)...))
 	r.must("Close", member.Close(r.ctx()))
 
 	member = join()
-	r.eventually("a new member is paused", inState(member, eventbus.Paused))
+	r.eventually("a new member is paused", inState(member, eventbus.ConsumerPaused))
 	<-time.After(glance)
 	r.Restart()()
 	r.eventually("the broker takes events again", func() bool {
@@ -219,7 +219,7 @@ func anOutageUnderABreakerCostsNothing(r *rig) {
 		r.must("Subscribe", err)
 	}
 	r.must("Publish", member.Publish(r.ctx(), stream(0, events, keys)...))
-	r.eventually("the breakers are open", inState(member, eventbus.BreakerOpen))
+	r.eventually("the breakers are open", inState(member, eventbus.ConsumerBreakerOpen))
 	r.eventually("they have probed", func() bool { return member.Stats().Released >= 6 })
 	for i := range subs {
 		journals[i].failing.Store(false)
