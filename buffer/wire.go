@@ -22,7 +22,7 @@ func Provide(t transport.Transport, cfg Config) (*Buffer, func(), error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	t.Observe(transport.Observer{Status: b.Notify, StillAway: b.Notify})
+	t.Observe(transport.Observer{Status: b.Notify, StillUnavailable: b.Notify})
 	return b, func() {
 		ctx, cancel := context.WithTimeout(context.Background(), cleanUpTimeout)
 		defer cancel()

@@ -118,12 +118,12 @@ func (c *Consumer) coordinate(ctx context.Context) error {
 	if c.leave = append(c.leave, stop); s.Rate == 0 {
 		return nil
 	}
-	meeting, err := can.Coordinator.Meet(ctx, s.Group, c.engine.Hear)
+	broadcast, err := can.Coordinator.Join(ctx, s.Group, c.engine.Hear)
 	if err != nil {
 		return fmt.Errorf("share the Rate with the group's other members: %w", err)
 	}
-	c.leave = append(c.leave, meeting.Leave)
-	c.engine.Share(meeting.Say)
+	c.leave = append(c.leave, broadcast.Close)
+	c.engine.Share(broadcast.Send)
 	return nil
 }
 

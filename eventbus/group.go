@@ -39,7 +39,7 @@ func (b *Bus) Group(name string) Group {
 // GroupInfo is what a group is subscribed to, with its backlog, members and dead letters.
 type GroupInfo struct {
 	Name string
-	transport.GroupShape
+	transport.GroupDescription
 	GroupStatus
 }
 
@@ -90,7 +90,7 @@ func (g Group) Describe(ctx context.Context) (info GroupInfo, err error) {
 	if err := g.checkRegistry(); err != nil {
 		return info, err
 	}
-	if info.GroupShape, err = g.registry.Describe(ctx, g.name); err != nil {
+	if info.GroupDescription, err = g.registry.Describe(ctx, g.name); err != nil {
 		return GroupInfo{}, err
 	}
 	switch info.GroupStatus, err = g.Status(ctx); {
@@ -155,24 +155,24 @@ func (g Group) Rename(ctx context.Context, name string) error {
 	if err := (Group{name: name}).checkName(); err != nil {
 		return err
 	}
-	return g.reshape(ctx, transport.Reshape{Group: g.name, Name: name})
+	return g.reshape(ctx, transport.GroupChange{Group: g.name, NewName: name})
 }
 
 // SetOrdered makes the group an ordered one with that many partitions, or changes the partitions of one that is ordered.
 // With 0 it has those that it had, or the transport's default. It works as [Group.Rename] does. Start the members again
 // with [Subscription.Ordered] and the same [Subscription.Partitions].
 func (g Group) SetOrdered(ctx context.Context, partitions int) error {
-	return g.reshape(ctx, transport.Reshape{Group: g.name, Ordered: true, Partitions: partitions})
+	return g.reshape(ctx, transport.GroupChange{Group: g.name, Ordered: true, Partitions: partitions})
 }
 
-func (g Group) reshape(ctx context.Context, r transport.Reshape) error {
+func (g Group) reshape(ctx context.Context, r transport.GroupChange) error {
 	if err := g.checkRegistry(); err != nil {
 		return err
 	}
 	if err := r.Validate(); err != nil {
 		return err
 	}
-	return g.registry.Reshape(ctx, r)
+	return g.registry.Change(ctx, r)
 }
 
 func (g Group) checkRegistry() error {

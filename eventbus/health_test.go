@@ -108,7 +108,7 @@ func TestAClosingBusIsAliveButNotReady(t *testing.T) {
 func TestHealthAndTheLogFollowTheCauseOfAnOutage(t *testing.T) {
 	run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
 		fails := func(format string, args ...any) {
-			r.broker.observer.StillAway(transport.Status{State: transport.Down, Err: fmt.Errorf(format, args...)})
+			r.broker.observer.StillUnavailable(transport.Status{State: transport.Down, Err: fmt.Errorf(format, args...)})
 			pass(time.Second)
 		}
 		lines := func() int { return strings.Count(r.log.String(), "broker still unavailable") }

@@ -80,7 +80,7 @@ func newMonitor(log *slog.Logger) *monitor {
 }
 
 func (m *monitor) observer() transport.Observer {
-	return transport.Observer{Status: m.status, StillAway: m.status, Unrouted: m.noSubscriber, Problem: m.problem, Notice: m.notice}
+	return transport.Observer{Status: m.status, StillUnavailable: m.status, Unrouted: m.noSubscriber, Problem: m.problem, Notice: m.notice}
 }
 
 func (m *monitor) status(s transport.Status) {

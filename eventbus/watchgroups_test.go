@@ -59,9 +59,9 @@ func (s *sampled) Oldest(ctx context.Context, group string) (time.Time, error) {
 	return s.Admin.(oversee.Dater).Oldest(ctx, group)
 }
 
-func (s *sampled) Describe(ctx context.Context, group string) (transport.GroupShape, error) {
+func (s *sampled) Describe(ctx context.Context, group string) (transport.GroupDescription, error) {
 	if err := s.ask("describe " + group); err != nil {
-		return transport.GroupShape{}, err
+		return transport.GroupDescription{}, err
 	}
 	return s.Registry.Describe(ctx, group)
 }

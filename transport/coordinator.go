@@ -15,19 +15,19 @@ type Coordinator interface {
 	// tell may settle deliveries. ctx bounds the set-up only.
 	WatchPause(ctx context.Context, group string, tell func(paused bool)) (stop func(), err error)
 
-	// Meet lets a member exchange short notes with the others of its group, through reconnects. hear is called with
-	// the notes that any member says from now on, this one's included, and may settle deliveries. Notes can be lost.
+	// Join lets a member exchange short notes with the others of its group, through reconnects. receive is called with
+	// the notes that any member sends from now on, this one's included, and may settle deliveries. Notes can be lost.
 	// ctx bounds the set-up only.
-	Meet(ctx context.Context, group string, hear func(note []byte)) (Meeting, error)
+	Join(ctx context.Context, group string, receive func(note []byte)) (Broadcast, error)
 }
 
-// Meeting is a member's part in [Coordinator.Meet].
-type Meeting struct {
-	// Say sends a note. It neither blocks nor calls hear itself.
-	Say func(note []byte)
+// Broadcast is a member's way to send notes to its group. [Coordinator.Join] returns it.
+type Broadcast struct {
+	// Send sends a note to every member. It neither blocks nor calls receive itself.
+	Send func(note []byte)
 
-	// Leave ends the meeting.
-	Leave func()
+	// Close ends the exchange of notes for this member.
+	Close func()
 }
 
 // Suspender is a [Consumer] of a durable group that can leave its events in the broker for a while, where they

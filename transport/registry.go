@@ -14,30 +14,30 @@ var ErrInUse = errors.New("the group is in use")
 // finishes it.
 //
 // It never deletes or changes an object that another program owns, such as a queue or stream that a group only reads.
-// Kafka has exceptions: Reshape adds partitions to a topic unless it is listed as Existing, and Delete removes a
+// Kafka has exceptions: Change adds partitions to a topic unless it is listed as Existing, and Delete removes a
 // read-only group's offsets and may remove a consumer group that the first release took over.
 type Registry interface {
 	// Groups lists the groups. It creates nothing.
 	Groups(ctx context.Context) (GroupNames, error)
 
 	// Describe says what a group is subscribed to. It creates nothing.
-	Describe(ctx context.Context, group string) (GroupShape, error)
+	Describe(ctx context.Context, group string) (GroupDescription, error)
 
 	// Unbind takes one of its patterns from a group, whether or not it has members. The group gets no event that is
 	// published afterwards, unless another of its patterns matches. Those that wait may still be delivered: see
-	// [Unwanted]. A member that subscribes to the pattern binds it again.
+	// [TopicUnbound]. A member that subscribes to the pattern binds it again.
 	//
 	// It is fine if the pattern has been unbound already. One that the group is known never to have had is an
 	// [ErrPermanent] that names the group's patterns.
 	Unbind(ctx context.Context, group, pattern string) error
 
-	// Reshape renames a group, orders it, or changes its partitions. It fails with [ErrInUse] if the group has members.
+	// Change renames a group, orders it, or changes its partitions. It fails with [ErrInUse] if the group has members.
 	//
 	// The group keeps its patterns, its pause, its dead letters, and every event that waits or is published meanwhile,
 	// those that wait for a retry included. An event may come twice. If the group is ordered afterwards, the events of a
 	// key first arrive in the order they were published, apart from those that had been retried through the broker.
-	// It is fine if the group has that shape already.
-	Reshape(ctx context.Context, r Reshape) error
+	// It is fine if the group is as c asks already.
+	Change(ctx context.Context, c GroupChange) error
 
 	// Delete removes a group with its events, its dead letters and all that the transport made for it alone. A
 	// member that is still running may make the group again. Retries that wait where other groups' do, as on RabbitMQ,
@@ -54,8 +54,8 @@ type GroupNames struct {
 	Caveat string
 }
 
-// GroupShape is what a group is subscribed to, and how.
-type GroupShape struct {
+// GroupDescription is what a group is subscribed to, and how.
+type GroupDescription struct {
 	// Topics are the patterns that the group is bound to, sorted. Members add theirs, and only [Registry.Unbind] takes
 	// one away.
 	Topics []string
@@ -75,12 +75,12 @@ type GroupShape struct {
 	Caveat string
 }
 
-// Reshape is a change of a group. What is unset stays as it is.
-type Reshape struct {
+// GroupChange is a change of a group. What is unset stays as it is.
+type GroupChange struct {
 	Group string
 
-	// Name is the group's new name. No other group may have it.
-	Name string
+	// NewName is the group's new name. No other group may have it.
+	NewName string
 
 	// Ordered turns [Subscription.Ordered] on.
 	Ordered bool
@@ -90,19 +90,19 @@ type Reshape struct {
 }
 
 // Validate returns an error that names the first field that no transport could honour.
-func (r Reshape) Validate() error {
-	if err := checkName("group", r.Group); err != nil {
+func (c GroupChange) Validate() error {
+	if err := checkName("group", c.Group); err != nil {
 		return err
 	}
 	switch {
-	case r.Partitions < 0 || r.Partitions > maxPartitions:
-		return invalid("Partitions is %d; it must be from 1 to %d", r.Partitions, maxPartitions)
-	case r.Name == r.Group:
-		return invalid("group %q has that name already", r.Group)
-	case r.Name != "":
-		return checkName("the new name", r.Name)
-	case !r.Ordered && r.Partitions == 0:
-		return invalid("nothing is to change; set Name, Ordered or Partitions")
+	case c.Partitions < 0 || c.Partitions > maxPartitions:
+		return invalid("Partitions is %d; it must be from 1 to %d", c.Partitions, maxPartitions)
+	case c.NewName == c.Group:
+		return invalid("group %q has that name already", c.Group)
+	case c.NewName != "":
+		return checkName("the new name", c.NewName)
+	case !c.Ordered && c.Partitions == 0:
+		return invalid("nothing is to change; set NewName, Ordered or Partitions")
 	}
 	return nil
 }

@@ -35,9 +35,9 @@ type Observer struct {
 	// Status is called, in order, each time the state changes.
 	Status func(Status)
 
-	// StillAway is called with the present cause while the state stays Down or Blocked, as after each attempt to
+	// StillUnavailable is called with the present cause while the state stays Down or Blocked, as after each attempt to
 	// connect that fails. What keeps an outage going is often not what began it. A transport need not call it.
-	StillAway func(Status)
+	StillUnavailable func(Status)
 
 	// Unrouted is called for a confirmed message that no group was subscribed to, if the broker tells.
 	Unrouted func(topic string)

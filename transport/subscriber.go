@@ -23,8 +23,9 @@ type Subscription struct {
 	Topics []string
 
 	// Handles are the patterns that the receiver has handlers for, if they are not its Topics. That is so when it
-	// reads an event's topic from the event itself, or reads later versions of a schema, for which it adds names that
-	// no event has. Only a [Yielder] needs them.
+	// reads an event's topic from the event itself, or reads later versions of a schema, for which it adds patterns with
+	// the version as a prefix: "~v2.order.placed" stands for version 2 of "order.placed". No event has such a topic, and
+	// no wildcard matches the prefix. Only a [Yielder] needs them.
 	Handles []string
 
 	// Start is where a new group begins. A group that exists goes on from where it is. See [Capabilities.History].

@@ -6,15 +6,15 @@ import "context"
 // delivery that it has no handler for, as happens while two deploys of a service share the group. It tells what it
 // handles itself in [Subscription.Handles].
 type Yielder interface {
-	// Taker says who would take an event of topic. It is called for each such delivery, so it answers from what it
+	// Coverage says whether another member handles topic. It is called for each such delivery, so it answers from what it
 	// learned in the last second or two. Within about a minute it stops counting a member that has died. If the
 	// broker does not let it find out, it fails with [ErrUnsupported] or [ErrPermanent].
 	//
 	// For an event of a later schema, topic begins with a word for the version, as in "~v2.order.placed". Only a pattern
 	// that begins with the same word matches that: a member that handles "#" does not thereby read every version.
-	Taker(ctx context.Context, topic string) (Taker, error)
+	Coverage(ctx context.Context, topic string) (Coverage, error)
 
-	// Yield is for a delivery whose Taker is [AnotherMember]. If the transport ties d to this member, as it ties a
+	// Yield is for a delivery whose Coverage is [HandledByOther]. If the transport ties d to this member, as it ties a
 	// partition, it begins to move that to a member that handles topic, and keeps it there while that member lasts or
 	// until that one yields it. The Claims of the partition may end. Otherwise it does nothing.
 	//
@@ -23,12 +23,12 @@ type Yielder interface {
 	Yield(ctx context.Context, topic string, d *Delivery) error
 }
 
-// Taker is who would take an event that one member of a group has no handler for.
-type Taker int
+// Coverage says whether the rest of a group handles a topic that one member has no handler for.
+type Coverage int
 
-// The answers of [Yielder.Taker].
+// The answers of [Yielder.Coverage].
 const (
-	NoMember      Taker = iota // none is known to handle it
-	AnotherMember              // one that is running handles it
-	Unwanted                   // none does, and it matches a pattern that was unbound and none that is bound
+	HandledByNone  Coverage = iota // no member is known to handle it
+	HandledByOther                 // another member that is running handles it
+	TopicUnbound                   // no member handles it, and it matches a pattern that was unbound and none that is bound
 )

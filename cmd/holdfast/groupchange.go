@@ -161,7 +161,7 @@ func (a *app) orderCommand() *cobra.Command {
 		Example: "  holdfast group order --group search --partitions 16",
 	}
 	a.changeCommand(cmd, func(ctx context.Context, c *groupChange, g remoteGroup) (plan, error) {
-		if err := (transport.Reshape{Group: g.name, Ordered: true, Partitions: int(partitions)}).Validate(); err != nil {
+		if err := (transport.GroupChange{Group: g.name, Ordered: true, Partitions: int(partitions)}).Validate(); err != nil {
 			return plan{}, err
 		}
 		info, err := c.describe(ctx, g)

@@ -40,7 +40,7 @@ func (r *renaming) prepare(ctx context.Context, c *groupChange, g remoteGroup) (
 		return plan{}, errors.New("--inbox-table needs --inbox-db or " + inboxVariable)
 	}
 	checkInbox := func(in *outbox.Inbox) error { return in.Check(ctx) }
-	if err := cmp.Or(refuseURL("--to", r.to), transport.Reshape{Group: g.name, Name: r.to}.Validate(), r.withInbox(checkInbox)); err != nil {
+	if err := cmp.Or(refuseURL("--to", r.to), transport.GroupChange{Group: g.name, NewName: r.to}.Validate(), r.withInbox(checkInbox)); err != nil {
 		return plan{}, err
 	}
 	renameInbox := func(ctx context.Context) error {

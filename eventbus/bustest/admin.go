@@ -38,15 +38,15 @@ type coordinator struct {
 	b *broker
 }
 
-func (c coordinator) Meet(_ context.Context, name string, hear func([]byte)) (transport.Meeting, error) {
+func (c coordinator) Join(_ context.Context, name string, receive func([]byte)) (transport.Broadcast, error) {
 	b := c.b
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	hearers := &b.named(name).hearers
-	hearers.Store(&hear, nil)
-	return transport.Meeting{Leave: func() { hearers.Delete(&hear) }, Say: func(note []byte) {
+	receivers := &b.named(name).receivers
+	receivers.Store(&receive, nil)
+	return transport.Broadcast{Close: func() { receivers.Delete(&receive) }, Send: func(note []byte) {
 		b.AfterFunc(0, func() {
-			hearers.Range(func(hear, _ any) bool { (*hear.(*func([]byte)))(note); return true })
+			receivers.Range(func(receive, _ any) bool { (*receive.(*func([]byte)))(note); return true })
 		})
 	}}, nil
 }

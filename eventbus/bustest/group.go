@@ -20,12 +20,12 @@ type group struct {
 	source  transport.Consumer
 	members int
 
-	held    int              // entries
-	arrived map[string]int   // by topic
-	lines   map[string]*line // by key, if it is ordered
-	ready   []*entry
-	news    chan struct{} // closed when a member may find something in ready
-	hearers sync.Map      // the functions that take the members' notes, as keys
+	held      int              // entries
+	arrived   map[string]int   // by topic
+	lines     map[string]*line // by key, if it is ordered
+	ready     []*entry
+	news      chan struct{} // closed when a member may find something in ready
+	receivers sync.Map      // the functions that take the members' notes, as keys
 }
 
 // line is the entries of one key. Its member gets them all, since a batch may take several.

@@ -13,7 +13,7 @@ import (
 // its duplicates. Call it while the group has no members. What the new name has already stays, with the higher version
 // of each key. Calling it twice is fine.
 func (in *Inbox) Rename(ctx context.Context, group, name string) error {
-	if err := (transport.Reshape{Group: group, Name: name}).Validate(); err != nil {
+	if err := (transport.GroupChange{Group: group, NewName: name}).Validate(); err != nil {
 		return fmt.Errorf("inbox: %w", err)
 	}
 	err := sqlstore.InTx(ctx, in.db, sql.LevelDefault, func(tx sqlstore.OpenTx) error {

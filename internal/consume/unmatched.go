@@ -76,16 +76,16 @@ func leave(ctx context.Context, n need, err error) error {
 		return err
 	}
 	e := a.engine
-	taker, unknown := e.takerOf(ctx, n, a.job)
+	coverage, unknown := e.coverageOf(ctx, n, a.job)
 	if errors.Is(unknown, transport.ErrUnavailable) || errors.Is(unknown, transport.ErrClosed) {
 		return &verdict.Error{Err: fmt.Errorf("%w: %w", err, unknown), Kind: verdict.Unavailable, Delay: verdict.ReleasePause}
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch {
-	case taker == transport.Unwanted && n.version == 0: // an unbound wildcard may match a version's name
+	case coverage == transport.TopicUnbound && n.version == 0: // an unbound wildcard may match a version's name
 		return e.unwanted(n.topic, a.job, err)
-	case taker == transport.AnotherMember:
+	case coverage == transport.HandledByOther:
 		delete(e.orphans, n.name())
 		a.yields = n.name()
 		return &verdict.Error{Err: err, Kind: verdict.Unmatched, Delay: verdict.ReleasePause}
@@ -105,18 +105,18 @@ func leave(ctx context.Context, n need, err error) error {
 	return &verdict.Error{Err: err, Kind: verdict.Unmatched, Delay: verdict.ReleasePause}
 }
 
-// takerOf runs without the lock.
-func (e *Engine) takerOf(ctx context.Context, n need, j *job) (transport.Taker, error) {
+// coverageOf runs without the lock.
+func (e *Engine) coverageOf(ctx context.Context, n need, j *job) (transport.Coverage, error) {
 	if e.yielder == nil {
-		return transport.NoMember, transport.ErrUnsupported
+		return transport.HandledByNone, transport.ErrUnsupported
 	}
-	taker, err := e.yielder.Taker(ctx, n.name())
-	if taker == transport.NoMember && j.alias != nil { // a group is unbound by the broker's name for a topic
-		if bound, _ := e.yielder.Taker(ctx, j.alias.came.Topic); bound == transport.Unwanted {
+	coverage, err := e.yielder.Coverage(ctx, n.name())
+	if coverage == transport.HandledByNone && j.alias != nil { // a group is unbound by the broker's name for a topic
+		if bound, _ := e.yielder.Coverage(ctx, j.alias.came.Topic); bound == transport.TopicUnbound {
 			return bound, nil
 		}
 	}
-	return taker, err
+	return coverage, err
 }
 
 // unwanted discards an event of a topic that was unbound, unless an operator has asked for it by replaying it.

@@ -322,7 +322,7 @@ func (s *groups) describeSome() {
 		if s.mu.Unlock(); !due || s.can.Registry == nil || time.Since(began) > shapingTime || s.life.Err() != nil {
 			return
 		}
-		var shape transport.GroupShape
+		var shape transport.GroupDescription
 		err := s.ask(func(ctx context.Context) (err error) { shape, err = s.can.Registry.Describe(ctx, g.Name); return err })
 		if errors.Is(err, transport.ErrUnavailable) {
 			return

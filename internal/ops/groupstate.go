@@ -54,7 +54,7 @@ type GroupState struct {
 	Oldest time.Time
 
 	// Shape is nil until the group has been described.
-	Shape *transport.GroupShape
+	Shape *transport.GroupDescription
 
 	// Trend has its earlier counts, oldest first.
 	Trend []Sample

@@ -130,7 +130,7 @@ func (a watchedAdmin) Sweep(ctx context.Context, s transport.Sweep) error {
 	return a.Admin.Sweep(ctx, s)
 }
 
-func (a watchedAdmin) Convene(ctx context.Context, hear func([]byte)) (transport.Meeting, error) {
+func (a watchedAdmin) Convene(ctx context.Context, hear func([]byte)) (transport.Broadcast, error) {
 	return a.Admin.(oversee.Host).Convene(ctx, func(note []byte) {
 		if !a.rig.deaf.Load() {
 			hear(note)

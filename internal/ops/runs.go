@@ -155,14 +155,14 @@ func (s *runs) attend() {
 	if !joined {
 		return
 	}
-	defer m.Leave()
+	defer m.Close()
 	tick := time.NewTicker(speakEvery)
 	defer tick.Stop()
 	for closing := s.life.Done(); ; {
 		n, due, active := s.nextNote()
 		if due {
 			text, _ := json.Marshal(n) // it has only text and finite numbers
-			m.Say(text)
+			m.Send(text)
 			pace.Sleep(s.life, noteGap)
 		}
 		if s.life.Err() != nil && !active {
@@ -178,13 +178,13 @@ func (s *runs) attend() {
 }
 
 // convene tries until it has joined, or never can.
-func (s *runs) convene() (m transport.Meeting, joined bool) {
+func (s *runs) convene() (m transport.Broadcast, joined bool) {
 	host, ok := s.can.Admin.(oversee.Host)
 	for {
 		err := errNoMeeting
 		if ok {
 			ctx, cancel := context.WithTimeout(s.life, joinTime)
-			m, err = host.Convene(ctx, s.hear)
+			m, err = host.Convene(ctx, s.receive)
 			cancel()
 		}
 		s.mu.Lock()
@@ -226,7 +226,7 @@ func (s *runs) nextNote() (n note, due, active bool) {
 	return n, n.Hello || len(n.Runs)+len(n.Stops) > 0, active
 }
 
-func (s *runs) hear(text []byte) {
+func (s *runs) receive(text []byte) {
 	var n note
 	if len(text) > maxNote || json.Unmarshal(text, &n) != nil {
 		return

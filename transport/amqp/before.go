@@ -15,7 +15,7 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// While publishers go on, nothing can be put ahead of what a queue has. So a Reshape leaves the backlog in a queue of its
+// While publishers go on, nothing can be put ahead of what a queue has. So a group change leaves the backlog in a queue of its
 // own, with an end mark behind it. One member at a time works on that, and none turns to the group's own queues until it has
 // seen the mark with nothing unsettled, or finds the queue gone.
 
@@ -32,7 +32,7 @@ const (
 	endPause = 10 * time.Second
 )
 
-var errBacklogDone = errors.New("the backlog of a Reshape is done")
+var errBacklogDone = errors.New("the backlog of a group change is done")
 
 func (g *group) before() string { return g.name("before") }
 
@@ -52,7 +52,7 @@ func isEnd(d *amqp091.Delivery) bool {
 	return d.Type == endType && len(d.Body) == 0 && d.Headers[endHeader] == true
 }
 
-// lookBack finds out whether c's group is new, and whether it has a backlog from a Reshape. It refuses to join one that is
+// lookBack finds out whether c's group is new, and whether it has a backlog from a group change. It refuses to join one that is
 // being reshaped, which always has that queue.
 func (c *consumer) lookBack(ctx context.Context, p *pipeline) (backlog bool, err error) {
 	g := c.group

@@ -22,7 +22,7 @@ func (r *rig) apart() *rig {
 
 func (r *rig) knowsNoTaker(c transport.Consumer) {
 	r.Helper()
-	_, err := c.(transport.Yielder).Taker(r.ctx(), "other")
+	_, err := c.(transport.Yielder).Coverage(r.ctx(), "other")
 	check.Is(r, err, transport.ErrUnsupported)
 }
 
@@ -31,11 +31,11 @@ func TestAMemberThatDiesOrComesBackIsNoticed(t *testing.T) {
 	far := r.apart()
 	c := r.subscribe(r.open(), "g", "a")
 	far.subscribe(far.open(), "g", "a", "b")
-	check.Equal(t, "at first", r.taker(c, "b"), transport.AnotherMember)
+	check.Equal(t, "at first", r.taker(c, "b"), transport.HandledByOther)
 	far.proxy.Cut()
-	r.eventually("it is missed", func() bool { return r.taker(c, "b") == transport.NoMember })
+	r.eventually("it is missed", func() bool { return r.taker(c, "b") == transport.HandledByNone })
 	far.proxy.Restore()
-	r.eventually("it is back", func() bool { return r.taker(c, "b") == transport.AnotherMember })
+	r.eventually("it is back", func() bool { return r.taker(c, "b") == transport.HandledByOther })
 }
 
 // A broker that restarts keeps the queue for a while.

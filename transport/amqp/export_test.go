@@ -38,7 +38,7 @@ func catalogOf(t *testing.T, tr *Transport) *catalog {
 	return c
 }
 
-// StageOf is how many stages of a group's Reshape are done, or -1 if none is under way.
+// StageOf is how many stages of a group's change are done, or -1 if none is under way.
 func StageOf(t *testing.T, tr *Transport, group string) int {
 	t.Helper()
 	if c := catalogOf(t, tr).group(group).Change; c != nil {

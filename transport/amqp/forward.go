@@ -10,7 +10,7 @@ import (
 )
 
 // A waiting retry names the queue that it returns to, and shares its delay queue with other groups' retries. So after a
-// Reshape, bindings lead it from the old name to the new shape, until the longest delay is over.
+// group change, bindings lead it from the old name to the new shape, until the longest delay is over.
 
 const forwardTime = delay.Max + 24*time.Hour
 

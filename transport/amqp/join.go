@@ -32,7 +32,7 @@ func (c *consumer) start(ctx context.Context, running *sync.WaitGroup) error {
 	return err
 }
 
-// enrol declares all that c needs, and reports whether a Reshape has left a backlog. If ctx ends first, that goes on in
+// enrol declares all that c needs, and reports whether a group change has left a backlog. If ctx ends first, that goes on in
 // the background.
 func (c *consumer) enrol(ctx context.Context, s *session) (bool, error) {
 	l, err := s.consumingLink(ctx)

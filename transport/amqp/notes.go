@@ -15,23 +15,23 @@ import (
 // maxNotes bounds a member's queue of notes. The oldest make room.
 const maxNotes = 1000
 
-// Meet gives each member a private queue, which is bound to a fanout exchange of its group.
-func (c coordinator) Meet(ctx context.Context, group string, hear func([]byte)) (transport.Meeting, error) {
+// Join gives each member a private queue, which is bound to a fanout exchange of its group.
+func (c coordinator) Join(ctx context.Context, group string, receive func([]byte)) (transport.Broadcast, error) {
 	t := c.t
 	if t.cfg.Topology != Declare {
-		return transport.Meeting{}, fmt.Errorf("%w: a member declares a queue to share a Rate, but Topology is %q", transport.ErrUnsupported, t.cfg.Topology)
+		return transport.Broadcast{}, fmt.Errorf("%w: a member declares a queue to share a Rate, but Topology is %q", transport.ErrUnsupported, t.cfg.Topology)
 	}
 	return meeting.Join(ctx, t.goodbye, &t.hub, meeting.Members, func(ctx context.Context) (meeting.Line, error) {
 		s, err := t.loop.Current(ctx)
 		if err != nil {
 			return meeting.Line{}, err
 		}
-		return s.openLine(ctx, t.cfg.Namespace+".rate."+group, false, hear)
+		return s.openLine(ctx, t.cfg.Namespace+".rate."+group, false, receive)
 	})
 }
 
 // Convene implements [oversee.Host]. It does not ask the Topology, since all that it declares goes with its last user.
-func (a admin) Convene(ctx context.Context, hear func([]byte)) (transport.Meeting, error) {
+func (a admin) Convene(ctx context.Context, receive func([]byte)) (transport.Broadcast, error) {
 	t := a.t
 	release := t.loop.Hold()
 	m, err := meeting.Join(ctx, t.goodbye, &t.hub, meeting.Operators, func(ctx context.Context) (meeting.Line, error) {
@@ -39,16 +39,16 @@ func (a admin) Convene(ctx context.Context, hear func([]byte)) (transport.Meetin
 		if err != nil {
 			return meeting.Line{}, err
 		}
-		return s.openLine(ctx, t.cfg.Namespace+".operators", true, hear)
+		return s.openLine(ctx, t.cfg.Namespace+".operators", true, receive)
 	})
 	if err != nil {
 		release()
 		return m, err
 	}
-	return transport.Meeting{Say: m.Say, Leave: func() { m.Leave(); release() }}, nil
+	return transport.Broadcast{Send: m.Send, Close: func() { m.Close(); release() }}, nil
 }
 
-func (s *session) openLine(ctx context.Context, exchange string, autoDelete bool, hear func([]byte)) (meeting.Line, error) {
+func (s *session) openLine(ctx context.Context, exchange string, autoDelete bool, receive func([]byte)) (meeting.Line, error) {
 	l, err := s.consumingLink(ctx)
 	if err != nil {
 		return meeting.Line{}, err
@@ -74,7 +74,7 @@ func (s *session) openLine(ctx context.Context, exchange string, autoDelete bool
 	go func() {
 		defer close(lost)
 		for note := range notes {
-			hear(note.Body)
+			receive(note.Body)
 		}
 	}()
 	// On the other connection: the broker blocks one that publishes during an alarm, with its consumers.

@@ -25,7 +25,7 @@ const (
 	pausedMark  mark = "paused"
 	hidden      mark = "hidden" // the account may not look
 
-	reshapingMark mark = "reshaping" // beside the others, while a Reshape is unfinished
+	reshapingMark mark = "reshaping" // beside the others, while a group change is unfinished
 )
 
 // unmarkedPause is how often a member looks again at a group with no mark. The broker logs each miss.

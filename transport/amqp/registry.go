@@ -57,7 +57,7 @@ func (r registry) with(ctx context.Context, name string, use func(*anatomy) erro
 	return use(a)
 }
 
-func (r registry) Describe(ctx context.Context, name string) (shape transport.GroupShape, err error) {
+func (r registry) Describe(ctx context.Context, name string) (shape transport.GroupDescription, err error) {
 	err = r.with(ctx, name, func(a *anatomy) error {
 		if !a.exists {
 			return event.NoGroup(name)

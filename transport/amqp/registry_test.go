@@ -52,9 +52,9 @@ func (r *rig) visited(t transport.Transport, sub transport.Subscription) {
 	r.must(r.subscribeAs(t, sub).Close(r.ctx()))
 }
 
-func (r *rig) taker(c transport.Consumer, topic string) transport.Taker {
+func (r *rig) taker(c transport.Consumer, topic string) transport.Coverage {
 	r.Helper()
-	taker, err := c.(transport.Yielder).Taker(r.ctx(), topic)
+	taker, err := c.(transport.Yielder).Coverage(r.ctx(), topic)
 	r.must(err)
 	return taker
 }
@@ -78,7 +78,7 @@ func TestAGroupOfTheFirstReleaseIsReachedByName(t *testing.T) {
 	r.emit(tr, "dropped", "n")
 	c := r.subscribeAs(tr, mail)
 	r.expectTopics(c, "dropped", "n")
-	check.Equal(t, "who takes what still waited", r.taker(c, "dropped"), transport.Unwanted)
+	check.Equal(t, "who takes what still waited", r.taker(c, "dropped"), transport.TopicUnbound)
 	r.must(c.Close(r.ctx()))
 
 	r.must(g.Forced().Delete(r.ctx()))
@@ -158,11 +158,11 @@ func TestATopicThatIsBoundAgainIsNeverTakenForUnwanted(t *testing.T) {
 	r.visited(tr, subscription("g", "a", "b"))
 	r.must(r.command().Group("g").Unbind(r.ctx(), "b"))
 	older := r.subscribe(tr, "g", "a")
-	check.Equal(t, "at first", r.taker(older, "b"), transport.Unwanted)
+	check.Equal(t, "at first", r.taker(older, "b"), transport.TopicUnbound)
 	r.visited(tr, subscription("g", "a", "b"))
 	r.emit(tr, "b")
 	r.expect(older, "b")
-	check.Equal(t, "then", r.taker(older, "b"), transport.NoMember)
+	check.Equal(t, "then", r.taker(older, "b"), transport.HandledByNone)
 }
 
 func TestAnAccountWithNoRightToTheRegistryStaysHealthy(t *testing.T) {
@@ -233,7 +233,7 @@ func TestARenameSaysSoIfAGroupMayHaveHadOtherBindings(t *testing.T) {
 	tr.Observe(transport.Observer{Notice: notices.Add})
 	r.visited(tr, mail)
 	registry := tr.Capabilities().Registry
-	r.must(registry.Reshape(r.ctx(), transport.Reshape{Group: "mail", Name: "post"}))
+	r.must(registry.Change(r.ctx(), transport.GroupChange{Group: "mail", NewName: "post"}))
 	check.Contains(t, strings.Join(notices.All(), "\n"), `"mail"`, `["n"]`, "management URL")
 	shape, err := registry.Describe(r.ctx(), "post")
 	r.must(err)

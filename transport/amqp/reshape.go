@@ -15,7 +15,7 @@ import (
 // routingTime is more than the broker takes from looking up a message's queues to handing it to them.
 const routingTime = 250 * time.Millisecond
 
-// change is a Reshape that has begun. Partitions are 0 for a group that is not ordered.
+// change is a group change that has begun. Partitions are 0 for a group that is not ordered.
 type change struct {
 	Name       string    `json:"name"`
 	Partitions int       `json:"partitions,omitempty"`
@@ -35,8 +35,8 @@ func (c *change) unfinished(group string) error {
 	return fmt.Errorf("%w: the change of group %q to %s is unfinished; repeat that first", transport.ErrPermanent, group, c)
 }
 
-// Reshape has a connection of its own, which is cut when ctx ends. It takes the lock of the group's sweeps.
-func (r registry) Reshape(ctx context.Context, want transport.Reshape) error {
+// Change has a connection of its own, which is cut when ctx ends. It takes the lock of the group's sweeps.
+func (r registry) Change(ctx context.Context, want transport.GroupChange) error {
 	if err := want.Validate(); err != nil {
 		return err
 	}
@@ -58,12 +58,12 @@ func (r registry) Reshape(ctx context.Context, want transport.Reshape) error {
 	return err
 }
 
-func (a *anatomy) reshape(ctx context.Context, want transport.Reshape) error {
+func (a *anatomy) reshape(ctx context.Context, want transport.GroupChange) error {
 	if err := a.find(ctx); err != nil {
 		return err
 	}
 	if !a.exists {
-		if heir := a.catalog.Groups[want.Name]; heir != nil && slices.ContainsFunc(heir.Forwards, func(f forward) bool { return f.Group == a.Group }) {
+		if heir := a.catalog.Groups[want.NewName]; heir != nil && slices.ContainsFunc(heir.Forwards, func(f forward) bool { return f.Group == a.Group }) {
 			return nil // an earlier call has finished, though it may not have heard so
 		}
 		return event.NoGroup(a.Group)
@@ -80,8 +80,8 @@ func (a *anatomy) reshape(ctx context.Context, want transport.Reshape) error {
 }
 
 // plan returns the change that want asks for, or nil if there is nothing to do.
-func (a *anatomy) plan(want transport.Reshape) (*change, error) {
-	c := &change{Name: cmp.Or(want.Name, a.Group), Began: time.Now()}
+func (a *anatomy) plan(want transport.GroupChange) (*change, error) {
+	c := &change{Name: cmp.Or(want.NewName, a.Group), Began: time.Now()}
 	if a.Ordered {
 		c.Was = a.Partitions
 	}

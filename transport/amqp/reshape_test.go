@@ -20,7 +20,7 @@ import (
 
 func TestAReshapeThatIsCutShortIsFinishedByTheSameCall(t *testing.T) {
 	t.Parallel()
-	for name, want := range map[string]transport.Reshape{"order": {Group: "old", Partitions: 3}, "rename": {Group: "old", Name: "new"}} {
+	for name, want := range map[string]transport.GroupChange{"order": {Group: "old", Partitions: 3}, "rename": {Group: "old", NewName: "new"}} {
 		t.Run(name, func(t *testing.T) {
 			r := shared(t)
 			sub := transport.Subscription{Group: "old", Topics: []string{"n"}, Prefetch: 50, Ordered: true, Partitions: 2}
@@ -40,7 +40,7 @@ func TestAReshapeThatIsCutShortIsFinishedByTheSameCall(t *testing.T) {
 			for stage := range amqp.ReshapeStages {
 				ctx, cut := context.WithCancel(r.ctx())
 				result := make(chan error, 1)
-				go func() { result <- registry.Reshape(ctx, want) }()
+				go func() { result <- registry.Change(ctx, want) }()
 				r.eventually(fmt.Sprint("stage ", stage, " has begun"), func() bool {
 					publish(2)
 					return len(result) > 0 || amqp.StageOf(t, tr, "old") >= stage
@@ -50,17 +50,17 @@ func TestAReshapeThatIsCutShortIsFinishedByTheSameCall(t *testing.T) {
 					check.Is(t, err, transport.ErrUnavailable)
 				}
 				if amqp.StageOf(t, tr, "old") == 2 {
-					for _, group := range []string{"old", cmp.Or(want.Name, "old")} {
+					for _, group := range []string{"old", cmp.Or(want.NewName, "old")} {
 						_, err := tr.Subscribe(r.ctx(), subscription(group, "n"))
 						r.refused(err, "repeat it")
 					}
-					r.refused(registry.Reshape(r.ctx(), transport.Reshape{Group: "old", Name: "third"}), "unfinished")
+					r.refused(registry.Change(r.ctx(), transport.GroupChange{Group: "old", NewName: "third"}), "unfinished")
 				}
 			}
-			r.must(registry.Reshape(r.ctx(), want))
+			r.must(registry.Change(r.ctx(), want))
 			publish(20)
 
-			sub.Group, sub.Partitions = cmp.Or(want.Name, "old"), cmp.Or(want.Partitions, 2)
+			sub.Group, sub.Partitions = cmp.Or(want.NewName, "old"), cmp.Or(want.Partitions, 2)
 			c, next := r.subscribeAs(tr, sub), []int{0, 1, 2, 3, 4}
 			for slices.Min(next) < sent {
 				d, err := c.Receive(r.ctx())
@@ -161,7 +161,7 @@ func TestMembersThatJoinAsABacklogEndsKeepTheirConnections(t *testing.T) {
 	for joined := 0; joined < 2 || r.depth(r.name("before.h")) >= 0; joined++ {
 		r.subscribe(r.open(), "h", "n")
 	}
-	r.eventually("only the Reshape's own connection has ended", func() bool { return r.proxy.Accepted()-r.proxy.Open() == 1 })
+	r.eventually("only the group change's own connection has ended", func() bool { return r.proxy.Accepted()-r.proxy.Open() == 1 })
 }
 
 func TestANewGroupOfAFormerNameKeepsItsRetriesToItself(t *testing.T) {
@@ -178,12 +178,12 @@ func TestANewGroupOfAFormerNameKeepsItsRetriesToItself(t *testing.T) {
 }
 
 func changeOutlastsACrash(r *rig) {
-	tr, want := r.open(), transport.Reshape{Group: "old", Name: "new", Ordered: true, Partitions: 2}
+	tr, want := r.open(), transport.GroupChange{Group: "old", NewName: "new", Ordered: true, Partitions: 2}
 	r.visited(tr, subscription("old", "n"))
 	r.send(tr, "a", "b")
 	registry, result := r.open().Capabilities().Registry, make(chan error, 1)
 	ctx := r.ctx()
-	go func() { result <- registry.Reshape(ctx, want) }()
+	go func() { result <- registry.Change(ctx, want) }()
 	r.eventually("the old queue is being replaced", func() bool { return len(result) > 0 || amqp.StageOf(r.T, tr, "old") >= 1 })
 	r.node.Kill(r)
 	<-result
@@ -192,7 +192,7 @@ func changeOutlastsACrash(r *rig) {
 	tr = r.open()
 	r.eventually("the broker takes events", func() bool { return tr.Publish(r.ctx(), &transport.Message{Topic: "n", Body: []byte("c")}) == nil })
 	r.eventually("the change is finished", func() bool {
-		err := tr.Capabilities().Registry.Reshape(r.ctx(), want)
+		err := tr.Capabilities().Registry.Change(r.ctx(), want)
 		if !errors.Is(err, transport.ErrUnavailable) {
 			r.must(err)
 		}

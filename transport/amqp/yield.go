@@ -43,42 +43,42 @@ type peers struct {
 	err     error         // of the last one
 }
 
-// Taker implements [transport.Yielder].
-func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, error) {
+// Coverage implements [transport.Yielder].
+func (c *consumer) Coverage(ctx context.Context, topic string) (transport.Coverage, error) {
 	switch {
 	case c.group.Ephemeral:
-		return transport.NoMember, nil
+		return transport.HandledByNone, nil
 	case !c.group.recordable():
-		return transport.NoMember, errUnrecorded
+		return transport.HandledByNone, errUnrecorded
 	}
 	arrived := c.began.Add(time.Duration(c.lastArrival.Load()))
-	taker, began, err := c.taker(ctx, topic, time.Time{})
-	if err == nil && taker == transport.Unwanted && began.Before(arrived) {
+	coverage, began, err := c.coverage(ctx, topic, time.Time{})
+	if err == nil && coverage == transport.TopicUnbound && began.Before(arrived) {
 		// The event will be discarded. A member may have bound its topic again since, but would have recorded that first.
-		taker, _, err = c.taker(ctx, topic, arrived)
+		coverage, _, err = c.coverage(ctx, topic, arrived)
 	}
-	return taker, err
+	return coverage, err
 }
 
-// taker answers from a census that began no earlier than since, and says when that was.
-func (c *consumer) taker(ctx context.Context, topic string, since time.Time) (transport.Taker, time.Time, error) {
+// coverage answers from a census that began no earlier than since, and says when that was.
+func (c *consumer) coverage(ctx context.Context, topic string, since time.Time) (transport.Coverage, time.Time, error) {
 	known, began, err := c.learn(ctx, since)
 	if err != nil {
-		return transport.NoMember, began, err
+		return transport.HandledByNone, began, err
 	}
 	listed := false
 	for key, m := range known.Members {
 		if memberOf(key) == c.group.member {
 			listed = true
 		} else if m.handles(topic) {
-			return transport.AnotherMember, began, nil
+			return transport.HandledByOther, began, nil
 		}
 	}
 	// What keeps this member out of the registry for now may also keep out one that has bound the topic again.
 	if r := known.Groups[c.group.Group]; listed && r != nil && r.unwanted(topic) {
-		return transport.Unwanted, began, nil
+		return transport.TopicUnbound, began, nil
 	}
-	return transport.NoMember, began, nil
+	return transport.HandledByNone, began, nil
 }
 
 func (c *consumer) learn(ctx context.Context, since time.Time) (*catalog, time.Time, error) {

@@ -58,7 +58,7 @@ func TestATopicWithAnUnderscoreIsUsedUnderItsRealName(t *testing.T) {
 	check.List(t, "problems", r.problems.All())
 
 	check.OK(t, consumers[3].Close(r.ctx))
-	check.Names(t, r.registry().Reshape(r.ctx, transport.Reshape{Group: "o", Partitions: 6}), "is 6", "has 5", "another program")
+	check.Names(t, r.registry().Change(r.ctx, transport.GroupChange{Group: "o", Partitions: 6}), "is 6", "has 5", "another program")
 }
 
 func TestOfTwinsTheEscapedOneIsWrittenAndBothAreRead(t *testing.T) {
@@ -108,7 +108,7 @@ func TestAnExistingTopicOfAnyNameIsNeverCreated(t *testing.T) {
 	r.send(tr, "legacy.a", "a")
 	check.Equal(t, "topic", r.expect(c, "a").Topic, "legacy.a")
 	check.OK(t, c.Close(r.ctx))
-	check.Names(t, r.registry().Reshape(r.ctx, transport.Reshape{Group: "g", Partitions: 3}), "another program")
+	check.Names(t, r.registry().Change(r.ctx, transport.GroupChange{Group: "g", Partitions: 3}), "another program")
 	check.OK(t, r.registry().Delete(r.ctx, "g"))
 	r.wantStored(name, "a")
 }
@@ -148,8 +148,8 @@ func TestAConsumerGroupThatAnotherClientBeganOutlastsARenameAndADelete(t *testin
 	check.List(t, "objects after a delete", r.objects(), left...)
 
 	r.idleGroup("n")
-	check.OK(t, registry.Reshape(r.ctx, transport.Reshape{Group: "g", Name: "h"}))
-	check.Names(t, registry.Reshape(r.ctx, transport.Reshape{Group: "h", Name: "g"}), r.groupID(), "already")
+	check.OK(t, registry.Change(r.ctx, transport.GroupChange{Group: "g", NewName: "h"}))
+	check.Names(t, registry.Change(r.ctx, transport.GroupChange{Group: "h", NewName: "g"}), r.groupID(), "already")
 	check.OK(t, registry.Delete(r.ctx, "h"))
 	check.List(t, "objects after a rename", r.objects(), left...)
 }

@@ -47,7 +47,7 @@ func (r groups) Groups(ctx context.Context) (transport.GroupNames, error) {
 	return transport.GroupNames{Names: slices.Compact(slices.Sorted(slices.Values(append(names, stored...)))), Caveat: caveat}, nil
 }
 
-func (r groups) Describe(ctx context.Context, group string) (none transport.GroupShape, _ error) {
+func (r groups) Describe(ctx context.Context, group string) (none transport.GroupDescription, _ error) {
 	s, err := r.t.loop.Connect(ctx)
 	if err != nil {
 		return none, err
@@ -61,7 +61,7 @@ func (r groups) Describe(ctx context.Context, group string) (none transport.Grou
 	if err != nil {
 		return none, aboutGroup(group, err)
 	}
-	shape := transport.GroupShape{
+	shape := transport.GroupDescription{
 		Topics: slices.Sorted(maps.Keys(g.bindings)), Ordered: g.order.Topic != "", Partitions: int(g.order.Partitions),
 	}
 	if !g.Inherited && !present.foreign() {

@@ -36,7 +36,7 @@ func (r *rig) plantGroup(at time.Time, group, order string, bindings ...string) 
 	check.OK(r, r.client().ProduceSync(r.ctx, records...).FirstErr())
 }
 
-func (r *rig) shape(group string) transport.GroupShape {
+func (r *rig) shape(group string) transport.GroupDescription {
 	r.Helper()
 	shape, err := r.registry().Describe(r.ctx, group)
 	check.OK(r, err)
@@ -54,12 +54,12 @@ func TestAGroupOfTheFirstReleaseIsDescribedOrderedUnboundAndDeleted(t *testing.T
 	registry := r.registry()
 	check.List(t, "topics", r.shape("g").Topics, "post.*", "users")
 	check.Equal(t, "backlog", r.status().Backlog, 1)
-	check.Is(t, registry.Reshape(r.ctx, transport.Reshape{Group: "g", Ordered: true}), transport.ErrUnsupported)
+	check.Is(t, registry.Change(r.ctx, transport.GroupChange{Group: "g", Ordered: true}), transport.ErrUnsupported)
 	check.OK(t, registry.Unbind(r.ctx, "g", "users"))
 	check.Equal(t, "backlog with no reader", r.status().Backlog, 0)
-	check.Names(t, registry.Reshape(r.ctx, transport.Reshape{Group: "g", Partitions: 2}), "not Ordered")
-	check.Names(t, registry.Reshape(r.ctx, transport.Reshape{Group: "g", Ordered: true, Partitions: 1}), "is 1", "has 2")
-	check.OK(t, registry.Reshape(r.ctx, transport.Reshape{Group: "g", Ordered: true}))
+	check.Names(t, registry.Change(r.ctx, transport.GroupChange{Group: "g", Partitions: 2}), "not Ordered")
+	check.Names(t, registry.Change(r.ctx, transport.GroupChange{Group: "g", Ordered: true, Partitions: 1}), "is 1", "has 2")
+	check.OK(t, registry.Change(r.ctx, transport.GroupChange{Group: "g", Ordered: true}))
 	check.Equal(t, "partitions", r.shape("g").Partitions, 2)
 	check.OK(t, registry.Delete(r.ctx, "g"))
 	check.List(t, "objects", r.objects(), r.own("groups"), posts, users)
@@ -71,7 +71,7 @@ func TestAWildcardOutsideAFamilyIsNotOrdered(t *testing.T) {
 	r.idleGroup("post.*")
 	r.plantGroup(time.Now(), "old", "{}", "post.*", fmt.Sprintf(`{%q:[0]}`, r.topic("post.created")))
 	for _, group := range []string{"g", "old"} {
-		check.Names(t, r.registry().Reshape(r.ctx, transport.Reshape{Group: group, Ordered: true}), "can match several")
+		check.Names(t, r.registry().Change(r.ctx, transport.GroupChange{Group: group, Ordered: true}), "can match several")
 	}
 }
 
@@ -95,8 +95,8 @@ func TestARunningMemberGetsWhatWasPublishedWhileItsTopicWasBoundAndNoMore(t *tes
 			return t.Topic == r.topic("n") && t.Partitions[0].Offset == 4
 		})
 	})
-	taker, err := c.(transport.Yielder).Taker(r.ctx, "n")
+	taker, err := c.(transport.Yielder).Coverage(r.ctx, "n")
 	check.OK(t, err)
-	check.Equal(t, "its taker", taker, transport.Unwanted)
+	check.Equal(t, "its taker", taker, transport.TopicUnbound)
 	check.List(t, "topics", r.shape("g").Topics)
 }

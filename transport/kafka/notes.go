@@ -15,27 +15,27 @@ const (
 	notesBytes = 1 << 20 // in memory
 )
 
-// Meet uses one topic for the namespace, in which a note's key is its group.
-func (c control) Meet(ctx context.Context, group string, hear func([]byte)) (transport.Meeting, error) {
-	return c.t.meet(ctx, meeting.Members, group, hear)
+// Join uses one topic for the namespace, in which a note's key is its group.
+func (c control) Join(ctx context.Context, group string, receive func([]byte)) (transport.Broadcast, error) {
+	return c.t.meet(ctx, meeting.Members, group, receive)
 }
 
 // Convene implements [oversee.Host], with a key that is no group's name.
-func (a admin) Convene(ctx context.Context, hear func([]byte)) (transport.Meeting, error) {
-	return a.t.meet(ctx, meeting.Operators, " operators", hear)
+func (a admin) Convene(ctx context.Context, receive func([]byte)) (transport.Broadcast, error) {
+	return a.t.meet(ctx, meeting.Operators, " operators", receive)
 }
 
-func (t *Transport) meet(ctx context.Context, kind meeting.Kind, group string, hear func([]byte)) (transport.Meeting, error) {
+func (t *Transport) meet(ctx context.Context, kind meeting.Kind, group string, receive func([]byte)) (transport.Broadcast, error) {
 	return meeting.Join(ctx, t.life, &t.hub, kind, func(ctx context.Context) (meeting.Line, error) {
 		s, err := t.loop.Current(ctx)
 		if err != nil {
 			return meeting.Line{}, err
 		}
-		return s.openLine(ctx, group, hear)
+		return s.openLine(ctx, group, receive)
 	})
 }
 
-func (s *session) openLine(ctx context.Context, group string, hear func([]byte)) (meeting.Line, error) {
+func (s *session) openLine(ctx context.Context, group string, receive func([]byte)) (meeting.Line, error) {
 	topic := topicSpec{name: s.t.names.rates(), partitions: 1, retention: notesKeep, segment: notesSegment}
 	if err := s.provide(ctx, topic); err != nil {
 		return meeting.Line{}, err
@@ -54,7 +54,7 @@ func (s *session) openLine(ctx context.Context, group string, hear func([]byte))
 		defer closeIt()
 		s.listen(open, first, ends{topic.name: last}.offset(first), func(r record) {
 			if string(r.key) == group {
-				hear(r.value)
+				receive(r.value)
 			}
 		})
 	}()

@@ -15,12 +15,12 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Reshape orders the group first and renames it then. Each step finds what an earlier call has done.
-func (r groups) Reshape(ctx context.Context, to transport.Reshape) error {
+// Change orders the group first and renames it then. Each step finds what an earlier call has done.
+func (r groups) Change(ctx context.Context, to transport.GroupChange) error {
 	if err := to.Validate(); err != nil {
 		return err
 	}
-	if err := r.t.names.checkSubscription(transport.Subscription{Group: to.Name}); err != nil {
+	if err := r.t.names.checkSubscription(transport.Subscription{Group: to.NewName}); err != nil {
 		return err
 	}
 	s, err := r.t.loop.Connect(ctx)
@@ -32,20 +32,20 @@ func (r groups) Reshape(ctx context.Context, to transport.Reshape) error {
 		return err
 	}
 	g := c.group(to.Group)
-	if done := c.group(to.Name); !g.exists() && done.exists() && done.Formerly == g.name && !done.Arriving {
+	if done := c.group(to.NewName); !g.exists() && done.exists() && done.Formerly == g.name && !done.Arriving {
 		return nil
 	}
 	if !g.exists() {
 		return cmp.Or(s.checkChangeable(ctx, g.name), event.InUse("group %q has just been made", g.name))
 	}
-	if g.Arriving || g.LeavingFor != "" && g.LeavingFor != to.Name {
+	if g.Arriving || g.LeavingFor != "" && g.LeavingFor != to.NewName {
 		return g.halfRenamed()
 	}
 	if err := s.checkIdle(ctx, g); err != nil {
 		return err
 	}
-	if to.Name != "" {
-		if err := s.checkFree(ctx, g, c.group(to.Name)); err != nil {
+	if to.NewName != "" {
+		if err := s.checkFree(ctx, g, c.group(to.NewName)); err != nil {
 			return err
 		}
 	}
@@ -54,10 +54,10 @@ func (r groups) Reshape(ctx context.Context, to transport.Reshape) error {
 			return aboutGroup(g.name, err)
 		}
 	}
-	if to.Name == "" {
+	if to.NewName == "" {
 		return nil
 	}
-	return s.rename(ctx, c, g, c.group(to.Name))
+	return s.rename(ctx, c, g, c.group(to.NewName))
 }
 
 // checkIdle also knows of this transport's members that have yet to join.
@@ -70,7 +70,7 @@ func (s *session) checkIdle(ctx context.Context, g *storedGroup) error {
 }
 
 // reorder gives g its new order, in the broker too.
-func (s *session) reorder(ctx context.Context, c catalog, g *storedGroup, to transport.Reshape) (err error) {
+func (s *session) reorder(ctx context.Context, c catalog, g *storedGroup, to transport.GroupChange) (err error) {
 	o := g.order
 	switch {
 	case o.Topic != "":

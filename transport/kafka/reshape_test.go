@@ -49,12 +49,12 @@ func TestARenameThatIsCutShortIsFinishedByTheSameCall(t *testing.T) {
 			<-t.Context().Done()
 		}
 	})
-	refusals, rename := 0, transport.Reshape{Group: "g", Name: "h", Ordered: true}
+	refusals, rename := 0, transport.GroupChange{Group: "g", NewName: "h", Ordered: true}
 	for allowed, err := int32(1), errors.New("not yet"); err != nil; allowed++ {
 		ctx, stop := context.WithCancel(r.ctx)
 		cancel.Store(&stop)
 		left.Store((allowed + 1) / 2)
-		if err = r.registry().Reshape(ctx, rename); ctx.Err() == nil {
+		if err = r.registry().Change(ctx, rename); ctx.Err() == nil {
 			check.OK(t, err)
 		}
 		stop()
@@ -65,7 +65,7 @@ func TestARenameThatIsCutShortIsFinishedByTheSameCall(t *testing.T) {
 		}
 	}
 	check.Equal(t, "refusals meanwhile", refusals, 1)
-	check.OK(t, r.registry().Reshape(r.ctx, rename))
+	check.OK(t, r.registry().Change(r.ctx, rename))
 	status, err := r.operator().Inspect(r.ctx, "h")
 	check.OK(t, err)
 	check.Equal(t, "status", status, transport.GroupStatus{Backlog: 2, Dead: 1})
@@ -81,8 +81,8 @@ func TestNoKeyIsReorderedInAnyGroupWhenPartitionsAreAddedUnderLoad(t *testing.T)
 	other := r.subscribe(ordered("other", "n"))
 	r.place(0, "first")
 	r.hold(other, "first")
-	grow := transport.Reshape{Group: "g", Partitions: 5}
-	check.Names(t, r.registry().Reshape(r.ctx, grow), `"other" has members`)
+	grow := transport.GroupChange{Group: "g", Partitions: 5}
+	check.Names(t, r.registry().Change(r.ctx, grow), `"other" has members`)
 	check.OK(t, other.Close(r.ctx))
 
 	// Two publishers take turns, so one that knew of the new partitions first would pass the other.
@@ -103,7 +103,7 @@ func TestNoKeyIsReorderedInAnyGroupWhenPartitionsAreAddedUnderLoad(t *testing.T)
 	defer publishing.Wait()
 	defer stop.Store(true)
 	r.eventually("there is a backlog", func() bool { return sent.Load() > 5*keys })
-	check.OK(t, r.registry().Reshape(r.ctx, grow))
+	check.OK(t, r.registry().Change(r.ctx, grow))
 	grown := sent.Load()
 	r.eventually("publishing goes on", func() bool { return sent.Load() > grown+5*keys })
 	stop.Store(true)
@@ -113,7 +113,7 @@ func TestNoKeyIsReorderedInAnyGroupWhenPartitionsAreAddedUnderLoad(t *testing.T)
 	check.Equal(t, "partitions of the marker", r.partitions(r.own("hold")), 0)
 
 	check.Names(t, r.refusal(ordered("other", "n")), "from 2 to 5")
-	check.OK(t, r.registry().Reshape(r.ctx, transport.Reshape{Group: "other", Partitions: 5}))
+	check.OK(t, r.registry().Change(r.ctx, transport.GroupChange{Group: "other", Partitions: 5}))
 	for _, group := range []string{"g", "other"} {
 		c, last := r.subscribe(ordered(group, "n")), map[string]int{}
 		for range sent.Load() + 1 {
@@ -137,7 +137,7 @@ func TestPartitionsAreNotAddedWhileAPublisherDoesNotHold(t *testing.T) {
 			_ = client.ProduceSync(r.ctx, &kgo.Record{Topic: r.topic("n")}) // if it fails, so does the test
 		}
 	})
-	err := r.registry().Reshape(r.ctx, transport.Reshape{Group: "g", Partitions: 2})
+	err := r.registry().Change(r.ctx, transport.GroupChange{Group: "g", Partitions: 2})
 	check.Is(t, err, transport.ErrInUse)
 	check.Names(t, err, "does not hold")
 	check.List(t, "partitions of the topic and the marker", []int{r.partitions(r.topic("n")), r.partitions(r.own("hold"))}, 1, 0)
@@ -147,7 +147,7 @@ func TestAHoldThatWasCutShortRunsOutAndIsReported(t *testing.T) {
 	r := newRig(t)
 	r.cfg.Partitions = 1
 	check.OK(t, r.subscribe(ordered("g", "n")).Close(r.ctx))
-	grow := transport.Reshape{Group: "g", Partitions: 2}
+	grow := transport.GroupChange{Group: "g", Partitions: 2}
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
 	r.Watch(func(sent kafkatest.Request) { // the hold is stored before the first look at the topic's end
@@ -156,7 +156,7 @@ func TestAHoldThatWasCutShortRunsOutAndIsReported(t *testing.T) {
 		}
 	})
 	registry := r.registry()
-	check.Names(t, registry.Reshape(ctx, grow), "hold their events for up to 30s")
+	check.Names(t, registry.Change(ctx, grow), "hold their events for up to 30s")
 
 	tr := r.open()
 	r.send(tr, "other", "is not held")
@@ -169,7 +169,7 @@ func TestAHoldThatWasCutShortRunsOutAndIsReported(t *testing.T) {
 	check.OK(t, r.client().ProduceSync(r.ctx, &kgo.Record{Topic: r.own("hold"), Key: []byte(r.topic("n")), Timestamp: time.Now().Add(-30 * time.Second)}).FirstErr())
 	r.send(tr, "n", "a")
 	r.awaitProblem("was cut short")
-	check.OK(t, registry.Reshape(r.ctx, grow))
+	check.OK(t, registry.Change(r.ctx, grow))
 	check.List(t, "partitions of the topic and the marker", []int{r.partitions(r.topic("n")), r.partitions(r.own("hold"))}, 2, 0)
 	r.expect(r.subscribe(ordered("g", "n")), "a")
 }
@@ -182,6 +182,6 @@ func TestPublishersGoOnHoldingIfItIsUnknownWhetherPartitionsWereAdded(t *testing
 	script(r, func(*kmsg.CreatePartitionsRequest) kmsg.Response {
 		return &kmsg.CreatePartitionsResponse{Topics: []kmsg.CreatePartitionsResponseTopic{{Topic: "n", ErrorCode: kerr.RequestTimedOut.Code}}}
 	})
-	check.Names(t, r.registry().Reshape(r.ctx, transport.Reshape{Group: "g", Partitions: 2}), "in time", "hold their events")
+	check.Names(t, r.registry().Change(r.ctx, transport.GroupChange{Group: "g", Partitions: 2}), "in time", "hold their events")
 	check.Equal(t, "partitions of the marker", r.partitions(r.own("hold")), 1)
 }

@@ -69,40 +69,40 @@ var errRebalancing = fmt.Errorf("%w: the group is rebalancing, so it is not know
 
 var errUntold = fmt.Errorf("%w: some member does not say what it handles, as one of the first release does not", transport.ErrUnsupported)
 
-// Taker implements [transport.Yielder].
-func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, error) {
+// Coverage implements [transport.Yielder].
+func (c *consumer) Coverage(ctx context.Context, topic string) (transport.Coverage, error) {
 	if c.sub.Ephemeral {
-		return transport.NoMember, nil
+		return transport.HandledByNone, nil
 	}
 	s, err := c.t.loop.Current(ctx)
 	if err != nil {
-		return transport.NoMember, err
+		return transport.HandledByNone, err
 	}
 	offers, current, unknown := c.others(ctx, s, time.Now().Add(-peersMemory))
 	if unknown != nil && !errors.Is(unknown, transport.ErrPermanent) {
-		return transport.NoMember, unknown
+		return transport.HandledByNone, unknown
 	}
 	for _, o := range offers {
 		if o.handles(topic) {
-			return transport.AnotherMember, nil
+			return transport.HandledByOther, nil
 		}
 		if o.Patterns == nil {
 			unknown = errUntold
 		}
 	}
 	if !current && unknown == nil {
-		return transport.NoMember, errRebalancing
+		return transport.HandledByNone, errRebalancing
 	}
 	// The event will be dropped if it is unwanted, so that is never said from memory: a member may just have subscribed.
 	if g := c.group.Load(); g.unwanted(topic) || time.Since(g.asOf) > peersMemory {
 		if err := c.reread(ctx, s); err != nil {
-			return transport.NoMember, err
+			return transport.HandledByNone, err
 		}
 		if c.group.Load().unwanted(topic) {
-			return transport.Unwanted, nil
+			return transport.TopicUnbound, nil
 		}
 	}
-	return transport.NoMember, unknown
+	return transport.HandledByNone, unknown
 }
 
 // noticeUnserved tells the observer of the group's patterns that no member subscribes to. The receiver cannot: unless

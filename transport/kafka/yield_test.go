@@ -128,11 +128,11 @@ func TestTakerFailsIfItCannotKnowTheOtherMembers(t *testing.T) {
 				return &kmsg.DescribeGroupsResponse{Groups: []kmsg.DescribeGroupsResponseGroup{answer}}
 			})
 			c := r.join(r.open(), "g", "a").(transport.Yielder)
-			_, err := c.Taker(r.ctx, "b")
+			_, err := c.Coverage(r.ctx, "b")
 			check.Equal(t, fmt.Sprint("the class of ", err), errors.Is(err, transport.ErrPermanent) || errors.Is(err, transport.ErrUnsupported), true)
-			taker, err := c.Taker(r.ctx, "dropped")
+			taker, err := c.Coverage(r.ctx, "dropped")
 			check.OK(t, err)
-			check.Equal(t, "the taker of an unbound topic", taker, transport.Unwanted)
+			check.Equal(t, "the taker of an unbound topic", taker, transport.TopicUnbound)
 		})
 	}
 }

@@ -66,24 +66,24 @@ func (c coordinator) WatchPause(_ context.Context, name string, tell func(bool))
 	}, nil
 }
 
-func (c coordinator) Meet(ctx context.Context, name string, hear func([]byte)) (transport.Meeting, error) {
-	return c.t.meet(ctx, meeting.Members, c.boardOf(name), hear)
+func (c coordinator) Join(ctx context.Context, name string, receive func([]byte)) (transport.Broadcast, error) {
+	return c.t.meet(ctx, meeting.Members, c.boardOf(name), receive)
 }
 
 // Convene implements [oversee.Host].
-func (a admin) Convene(ctx context.Context, hear func([]byte)) (transport.Meeting, error) {
-	return a.t.meet(ctx, meeting.Operators, a.t.broker.operators, hear)
+func (a admin) Convene(ctx context.Context, receive func([]byte)) (transport.Broadcast, error) {
+	return a.t.meet(ctx, meeting.Operators, a.t.broker.operators, receive)
 }
 
-func (t *Transport) meet(ctx context.Context, kind meeting.Kind, b *board, hear func([]byte)) (transport.Meeting, error) {
+func (t *Transport) meet(ctx context.Context, kind meeting.Kind, b *board, receive func([]byte)) (transport.Broadcast, error) {
 	return meeting.Join(ctx, t.life, &t.hub, kind, func(context.Context) (meeting.Line, error) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.hearers[&hear] = struct{}{}
+		b.hearers[&receive] = struct{}{}
 		return meeting.Line{Send: b.tellAll, Close: func() {
 			b.mu.Lock()
 			defer b.mu.Unlock()
-			delete(b.hearers, &hear)
+			delete(b.hearers, &receive)
 		}}, nil
 	})
 }
@@ -92,8 +92,8 @@ func (b *board) tellAll(_ context.Context, note []byte) error {
 	b.mu.Lock()
 	hearers := slices.Collect(maps.Keys(b.hearers))
 	b.mu.Unlock()
-	for _, hear := range hearers {
-		(*hear)(note)
+	for _, receive := range hearers {
+		(*receive)(note)
 	}
 	return nil
 }

@@ -25,9 +25,9 @@ func (r registry) Groups(ctx context.Context) (transport.GroupNames, error) {
 	return transport.GroupNames{Names: slices.Sorted(maps.Keys(b.named))}, nil
 }
 
-func (r registry) Describe(ctx context.Context, name string) (s transport.GroupShape, err error) {
+func (r registry) Describe(ctx context.Context, name string) (s transport.GroupDescription, err error) {
 	err = admin(r).with(ctx, name, func(g *group) error {
-		s = transport.GroupShape{Topics: slices.Sorted(slices.Values(g.patterns)), Ordered: g.ordered, Objects: []string{fmt.Sprintf("queue %q", name)}}
+		s = transport.GroupDescription{Topics: slices.Sorted(slices.Values(g.patterns)), Ordered: g.ordered, Objects: []string{fmt.Sprintf("queue %q", name)}}
 		for _, c := range g.members {
 			s.Served = append(s.Served, c.sub.Topics...)
 		}
@@ -51,7 +51,7 @@ func (r registry) Unbind(ctx context.Context, name, pattern string) error {
 	})
 }
 
-func (r registry) Reshape(ctx context.Context, change transport.Reshape) error {
+func (r registry) Change(ctx context.Context, change transport.GroupChange) error {
 	if err := change.Validate(); err != nil {
 		return err
 	}
@@ -61,11 +61,11 @@ func (r registry) Reshape(ctx context.Context, change transport.Reshape) error {
 			return event.InUse("%q has members; stop them first", g.name)
 		case change.Partitions > 0 && !change.Ordered && !g.ordered:
 			return fmt.Errorf("%w: Partitions is set, but group %q is not ordered", transport.ErrPermanent, g.name)
-		case named[change.Name] != nil:
-			return fmt.Errorf("%w: there is a group %q already", transport.ErrPermanent, change.Name)
-		case change.Name != "":
+		case named[change.NewName] != nil:
+			return fmt.Errorf("%w: there is a group %q already", transport.ErrPermanent, change.NewName)
+		case change.NewName != "":
 			delete(named, g.name)
-			g.name, named[change.Name] = change.Name, g
+			g.name, named[change.NewName] = change.NewName, g
 		}
 		g.ordered = g.ordered || change.Ordered
 		return nil

@@ -24,18 +24,18 @@ func (g *group) handles(topic string) bool {
 	return slices.ContainsFunc(g.members, func(c *consumer) bool { return c.handles(topic) })
 }
 
-// Taker implements [transport.Yielder].
-func (c *consumer) Taker(_ context.Context, topic string) (transport.Taker, error) {
+// Coverage implements [transport.Yielder].
+func (c *consumer) Coverage(_ context.Context, topic string) (transport.Coverage, error) {
 	g := c.group
 	g.broker.mu.Lock()
 	defer g.broker.mu.Unlock()
 	switch {
 	case slices.ContainsFunc(g.members, func(other *consumer) bool { return other != c && other.handles(topic) }):
-		return transport.AnotherMember, nil
+		return transport.HandledByOther, nil
 	case match.Any(g.unbound, topic) && !match.Any(g.patterns, topic):
-		return transport.Unwanted, nil
+		return transport.TopicUnbound, nil
 	}
-	return transport.NoMember, nil
+	return transport.HandledByNone, nil
 }
 
 // Yield implements [transport.Yielder]. A member's claims end together, so an ordered one gives up all of its keys.

@@ -229,8 +229,8 @@ func TestAGroupOnAJoinedStreamIsUnboundRenamedAndOrderedByName(t *testing.T) {
 			check.OK(t, r.registry().Unbind(r.ctx, "g", "order.paid"))
 			stream.send("order.paid", "unwanted")
 			stream.send("order.placed", "waiting")
-			r.reshape(transport.Reshape{Group: "g", Name: "h"})
-			r.reshape(transport.Reshape{Group: "h", Ordered: true})
+			r.reshape(transport.GroupChange{Group: "g", NewName: "h"})
+			r.reshape(transport.GroupChange{Group: "h", Ordered: true})
 
 			sub := placed("h")
 			sub.Ordered = true
@@ -265,7 +265,7 @@ func TestAnotherProgramsConsumerIsUsedAsItIs(t *testing.T) {
 	check.OK(t, c.Close(r.ctx))
 	groups := r.registry()
 	check.Names(t, groups.Unbind(r.ctx, "g", "order.placed"), "another program")
-	check.Names(t, groups.Reshape(r.ctx, transport.Reshape{Group: "g", Name: "h"}), "another program")
+	check.Names(t, groups.Change(r.ctx, transport.GroupChange{Group: "g", NewName: "h"}), "another program")
 	check.OK(t, groups.Delete(r.ctx, "g"))
 	r.awaitObjects("ORDERS/g", "order.paid", "order.paid", "order.placed")
 	info, err := theirs.Info(r.ctx)

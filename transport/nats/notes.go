@@ -9,31 +9,31 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Meet uses core NATS, which stores nothing.
-func (c coordinator) Meet(ctx context.Context, group string, hear func([]byte)) (transport.Meeting, error) {
+// Join uses core NATS, which stores nothing.
+func (c coordinator) Join(ctx context.Context, group string, receive func([]byte)) (transport.Broadcast, error) {
 	t := c.t
 	name, err := consumerName(group)
 	if err != nil {
-		return transport.Meeting{}, err
+		return transport.Broadcast{}, err
 	}
 	return meeting.Join(ctx, t.life, &t.hub, meeting.Members, func(ctx context.Context) (meeting.Line, error) {
 		s, err := t.loop.Current(ctx)
 		if err != nil {
 			return meeting.Line{}, err
 		}
-		return s.openLine(ctx, t.inbox.rate(name), hear)
+		return s.openLine(ctx, t.inbox.rate(name), receive)
 	})
 }
 
 // Convene implements [oversee.Host]. Like the admin's other calls, it has a connection of its own.
-func (a admin) Convene(ctx context.Context, hear func([]byte)) (transport.Meeting, error) {
+func (a admin) Convene(ctx context.Context, receive func([]byte)) (transport.Broadcast, error) {
 	t := a.t
 	return meeting.Join(ctx, t.life, &t.hub, meeting.Operators, func(ctx context.Context) (meeting.Line, error) {
 		s, err := t.openAny(ctx, (*session).prepare)
 		if err != nil {
 			return meeting.Line{}, classify(err)
 		}
-		line, err := s.openLine(ctx, t.inbox.operators(), hear)
+		line, err := s.openLine(ctx, t.inbox.operators(), receive)
 		if line.Close = func() { s.end(nil) }; err != nil {
 			line.Close()
 		}
@@ -41,10 +41,10 @@ func (a admin) Convene(ctx context.Context, hear func([]byte)) (transport.Meetin
 	})
 }
 
-func (s *session) openLine(ctx context.Context, subject string, hear func([]byte)) (meeting.Line, error) {
+func (s *session) openLine(ctx context.Context, subject string, receive func([]byte)) (meeting.Line, error) {
 	sub, err := s.conn.Subscribe(subject, func(note *natsgo.Msg) {
 		if len(note.Data) > 0 {
-			hear(note.Data)
+			receive(note.Data)
 		}
 	})
 	if err != nil {

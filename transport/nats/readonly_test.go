@@ -109,7 +109,7 @@ func TestAReadOnlyGroupIsListedAndDeletedByName(t *testing.T) {
 	r.wantGroups("g")
 	check.OK(t, r.registry().Unbind(r.ctx, "g", "order.paid"))
 	check.List(t, "topics", r.describe("g").Topics, "order.placed")
-	check.Is(t, r.registry().Reshape(r.ctx, transport.Reshape{Group: "g", Name: "h"}), transport.ErrUnsupported)
+	check.Is(t, r.registry().Change(r.ctx, transport.GroupChange{Group: "g", NewName: "h"}), transport.ErrUnsupported)
 	check.OK(t, r.registry().Delete(r.ctx, "g"))
 	r.awaitObjects("order.placed")
 }

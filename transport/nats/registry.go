@@ -61,14 +61,14 @@ func (r registry) Groups(ctx context.Context) (transport.GroupNames, error) {
 	return found, nil
 }
 
-func (r registry) Describe(ctx context.Context, group string) (transport.GroupShape, error) {
-	var shape transport.GroupShape
+func (r registry) Describe(ctx context.Context, group string) (transport.GroupDescription, error) {
+	var shape transport.GroupDescription
 	if err := r.visit(ctx, group, func(ctx context.Context, v *visit) error {
 		roll, err := v.callRoll(ctx)
 		if err != nil {
 			return err
 		}
-		shape = transport.GroupShape{Topics: v.patterns(), Served: roll.served, Ordered: v.ordered, Partitions: partitionCount(v.record().Config)}
+		shape = transport.GroupDescription{Topics: v.patterns(), Served: roll.served, Ordered: v.ordered, Partitions: partitionCount(v.record().Config)}
 		keeper, err := v.s.findPlan(ctx, v.name)
 		if err != nil && !errors.Is(err, natsgo.ErrPermissionViolation) {
 			return err
@@ -81,7 +81,7 @@ func (r registry) Describe(ctx context.Context, group string) (transport.GroupSh
 		shape.Objects, err = v.objects(ctx, keeper)
 		return err
 	}); err != nil {
-		return transport.GroupShape{}, err
+		return transport.GroupDescription{}, err
 	}
 	return shape, nil
 }

@@ -29,7 +29,7 @@ func (r *rig) commandAt(url string) transport.Capabilities {
 
 func (r *rig) registry() transport.Registry { return r.commandAt(r.server.URL()).Registry }
 
-func (r *rig) describe(group string) transport.GroupShape {
+func (r *rig) describe(group string) transport.GroupDescription {
 	r.Helper()
 	shape, err := r.registry().Describe(r.ctx, group)
 	check.OK(r, err)
@@ -44,11 +44,11 @@ func (r *rig) wantGroups(want ...string) {
 }
 
 // reshape waits for the members that have left to be forgotten.
-func (r *rig) reshape(change transport.Reshape) {
+func (r *rig) reshape(change transport.GroupChange) {
 	r.Helper()
 	groups := r.registry()
 	var err error
-	r.eventually("the group has no member", func() bool { err = groups.Reshape(r.ctx, change); return !errors.Is(err, transport.ErrInUse) })
+	r.eventually("the group has no member", func() bool { err = groups.Change(r.ctx, change); return !errors.Is(err, transport.ErrInUse) })
 	check.OK(r, err)
 }
 
@@ -100,7 +100,7 @@ func (r *rig) sendKeys(t transport.Transport, from, to int) {
 	}
 }
 
-var restock = transport.Reshape{Group: "old", Name: "new", Partitions: 3}
+var restock = transport.GroupChange{Group: "old", NewName: "new", Partitions: 3}
 
 // wantRestocked checks that "new" has all that stock gave "old", and the first events of sendKeys in order.
 func (r *rig) wantRestocked(t transport.Transport, events int) {
@@ -150,7 +150,7 @@ func TestAReshapeThatIsCutShortIsFinishedByTheSameCall(t *testing.T) {
 			r := newRig(t, withUser(server.Permissions{Publish: &server.SubjectPermission{Deny: []string{step}}}))
 			tr := r.open()
 			r.stock(tr)
-			check.Is(t, r.commandAt(r.userURL()).Registry.Reshape(r.ctx, restock), event.ErrDenied)
+			check.Is(t, r.commandAt(r.userURL()).Registry.Change(r.ctx, restock), event.ErrDenied)
 			r.sendKeys(tr, 10, 20)
 			for range 2 {
 				r.reshape(restock)
@@ -166,12 +166,12 @@ func TestAHalfReshapedGroupTakesNoMemberAndCanBeDeleted(t *testing.T) {
 	r := newRig(t, withUser(server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"$JS.API.CONSUMER.CREATE.holdfast.new"}}}))
 	tr, groups := r.open(), r.registry()
 	r.stock(tr)
-	check.Is(t, r.commandAt(r.userURL()).Registry.Reshape(r.ctx, restock), event.ErrDenied)
+	check.Is(t, r.commandAt(r.userURL()).Registry.Change(r.ctx, restock), event.ErrDenied)
 	for _, name := range []string{"old", "new"} {
 		_, err := tr.Subscribe(r.ctx, transport.Subscription{Group: name, Topics: []string{"n"}, Prefetch: 1})
 		check.Names(t, err, `a reshape of group "old"`)
 	}
-	check.Names(t, groups.Reshape(r.ctx, transport.Reshape{Group: "old", Name: "other"}), `name "new", 3 partitions`)
+	check.Names(t, groups.Change(r.ctx, transport.GroupChange{Group: "old", NewName: "other"}), `name "new", 3 partitions`)
 	r.wantGroups("old")
 	check.Contains(t, r.describe("old").Caveat, "has not finished")
 	check.OK(t, groups.Delete(r.ctx, "old"))
@@ -204,7 +204,7 @@ func TestAReshapeRepeatsNothingThatLiesBeforeTheOldestOpenEvent(t *testing.T) {
 	check.OK(t, c.Close(r.ctx))
 	r.sendRun(tr, 3, 4)
 	r.awaitStatus(transport.GroupStatus{Backlog: 1})
-	r.reshape(transport.Reshape{Group: "g", Partitions: 1})
+	r.reshape(transport.GroupChange{Group: "g", Partitions: 1})
 	r.expect(r.subscribe(tr, ordered(1, 10)), "3")
 }
 
@@ -215,7 +215,7 @@ func TestAReplayThatFindsTheStreamFullDuringARenameIsADeadLetterAgain(t *testing
 	check.OK(t, r.bury("a").Close(r.ctx))
 	r.awaitStored(eventStream, 0)
 	r.mustSweep(transport.Replay)
-	r.reshape(transport.Reshape{Group: "g", Name: "h"})
+	r.reshape(transport.GroupChange{Group: "g", NewName: "h"})
 	dead := r.deadLetters("h")
 	check.Equal(t, "dead letters", len(dead), 1)
 	check.Contains(t, dead[0].Cause, "full")
@@ -228,7 +228,7 @@ func TestAnotherProgramsConsumerIsNoGroup(t *testing.T) {
 	check.OK(t, err)
 	r.wantGroups()
 	check.Is(t, r.registry().Delete(r.ctx, "audit"), transport.ErrNoGroup)
-	check.Is(t, r.registry().Reshape(r.ctx, transport.Reshape{Group: "audit", Ordered: true}), transport.ErrNoGroup)
+	check.Is(t, r.registry().Change(r.ctx, transport.GroupChange{Group: "audit", Ordered: true}), transport.ErrNoGroup)
 	r.awaitObjects("holdfast/audit")
 }
 
@@ -248,7 +248,7 @@ func TestAReshapeThatLeftTheGroupWholeIsStillSaidToBeUnfinished(t *testing.T) {
 	r := newRig(t, withUser(server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"$JS.API.CONSUMER.DELETE.>"}}}))
 	check.OK(t, r.join(r.open(), "g", "n").Close(r.ctx))
 	r.awaitStatus(transport.GroupStatus{})
-	check.Is(t, r.commandAt(r.userURL()).Registry.Reshape(r.ctx, transport.Reshape{Group: "g", Ordered: true}), event.ErrDenied)
+	check.Is(t, r.commandAt(r.userURL()).Registry.Change(r.ctx, transport.GroupChange{Group: "g", Ordered: true}), event.ErrDenied)
 	shape := r.describe("g")
 	check.Contains(t, shape.Caveat, "has not finished")
 	check.Contains(t, strings.Join(shape.Objects, "\n"), `"g"`, `"g@reshape"`)
@@ -258,7 +258,7 @@ func TestAHalfReshapedGroupOutlastsARestartOfTheServer(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, withUser(server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"holdfast~state.retry.>"}}}))
 	r.stock(r.open())
-	check.Is(t, r.commandAt(r.userURL()).Registry.Reshape(r.ctx, restock), event.ErrDenied)
+	check.Is(t, r.commandAt(r.userURL()).Registry.Change(r.ctx, restock), event.ErrDenied)
 	r.server.Restart()
 	tr := r.open()
 	r.sendKeys(tr, 10, 15)

@@ -45,7 +45,7 @@ func TestAGroupOfTheFirstReleaseIsDescribedUnboundAndDeletedByName(t *testing.T)
 	check.List(t, "topics", shape.Topics, "n")
 	check.Equal(t, "partitions", shape.Partitions, 1)
 	check.Contains(t, shape.Caveat, "first release")
-	check.Is(t, groups.Reshape(r.ctx, transport.Reshape{Group: "g", Name: "h"}), transport.ErrInUse)
+	check.Is(t, groups.Change(r.ctx, transport.GroupChange{Group: "g", NewName: "h"}), transport.ErrInUse)
 
 	stop()
 	check.OK(t, groups.Unbind(r.ctx, "g", "n"))

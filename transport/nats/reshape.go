@@ -21,11 +21,11 @@ import (
 //   - While there is none, no member can join. Each step from there can be repeated.
 //   - Once the new one is there, only the keepers are left to delete.
 
-func (r registry) Reshape(ctx context.Context, want transport.Reshape) error {
+func (r registry) Change(ctx context.Context, want transport.GroupChange) error {
 	if err := want.Validate(); err != nil {
 		return err
 	}
-	name := cmp.Or(want.Name, want.Group)
+	name := cmp.Or(want.NewName, want.Group)
 	if _, err := consumerName(name); err != nil {
 		return err
 	}
@@ -45,9 +45,9 @@ func (r registry) Reshape(ctx context.Context, want transport.Reshape) error {
 }
 
 // checkRenamed is for a group that is not there. That is fine if this very change has been made.
-func (s *session) checkRenamed(ctx context.Context, want transport.Reshape) error {
-	if want.Name != "" {
-		target, err := s.look(ctx, want.Name)
+func (s *session) checkRenamed(ctx context.Context, want transport.GroupChange) error {
+	if want.NewName != "" {
+		target, err := s.look(ctx, want.NewName)
 		if err != nil {
 			return err
 		}
@@ -62,7 +62,7 @@ func (s *session) checkRenamed(ctx context.Context, want transport.Reshape) erro
 }
 
 // partitionsAfter returns how many partitions a group has after a change, or 0 if it is not ordered then.
-func partitionsAfter(want transport.Reshape, has int, source string) (int, error) {
+func partitionsAfter(want transport.GroupChange, has int, source string) (int, error) {
 	ordered := want.Ordered || has > 0
 	if want.Partitions > 0 && !ordered {
 		return 0, fmt.Errorf("%w: Partitions is set, but group %q is not ordered; set Ordered too", transport.ErrPermanent, want.Group)
@@ -70,7 +70,7 @@ func partitionsAfter(want transport.Reshape, has int, source string) (int, error
 	return partitionsOf(transport.Subscription{Ordered: ordered, Partitions: cmp.Or(want.Partitions, has)}, source)
 }
 
-func (s *session) reshape(ctx context.Context, want transport.Reshape) error {
+func (s *session) reshape(ctx context.Context, want transport.GroupChange) error {
 	v, err := s.look(ctx, want.Group)
 	if err != nil {
 		return err
@@ -90,7 +90,7 @@ func (s *session) reshape(ctx context.Context, want transport.Reshape) error {
 	if len(v.partitions) == 0 || !isGroup(v.record().Config) {
 		return s.checkRenamed(ctx, want)
 	}
-	name, has := cmp.Or(want.Name, want.Group), partitionCount(v.record().Config)
+	name, has := cmp.Or(want.NewName, want.Group), partitionCount(v.record().Config)
 	partitions, err := partitionsAfter(want, has, v.source)
 	if err != nil || partitions == has && name == v.group {
 		return err
@@ -105,7 +105,7 @@ func (s *session) reshape(ctx context.Context, want transport.Reshape) error {
 }
 
 // takeUp deals with an earlier plan, and reports whether that has finished what is wanted. Otherwise the plan is gone.
-func (v *visit) takeUp(ctx context.Context, want transport.Reshape, keeper *jetstream.ConsumerInfo) (done bool, err error) {
+func (v *visit) takeUp(ctx context.Context, want transport.GroupChange, keeper *jetstream.ConsumerInfo) (done bool, err error) {
 	p, source := planOf(keeper), keeper.Config.Metadata[streamKey]
 	target, err := v.s.look(ctx, p.Name)
 	if err != nil {
@@ -116,7 +116,7 @@ func (v *visit) takeUp(ctx context.Context, want transport.Reshape, keeper *jets
 		return false, v.s.dropKeepers(ctx, p, source)
 	}
 	partitions, err := partitionsAfter(want, p.Was, source)
-	if err != nil || p.Group != v.group || cmp.Or(want.Name, want.Group) != p.Name || partitions != p.Partitions {
+	if err != nil || p.Group != v.group || cmp.Or(want.NewName, want.Group) != p.Name || partitions != p.Partitions {
 		return false, p.unfinished()
 	}
 	// A member of the first release knows no keeper, and may have made either group meanwhile.

@@ -79,7 +79,7 @@ func (r *rig) open() *nats.Transport {
 			r.outages.Add(s.Err)
 		}
 	}
-	t.Observe(transport.Observer{Problem: func(err error) { r.problems.Add(err.Error()) }, Notice: r.notices.Add, Status: away, StillAway: away})
+	t.Observe(transport.Observer{Problem: func(err error) { r.problems.Add(err.Error()) }, Notice: r.notices.Add, Status: away, StillUnavailable: away})
 	return t
 }
 

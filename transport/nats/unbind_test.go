@@ -15,9 +15,9 @@ func TestARunningMemberDoesNotBindAgainWhatWasUnbound(t *testing.T) {
 	c := r.join(tr, "g", "#.kept", "#.dropped") // one filter brings both
 	r.awaitStatus(transport.GroupStatus{Members: 1})
 	check.OK(t, r.registry().Unbind(r.ctx, "g", "#.dropped"))
-	taker, err := c.(transport.Yielder).Taker(r.ctx, "a.dropped")
+	taker, err := c.(transport.Yielder).Coverage(r.ctx, "a.dropped")
 	check.OK(t, err)
-	check.Equal(t, "the taker", taker, transport.Unwanted)
+	check.Equal(t, "the taker", taker, transport.TopicUnbound)
 	for _, meanwhile := range []func(){func() {}, r.server.Restart} {
 		meanwhile()
 		r.eventually("it is connected", func() bool { return tr.Publish(r.ctx, text("a.dropped", "unwanted")) == nil })
@@ -82,9 +82,9 @@ func TestATopicThatIsBoundAgainIsAtOnceWanted(t *testing.T) {
 	bind := func() { check.OK(t, r.subscribe(tr, readOnly("added")).Close(r.ctx)) } // it tells the others nothing
 	bind()
 	check.OK(t, r.registry().Unbind(r.ctx, "g", "added"))
-	r.awaitTaker(c, "added", transport.Unwanted)
+	r.awaitTaker(c, "added", transport.TopicUnbound)
 	bind()
-	taker, err := c.(transport.Yielder).Taker(r.ctx, "added")
+	taker, err := c.(transport.Yielder).Coverage(r.ctx, "added")
 	check.OK(t, err)
-	check.Equal(t, "the taker", taker, transport.NoMember)
+	check.Equal(t, "the taker", taker, transport.HandledByNone)
 }

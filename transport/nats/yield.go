@@ -116,15 +116,15 @@ func (c *consumer) readRecord(ctx context.Context, s *session, since time.Time) 
 	return record, err
 }
 
-// Taker implements [transport.Yielder].
-func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, error) {
+// Coverage implements [transport.Yielder].
+func (c *consumer) Coverage(ctx context.Context, topic string) (transport.Coverage, error) {
 	sub := c.groups[0].sub
 	if sub.Ephemeral {
-		return transport.NoMember, nil
+		return transport.HandledByNone, nil
 	}
 	s, err := c.t.loop.Current(ctx)
 	if err != nil {
-		return transport.NoMember, err
+		return transport.HandledByNone, err
 	}
 	var unknown error
 	if denial := c.peers.denied.Load(); denial != nil {
@@ -138,11 +138,11 @@ func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, er
 		}
 		for len(c.peers.handling(topic)) == 0 && time.Since(asked) < rollWait {
 			if !pace.Sleep(ctx, rollWait/25) {
-				return transport.NoMember, event.Interrupted(ctx)
+				return transport.HandledByNone, event.Interrupted(ctx)
 			}
 		}
 		if len(c.peers.handling(topic)) > 0 {
-			return transport.AnotherMember, nil
+			return transport.HandledByOther, nil
 		}
 	}
 	now := time.Now()
@@ -151,9 +151,9 @@ func (c *consumer) Taker(ctx context.Context, topic string) (transport.Taker, er
 		record, err = c.readRecord(ctx, s, now)
 	}
 	if err == nil && isUnwanted(record, topic) {
-		return transport.Unwanted, nil
+		return transport.TopicUnbound, nil
 	}
-	return transport.NoMember, classify(cmp.Or(err, unknown))
+	return transport.HandledByNone, classify(cmp.Or(err, unknown))
 }
 
 func isUnwanted(record *jetstream.ConsumerInfo, topic string) bool {

@@ -10,10 +10,10 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-func (r *rig) awaitTaker(c transport.Consumer, topic string, want transport.Taker) {
+func (r *rig) awaitTaker(c transport.Consumer, topic string, want transport.Coverage) {
 	r.Helper()
 	check.Eventually(r, "the taker of "+topic+" to be known", func() bool {
-		got, err := c.(transport.Yielder).Taker(r.ctx, topic)
+		got, err := c.(transport.Yielder).Coverage(r.ctx, topic)
 		return err == nil && got == want
 	})
 }
@@ -22,18 +22,18 @@ func TestAMemberKnowsWhatTheOthersHandleUntilTheyLeaveOrDie(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	c := r.join(r.openDirect(), "g", "n")
-	r.awaitTaker(c, "order.placed", transport.NoMember)
+	r.awaitTaker(c, "order.placed", transport.HandledByNone)
 	typed := transport.Subscription{Group: "g", Topics: []string{"n"}, Handles: []string{"order.*"}, Prefetch: 1}
 	other := r.subscribe(r.open(), typed)
-	r.awaitTaker(c, "order.placed", transport.AnotherMember)
-	r.awaitTaker(c, "n", transport.NoMember)
+	r.awaitTaker(c, "order.placed", transport.HandledByOther)
+	r.awaitTaker(c, "n", transport.HandledByNone)
 	check.OK(t, other.Close(r.ctx))
-	r.awaitTaker(c, "order.placed", transport.NoMember)
+	r.awaitTaker(c, "order.placed", transport.HandledByNone)
 
 	r.subscribe(r.open(), typed)
-	r.awaitTaker(c, "order.placed", transport.AnotherMember)
+	r.awaitTaker(c, "order.placed", transport.HandledByOther)
 	r.proxy.Cut()
-	r.awaitTaker(c, "order.placed", transport.NoMember)
+	r.awaitTaker(c, "order.placed", transport.HandledByNone)
 }
 
 func TestAYieldedPartitionComesBackWhenItsTakerLeaves(t *testing.T) {
@@ -44,7 +44,7 @@ func TestAYieldedPartitionComesBackWhenItsTakerLeaves(t *testing.T) {
 	sub.Topics = []string{"n", "added"}
 	newer := r.subscribe(r.open(), sub)
 	r.awaitShares(2, 1, 1)
-	r.awaitTaker(old, "added", transport.AnotherMember)
+	r.awaitTaker(old, "added", transport.HandledByOther)
 	for _, key := range []string{"", "1"} { // one for each partition
 		check.OK(t, tr.Publish(r.ctx, &transport.Message{Topic: "added", Key: key}))
 	}
@@ -69,10 +69,10 @@ func TestAMemberThatMayNotAskTheOthersSaysSoAndStaysHealthy(t *testing.T) {
 	tr := r.open()
 	c := r.join(tr, "g", "n")
 	check.Eventually(t, "the denial to be known", func() bool {
-		_, err := c.(transport.Yielder).Taker(r.ctx, "other")
+		_, err := c.(transport.Yielder).Coverage(r.ctx, "other")
 		return errors.Is(err, transport.ErrPermanent)
 	})
-	_, err := r.subscribe(tr, readOnly("n")).(transport.Yielder).Taker(r.ctx, "other")
+	_, err := r.subscribe(tr, readOnly("n")).(transport.Yielder).Coverage(r.ctx, "other")
 	check.Is(t, err, transport.ErrUnsupported)
 	r.wasUndisturbed()
 }

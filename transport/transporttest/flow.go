@@ -172,7 +172,7 @@ func aSuspendedMemberLeavesItsEvents(r *rig, ordered bool) {
 
 func membersHearEachOthersNotes(r *rig) {
 	var heard [3]sync.Map
-	var meetings [3]transport.Meeting
+	var meetings [3]transport.Broadcast
 	for i, group := range []string{"g", "g", "other"} {
 		t := r.open()
 		coordinator := t.Capabilities().Coordinator
@@ -183,14 +183,14 @@ func membersHearEachOthersNotes(r *rig) {
 		}
 		r.join(t, group, "n")
 		var err error
-		meetings[i], err = coordinator.Meet(r.ctx(), group, func(note []byte) { heard[i].Store(string(note), nil) })
-		r.must("Meet", err)
-		defer meetings[i].Leave()
+		meetings[i], err = coordinator.Join(r.ctx(), group, func(note []byte) { heard[i].Store(string(note), nil) })
+		r.must("Join", err)
+		defer meetings[i].Close()
 	}
 	has := func(i int, note string) bool { _, found := heard[i].Load(note); return found }
 	for _, note := range []string{"before", "after"} {
 		r.eventually("both members have heard the note", func() bool {
-			meetings[0].Say([]byte(note))
+			meetings[0].Send([]byte(note))
 			<-time.After(glance / 5)
 			return has(0, note) && has(1, note)
 		})

@@ -11,8 +11,8 @@ import (
 
 // Host is a [transport.Admin] through which the operators' tools of a namespace exchange notes.
 type Host interface {
-	// Convene is [transport.Coordinator.Meet] for them. It connects if need be, and makes no object of any group.
-	Convene(ctx context.Context, hear func(note []byte)) (transport.Meeting, error)
+	// Convene is [transport.Coordinator.Join] for them. It connects if need be, and makes no object of any group.
+	Convene(ctx context.Context, receive func(note []byte)) (transport.Broadcast, error)
 }
 
 // Dater is a [transport.Admin] that can tell the age of a backlog.

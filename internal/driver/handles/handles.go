@@ -9,7 +9,7 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Match reports whether a member with these patterns takes what [transport.Yielder.Taker] is asked about. That is a topic,
+// Match reports whether a member with these patterns takes what [transport.Yielder.Coverage] is asked about. That is a topic,
 // or a version of one, as in "~v2.order.placed". No wildcard stands for the version.
 func Match(patterns []string, name string) bool {
 	word, _, _ := strings.Cut(name, ".")

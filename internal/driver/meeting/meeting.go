@@ -1,4 +1,4 @@
-// Package meeting keeps a process in a [transport.Meeting] through reconnects.
+// Package meeting keeps a process in a [transport.Broadcast] through reconnects.
 package meeting
 
 import (
@@ -19,7 +19,7 @@ const (
 	// So many failures in a row are reported.
 	worthReporting = 8
 
-	// farewell is how long Leave waits for the last note to be sent.
+	// farewell is how long Close waits for the last note to be sent.
 	farewell = 250 * time.Millisecond
 )
 
@@ -39,12 +39,12 @@ type Line struct {
 	Close func()
 }
 
-// Join opens a line within ctx, and another whenever that is lost, until Leave or the end of life. Failures that last
+// Join opens a line within ctx, and another whenever that is lost, until Close or the end of life. Failures that last
 // go to hub.
-func Join(ctx, life context.Context, hub *observe.Hub, kind Kind, open func(context.Context) (Line, error)) (transport.Meeting, error) {
+func Join(ctx, life context.Context, hub *observe.Hub, kind Kind, open func(context.Context) (Line, error)) (transport.Broadcast, error) {
 	line, err := open(ctx)
 	if err != nil {
-		return transport.Meeting{}, err
+		return transport.Broadcast{}, err
 	}
 	m := &member{open: open, hub: hub, kind: kind, notes: make(chan []byte, 1), leaving: make(chan struct{}, 1)}
 	life, stop := context.WithCancel(life)
@@ -53,7 +53,7 @@ func Join(ctx, life context.Context, hub *observe.Hub, kind Kind, open func(cont
 		defer close(done)
 		m.attend(life, line)
 	}()
-	return transport.Meeting{Say: m.say, Leave: func() {
+	return transport.Broadcast{Send: m.say, Close: func() {
 		defer time.AfterFunc(farewell, stop).Stop()
 		defer stop()
 		pace.Signal(m.leaving)

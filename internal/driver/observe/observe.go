@@ -36,7 +36,7 @@ func (h *Hub) Set(state transport.State, cause error) {
 	case state != was:
 		tell(h.observer.Status, h.status)
 	case cause != nil:
-		tell(h.observer.StillAway, h.status)
+		tell(h.observer.StillUnavailable, h.status)
 	}
 }
 
