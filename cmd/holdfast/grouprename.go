@@ -27,7 +27,7 @@ func (a *app) renameCommand() *cobra.Command {
 	}
 	a.changeCommand(cmd, r.prepare)
 	cmd.Flags().Var((*nameFlag)(&r.to), "to", "the group's new `name`")
-	cmd.Flags().Var((*nameFlag)(&r.db), "inbox-db", "the `database` of the group's inbox, if it has one: a postgres:// URL or an SQLite file (or set "+inboxVariable+")")
+	cmd.Flags().Var((*nameFlag)(&r.db), "inbox-db", "the `database` of the group's inbox, if it has one: a postgres:// or mysql:// URL, or an SQLite file (or set "+inboxVariable+")")
 	cmd.Flags().Var((*nameFlag)(&r.table), "inbox-table", "the inbox's `table`, if it is not holdfast_inbox")
 	return cmd
 }

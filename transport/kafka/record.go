@@ -20,7 +20,7 @@ import (
 
 // TombstoneHeader has the value "true" on an event whose record has a null value. An event that has it and no body is
 // published with a null value, which deletes its key from a compacted topic.
-const TombstoneHeader = cloudevent.OwnPrefix + "tombstone"
+const TombstoneHeader = "holdfast-tombstone"
 
 const (
 	dueHeader   = cloudevent.OwnPrefix + "due"        // when a retry may be delivered
