@@ -28,7 +28,8 @@ const (
 )
 
 // Database is a driver's own pool of connections, for a program that does not use database/sql. Package outbox/pgx makes one.
-type Database = sqlstore.Database
+// It has no fields or methods of its own to use, and its zero value is refused.
+type Database = sqlstore.Opaque
 
 // Tx is an open transaction: a [*sql.Tx], or pgx's through outbox.Pgx.
 type Tx = sqlstore.Tx
@@ -57,11 +58,12 @@ type Lease struct {
 // New returns a passive candidate. It does no I/O. Renewals need a connection from db at all times, so
 // give it a pool that other work cannot exhaust.
 func New(db *sql.DB, cfg Config) (*Lease, error) {
-	return NewOn(sqlstore.Standard(db, cfg.Dialect), cfg)
+	return NewOn(sqlstore.Wrap(sqlstore.Standard(db, cfg.Dialect)), cfg)
 }
 
 // NewOn is [New] for a driver's own pool.
-func NewOn(db Database, cfg Config) (*Lease, error) {
+func NewOn(pool Database, cfg Config) (*Lease, error) {
+	db := sqlstore.Unwrap(pool)
 	table, err := sqlstore.Locate(db, cfg.Dialect, cmp.Or(cfg.Table, "holdfast_lease"))
 	cfg = cfg.withDefaults()
 	if err := errors.Join(err, cfg.validate()); err != nil {

@@ -31,7 +31,7 @@ type store struct {
 
 const whileHeld = ` WHERE name = $1 AND token = $2 AND expires_at > {now}`
 
-func newStore(db Database, table sqlstore.Table, cfg Config) store {
+func newStore(db sqlstore.Database, table sqlstore.Table, cfg Config) store {
 	s := store{Schema: sqlstore.Schema{Table: table, Steps: steps}, db: db, cfg: cfg}
 	if table.Dialect == MySQL {
 		s.Steps = mysqlSteps(table)

@@ -20,7 +20,8 @@ const (
 var ErrSchema = sqlstore.ErrSchema
 
 // Database is a driver's own pool of connections, for a program that does not use database/sql. Package pgx makes one.
-type Database = sqlstore.Database
+// It has no fields or methods of its own to use, and its zero value is refused.
+type Database = sqlstore.Opaque
 
 // Tx is an open transaction: a [*sql.Tx], or the result of [Pgx]. Its one method is ExecContext.
 type Tx = sqlstore.Tx

@@ -166,3 +166,10 @@ func TestAnInboxSaysWhichCallFitsItsPool(t *testing.T) {
 	_, err = outbox.NewOn(pgx.Pool(nil), outbox.Config{})
 	check.Names(t, err, "nil")
 }
+
+func TestTheZeroDatabaseIsRefused(t *testing.T) {
+	_, err := outbox.NewOn(outbox.Database{}, outbox.Config{})
+	check.Names(t, err, "zero Database", "pgx.Pool")
+	_, err = outbox.NewInboxOn(outbox.Database{}, outbox.InboxConfig{})
+	check.Names(t, err, "zero Database", "pgx.Pool")
+}

@@ -49,11 +49,12 @@ type inboxInside = inside.Part[sqlstore.Handling]
 
 // NewInbox returns the inbox in db. It does no I/O.
 func NewInbox(db *sql.DB, cfg InboxConfig) (*Inbox, error) {
-	return NewInboxOn(sqlstore.Standard(db, cfg.Dialect), cfg)
+	return NewInboxOn(sqlstore.Wrap(sqlstore.Standard(db, cfg.Dialect)), cfg)
 }
 
 // NewInboxOn is [NewInbox] for a driver's own pool.
-func NewInboxOn(db Database, cfg InboxConfig) (*Inbox, error) {
+func NewInboxOn(pool Database, cfg InboxConfig) (*Inbox, error) {
+	db := sqlstore.Unwrap(pool)
 	cfg.Keep, cfg.Logger = cmp.Or(cfg.Keep, 7*24*time.Hour), cmp.Or(cfg.Logger, slog.Default())
 	table, err := sqlstore.Locate(db, cfg.Dialect, cmp.Or(cfg.Table, "holdfast_inbox"))
 	if err := errors.Join(err, within("Keep", cfg.Keep, time.Millisecond, century)); err != nil {

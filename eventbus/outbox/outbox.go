@@ -68,11 +68,12 @@ type outboxInside = inside.Part[delayed.Outbox]
 
 // New returns the outbox in db. It does no I/O.
 func New(db *sql.DB, cfg Config) (*Outbox, error) {
-	return NewOn(sqlstore.Standard(db, cfg.Dialect), cfg)
+	return NewOn(sqlstore.Wrap(sqlstore.Standard(db, cfg.Dialect)), cfg)
 }
 
 // NewOn is [New] for a driver's own pool.
-func NewOn(db Database, cfg Config) (*Outbox, error) {
+func NewOn(pool Database, cfg Config) (*Outbox, error) {
+	db := sqlstore.Unwrap(pool)
 	cfg.MaxEventBytes = cmp.Or(cfg.MaxEventBytes, 1<<20)
 	table, err := sqlstore.Locate(db, cfg.Dialect, cmp.Or(cfg.Table, "holdfast_outbox"))
 	cfg.Dialect = cmp.Or(table.Dialect, cfg.Dialect)

@@ -31,7 +31,7 @@ func (db probed) ExecContext(ctx context.Context, query string, args ...any) (sq
 func TestARelaySeldomProbesForAMissingTableOfDelayedEventsAndStillFindsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		db, probes := sqltest.SQLite(t), new(check.Record[time.Time])
-		box, err := outbox.NewOn(probed{db.On, probes}, outbox.Config{})
+		box, err := outbox.NewOn(sqlstore.Wrap(probed{sqlstore.Unwrap(db.On), probes}), outbox.Config{})
 		check.OK(t, err)
 		db.Do(t, box.Schema()[0])
 		r, lease := &rig{Outbox: box, t: t, db: db}, newLease(t, db)

@@ -27,7 +27,7 @@ func (db failedLooks) Query(ctx context.Context, query string, args ...any) (sql
 
 func TestARelayThatCannotLookForDueEventsIsNotCalledMissing(t *testing.T) {
 	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
-		db.On = failedLooks{db.On, func(context.Context) error { return errors.New("a broken index") }}
+		db.On = sqlstore.Wrap(failedLooks{sqlstore.Unwrap(db.On), func(context.Context) error { return errors.New("a broken index") }})
 		r, log := newRig(t, db), new(check.Log)
 		r.relay(r, outbox.RelayConfig{Logger: log.Logger()})
 		check.Eventually(t, "the failure is logged", func() bool { return log.Count("a broken index") > 0 })
@@ -37,7 +37,7 @@ func TestARelayThatCannotLookForDueEventsIsNotCalledMissing(t *testing.T) {
 
 func TestARelayWhoseLookForDueEventsHangsIsNotCalledMissing(t *testing.T) {
 	db := sqltest.SQLite(t)
-	db.On = failedLooks{db.On, func(context.Context) error { <-t.Context().Done(); return context.Canceled }}
+	db.On = sqlstore.Wrap(failedLooks{sqlstore.Unwrap(db.On), func(context.Context) error { <-t.Context().Done(); return context.Canceled }})
 	r := newRig(t, db)
 	r.relay(r, outbox.RelayConfig{})
 	r.awaitRelay()

@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/sqlstore"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -36,7 +37,7 @@ func (o *Outbox) Serve(ctx context.Context, bus *eventbus.Bus, cfg RelayConfig) 
 	settings.Name = cmp.Or(settings.Name, "relay of "+o.schema.Name())
 	settings.Table = cmp.Or(settings.Table, o.schema.Beside("holdfast_lease").String())
 	settings.Logger = cmp.Or(settings.Logger, relay.cfg.Logger)
-	lease, err := leader.NewOn(o.db, settings)
+	lease, err := leader.NewOn(sqlstore.Wrap(o.db), settings)
 	if err != nil {
 		return fmt.Errorf("outbox: the setting Lease: %w", err)
 	}

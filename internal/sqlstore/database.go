@@ -80,7 +80,7 @@ func (tx standardTx) Native() any                    { return tx.Tx }
 func Locate(db Database, d Dialect, table string) (Table, error) {
 	if db == nil {
 		_, err := NewTable(d, table)
-		return Table{}, errors.Join(err, errors.New("the database is nil"))
+		return Table{}, errors.Join(err, errors.New("the database is nil or the zero Database; give an open *sql.DB, or the result of pgx.Pool for an open pool"))
 	}
 	if d == 0 {
 		d = db.Dialect()
@@ -90,3 +90,12 @@ func Locate(db Database, d Dialect, table string) (Table, error) {
 	}
 	return NewTable(d, table)
 }
+
+// Opaque is a [Database] as users hold it. It has no exported field or method, so the interfaces of this package can change.
+type Opaque struct{ db Database }
+
+// Wrap hides db. For nil it returns the zero Opaque.
+func Wrap(db Database) Opaque { return Opaque{db} }
+
+// Unwrap returns what [Wrap] was given. For the zero Opaque that is nil, which [Locate] refuses.
+func Unwrap(o Opaque) Database { return o.db }

@@ -25,7 +25,8 @@ const (
 )
 
 // Database is a driver's own pool of connections, for a program that does not use database/sql. Package outbox/pgx makes one.
-type Database = sqlstore.Database
+// It has no fields or methods of its own to use, and its zero value is refused.
+type Database = sqlstore.Opaque
 
 // ErrSchema is the error of tables that are missing, or of another version than this release uses.
 var ErrSchema = sqlstore.ErrSchema
@@ -46,11 +47,12 @@ type SQLStore struct {
 
 // NewSQLStore returns the store in db. It does no I/O.
 func NewSQLStore(db *sql.DB, cfg SQLConfig) (*SQLStore, error) {
-	return NewSQLStoreOn(sqlstore.Standard(db, cfg.Dialect), cfg)
+	return NewSQLStoreOn(sqlstore.Wrap(sqlstore.Standard(db, cfg.Dialect)), cfg)
 }
 
 // NewSQLStoreOn is [NewSQLStore] for a driver's own pool.
-func NewSQLStoreOn(db Database, cfg SQLConfig) (*SQLStore, error) {
+func NewSQLStoreOn(pool Database, cfg SQLConfig) (*SQLStore, error) {
+	db := sqlstore.Unwrap(pool)
 	table, err := sqlstore.Locate(db, cfg.Dialect, cmp.Or(cfg.Table, "holdfast_events"))
 	if err != nil {
 		return nil, fmt.Errorf("eventlog: %w", err)

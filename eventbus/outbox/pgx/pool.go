@@ -18,9 +18,9 @@ import (
 // setting Dialect can be left unset.
 func Pool(p *pgxpool.Pool) outbox.Database {
 	if p == nil {
-		return nil
+		return outbox.Database{}
 	}
-	return pool{querier{p}, p}
+	return sqlstore.Wrap(pool{querier{p}, p})
 }
 
 // Once is [outbox.Inbox.Once] for an inbox on a [Pool].

@@ -41,7 +41,7 @@ type DB struct {
 	DSN     string
 
 	// On is what the product is given. It is Pool if that is set.
-	On   sqlstore.Database
+	On   sqlstore.Opaque
 	Pool *pgxpool.Pool
 
 	// Server is nil for SQLite.
@@ -87,7 +87,7 @@ func SQLite(t *testing.T) DB {
 	check.OK(t, err)
 	t.Cleanup(func() { check.OK(t, db.Close()) })
 	check.OK(t, db.PingContext(t.Context())) // one connection alone switches to WAL
-	return DB{DB: db, Dialect: sqlstore.SQLite, DSN: dsn, On: sqlstore.Standard(db, sqlstore.SQLite)}
+	return DB{DB: db, Dialect: sqlstore.SQLite, DSN: dsn, On: sqlstore.Wrap(sqlstore.Standard(db, sqlstore.SQLite))}
 }
 
 // Postgres makes t parallel, and returns a database on the shared server.
@@ -117,7 +117,7 @@ func (db DB) Reopen(t *testing.T, dsn string) DB {
 		open = mysqltest.Open
 	}
 	db.DSN, db.DB = dsn, open(t, dsn)
-	if db.On = sqlstore.Standard(db.DB, db.Dialect); db.Pool != nil {
+	if db.On = sqlstore.Wrap(sqlstore.Standard(db.DB, db.Dialect)); db.Pool != nil {
 		return db.Native(t)
 	}
 	return db
