@@ -76,3 +76,13 @@ func TestOnlyInstancesThatHaveBeenClosedForKeepArePrunedWithTheirHistory(t *test
 		r.wantHistory("diary.opened applied asleep")
 	})
 }
+
+func TestProvideStoreChecksTheTables(t *testing.T) {
+	sqltest.Each(t, func(t *testing.T, db sqltest.DB) {
+		r := newRig(t, db)
+		_, err := saga.ProvideStore(t.Context(), r.box, saga.StoreConfig{})
+		check.OK(t, err)
+		_, err = saga.ProvideStore(t.Context(), r.box, saga.StoreConfig{Table: "missing"})
+		check.Is(t, err, saga.ErrSchema)
+	})
+}

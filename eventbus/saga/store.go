@@ -20,8 +20,20 @@ import (
 // ErrSchema is the error of tables that are missing, or of another version than this release uses.
 var ErrSchema = sqlstore.ErrSchema
 
-// ProviderSet gives google/wire a [*Store], from an [*outbox.Outbox] and a [StoreConfig].
-var ProviderSet = wire.NewSet(NewStore)
+// ProviderSet gives google/wire a [*Store], from a [context.Context], an [*outbox.Outbox] and a [StoreConfig].
+var ProviderSet = wire.NewSet(ProvideStore)
+
+// ProvideStore is [NewStore] and [Store.Check].
+func ProvideStore(ctx context.Context, box *outbox.Outbox, cfg StoreConfig) (*Store, error) {
+	s, err := NewStore(box, cfg)
+	if err == nil {
+		err = s.Check(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
 
 // StoreConfig sets up a [Store]. The zero value is the default.
 type StoreConfig struct {
