@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/eventbus/saga"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/database"
 	"github.com/holdfast/holdfast/internal/ops"
 )
@@ -62,6 +63,7 @@ func (a *app) withSagas(f sagaFlags, mode database.FileMode, use func(*saga.Stor
 
 func (a *app) sagaListCommand() *cobra.Command {
 	var f sagaFlags
+	var state string
 	q, screen := saga.Query{Limit: 100}, a.newScreen()
 	cmd := &cobra.Command{
 		Use:     "list",
@@ -75,7 +77,10 @@ func (a *app) sagaListCommand() *cobra.Command {
 			q.Saga, q.Limit = f.name, min(cmp.Or(q.Limit, instancesListed), instancesListed)
 			return screen.finish(a.withSagas(f, database.ReadOnly, func(store *saga.Store) error {
 				var found []saga.Info
-				if err := a.ask(cmd.Context(), func(ctx context.Context) (err error) { found, err = store.List(ctx, q); return err }); err != nil {
+				if err := a.ask(cmd.Context(), func(ctx context.Context) (err error) {
+					found, err = inside.Of(store).ListInState(ctx, q, state)
+					return err
+				}); err != nil {
 					return err
 				}
 				for _, in := range found {
@@ -93,7 +98,7 @@ func (a *app) sagaListCommand() *cobra.Command {
 		},
 	}
 	f.addFlags(cmd)
-	cmd.Flags().Var((*nameFlag)(&q.State), "state", "only those in this `state`: waiting, running, finished, or one of the saga's own stages")
+	cmd.Flags().Var((*nameFlag)(&state), "state", "only those in this `state`: waiting, running, finished, or one of the saga's own stages")
 	addPeriodFlags(cmd, "begun", &q.Since, &q.Until)
 	cmd.Flags().Var((*limitFlag)(&q.Limit), "limit", "only the oldest `N` that match; 0 is 100,000")
 	screen.addJSONFlag(cmd)

@@ -54,7 +54,7 @@ var _ = []any{
 	buffer.Config{}, disk.Open, bustest.New, middleware.Recover, redact.Policy{}, pgx.NewListener,
 	amqp.New, kafka.New, memory.New, nats.New, transporttest.Run,
 	contract.New, protobuf.JSON[*pb.Order],
-	payload.New, s3.Open, jackc.Connect, sagatest.Wait, console.New,
+	payload.New, s3.Open, jackc.Connect, sagatest.Advance, console.New,
 }
 
 // The reader's application.

@@ -12,40 +12,6 @@ import (
 	"github.com/holdfast/holdfast/internal/sqlstore"
 )
 
-type (
-	// Info is an instance as it is stored: its Saga and ID, its Status and Stage, when it was Created and last Updated,
-	// its State as JSON with its Version, and its Timers by name.
-	Info = sagas.Info
-
-	// SetTimer is a timer that has neither fired nor been cancelled: when it is Due, and the EventID that will fire it.
-	SetTimer = sagas.SetTimer
-
-	// Status is how far an instance has come.
-	Status = sagas.Status
-
-	// Entry is what one event did to an instance: its Number, Time and EventID, its Step, which is a topic or a timer, its
-	// Outcome, the instance's Stage afterwards, and a Detail in words. It holds nothing of the event's body.
-	Entry = sagas.Entry
-
-	// Outcome is what an event did to an instance.
-	Outcome = sagas.Outcome
-)
-
-// The statuses.
-const (
-	Waiting  = sagas.Waiting // events have come for it, but no start
-	Running  = sagas.Running
-	Finished = sagas.Finished
-)
-
-// The outcomes. An event that was kept or refused has a new entry, in the place of that one, if it is applied later.
-const (
-	Applied = sagas.Applied // a step ran
-	Kept    = sagas.Kept    // it waits for the instance's start
-	Refused = sagas.Refused // it was reported as a dead letter
-	Ended   = sagas.Ended   // [Store.End] finished the instance
-)
-
 // ErrNotFound is the error for an instance that has had no event, or has been pruned.
 var ErrNotFound = errors.New("there is no such instance")
 
@@ -53,10 +19,14 @@ const maxListed, maxHistory = 100_000, 1000
 
 // Query picks instances. A field that is unset picks all.
 type Query struct {
+	// Saga is the saga's name.
 	Saga string
 
-	// State is a [Status] or a stage.
-	State string
+	// Status is how far the instance has come.
+	Status Status
+
+	// Stage is what a step last gave to Enter or Finish.
+	Stage string
 
 	// Since and Until bound when the instance's first event came.
 	Since, Until time.Time
@@ -68,10 +38,19 @@ type Query struct {
 // List returns the instances that match, oldest first, without their State. It reads through all of a saga's instances, so
 // it is for operators.
 func (s *Store) List(ctx context.Context, q Query) ([]Info, error) {
+	return s.listInState(ctx, q, "")
+}
+
+// listInState also requires that the status or the stage is state, unless that is empty.
+func (s *Store) listInState(ctx context.Context, q Query, state string) ([]Info, error) {
 	if q.Limit < 0 || q.Limit > maxListed {
 		return nil, fmt.Errorf("saga: the Limit is %d; it must be from 1 to %d", q.Limit, maxListed)
 	}
-	return s.list(ctx, s.schema.Params(), ` WHERE 1 = 1`, q)
+	p, where := s.schema.Params(), ` WHERE 1 = 1`
+	if state != "" {
+		where = ` WHERE ` + p.Add(sqlstore.Readable(state)) + ` IN (status, stage)`
+	}
+	return s.list(ctx, p, where, q)
 }
 
 // list adds q to a condition.
@@ -79,8 +58,11 @@ func (s *Store) list(ctx context.Context, p *sqlstore.Params, where string, q Qu
 	if q.Saga != "" {
 		where += ` AND saga = ` + p.Add(sqlstore.Readable(q.Saga))
 	}
-	if q.State != "" {
-		where += ` AND ` + p.Add(sqlstore.Readable(q.State)) + ` IN (status, stage)`
+	if q.Status != "" {
+		where += ` AND status = ` + p.Add(sqlstore.Readable(string(q.Status)))
+	}
+	if q.Stage != "" {
+		where += ` AND stage = ` + p.Add(sqlstore.Readable(q.Stage))
 	}
 	if !q.Since.IsZero() {
 		where += ` AND created_at >= ` + p.Add(s.schema.Time(q.Since))
@@ -109,7 +91,7 @@ func (s *Store) instances(ctx context.Context, query string, args ...any) (found
 	err = s.schema.Each(ctx, s.parts.DB, func(rows sqlstore.Rows) error {
 		in, err := scanInstance(rows)
 		if err == nil {
-			found = append(found, in.Info)
+			found = append(found, newInfo(in.Info))
 		}
 		return err
 	}, query, args...)

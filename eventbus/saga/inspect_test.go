@@ -39,8 +39,9 @@ func TestInstancesAreListedByStateAndAge(t *testing.T) {
 		db.Do(t, "UPDATE holdfast_saga SET created_at = '2001-01-01 00:00:00' WHERE id = 'b'")
 		yesterday := time.Now().Add(-24 * time.Hour)
 		for q, want := range map[saga.Query]string{
-			{}: "bac", {Limit: 2}: "ba", {Saga: "other"}: "", {Saga: "diary", State: "running"}: "a", {State: "asleep"}: "a", {State: "waiting"}: "c",
-			{State: "over"}: "b", {State: "\x00\xff"}: "", {Until: yesterday}: "b", {Since: yesterday}: "ac",
+			{}: "bac", {Limit: 2}: "ba", {Saga: "other"}: "", {Saga: "diary", Status: saga.Running}: "a", {Stage: "asleep"}: "a", {Status: saga.Waiting}: "c",
+			{Stage: "over"}: "b", {Stage: "\x00\xff"}: "", {Status: "\x00\xff"}: "", {Stage: "running"}: "",
+			{Status: saga.Finished, Stage: "over"}: "b", {Status: saga.Running, Stage: "over"}: "", {Until: yesterday}: "b", {Since: yesterday}: "ac",
 		} {
 			check.Equal(t, fmt.Sprintf("%+v", q), r.list(q), want)
 		}

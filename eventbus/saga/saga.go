@@ -23,9 +23,9 @@ import (
 
 // The causes of the dead letters that report events for which no step can run.
 var (
-	ErrNotStarted = sagas.ErrNotStarted // no start came within [Config.EarlyWait]
-	ErrStarted    = sagas.ErrStarted    // a second start, with another ID, came for a running instance
-	ErrFinished   = sagas.ErrFinished   // the instance has finished, and the topic has no [Late] step
+	ErrNotStarted     = sagas.ErrNotStarted     // no start came within [Config.EarlyWait]
+	ErrAlreadyStarted = sagas.ErrAlreadyStarted // a second start, with another ID, came for a running instance
+	ErrFinished       = sagas.ErrFinished       // the instance has finished, and the topic has no [Late] step
 )
 
 // Saga is the definition of a process whose instances have the state S, which is stored as JSON. It is an immutable value,

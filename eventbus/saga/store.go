@@ -12,7 +12,6 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/internal/core/inside"
-	"github.com/holdfast/holdfast/internal/sagas"
 	"github.com/holdfast/holdfast/internal/sqlstore"
 	"github.com/holdfast/holdfast/internal/sqlstore/delayed"
 )
@@ -66,7 +65,7 @@ func NewStore(box *outbox.Outbox, cfg StoreConfig) (*Store, error) {
 		return nil, fmt.Errorf("saga: %w", err)
 	}
 	s := &Store{box: box, parts: parts, schema: schema(table), log: cmp.Or(cfg.Logger, slog.Default())}
-	s.storeInside = inside.Keep(sagas.Survey{Count: s.count, List: s.listExactly})
+	s.storeInside = inside.Keep(storeParts{Count: s.count, List: s.listExactly, ListInState: s.listInState})
 	return s, nil
 }
 

@@ -8,7 +8,17 @@ import (
 	"github.com/holdfast/holdfast/internal/sqlstore"
 )
 
-type storeInside = inside.Part[sagas.Survey]
+// storeParts is what the console and the command ask of a store. Each function reads through all the instances.
+type storeParts struct {
+	// Count has those that have not finished first.
+	Count func(context.Context) ([]sagas.Count, error)
+	List  func(context.Context, sagas.Listing) ([]Info, error)
+
+	// ListInState is [Store.List] for a word that may be a status or a stage.
+	ListInState func(ctx context.Context, q Query, state string) ([]Info, error)
+}
+
+type storeInside = inside.Part[storeParts]
 
 func (s *Store) count(ctx context.Context) (counts []sagas.Count, err error) {
 	p, older := s.schema.Params(), ""

@@ -18,7 +18,7 @@ func TestInEveryOrderGoodsAndMoneyAreEitherShippedForOrGivenBack(t *testing.T) {
 		sagatest.Event(OrderPlaced, Order{ID: "7", PayWithin: 30 * time.Minute}),
 		sagatest.Event(StockReserved, Goods{Order: "7"}),
 		sagatest.Event(Paid, Payment{Order: "7"}),
-		sagatest.Wait(30 * time.Minute),
+		sagatest.Advance(30 * time.Minute),
 	}, func(r *sagatest.Run[Progress]) error {
 		shipped, released, refunded := len(sagatest.Published(r, Ship)), len(sagatest.Published(r, ReleaseStock)), len(sagatest.Published(r, Refund))
 		if shipped+released != 1 || released != refunded {

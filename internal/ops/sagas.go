@@ -32,7 +32,7 @@ type InstanceFilter struct {
 // Instances returns the oldest that match. One more than [InstancesListed] shows that there are more.
 func (d *Desk) Instances(ctx context.Context, f InstanceFilter) Known[[]saga.Info] {
 	return recall(ctx, &d.queries, fmt.Sprintf("instances %q %q %q %d %d", f.Saga, f.Status, f.Stage, f.OlderThan, f.Since.UnixMilli()), minPollRest, func(ctx context.Context) ([]saga.Info, error) {
-		q := sagas.Listing{Saga: f.Saga, Status: f.Status, Stage: f.Stage, Since: f.Since, Limit: InstancesListed + 1}
+		q := sagas.Listing{Saga: f.Saga, Status: sagas.Status(f.Status), Stage: f.Stage, Since: f.Since, Limit: InstancesListed + 1}
 		if f.OlderThan > 0 {
 			q.Until = time.Now().Add(-f.OlderThan)
 		}

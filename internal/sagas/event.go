@@ -112,7 +112,7 @@ type timerBody struct {
 	Event    string `json:"event"`
 }
 
-func (d *Definition) timerEvent(instance, name string, timer SetTimer) *transport.Message {
+func (d *Definition) timerEvent(instance, name string, timer PendingTimer) *transport.Message {
 	body, _ := json.Marshal(timerBody{instance, name, timer.EventID}) // strings always encode
 	return &transport.Message{
 		ID: timer.EventID, Topic: d.TimerTopic(), Key: d.ownKey(instance), Body: body, ContentType: "application/json", DeliverAt: timer.Due, ExpiresAt: never,

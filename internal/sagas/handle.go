@@ -17,9 +17,9 @@ import (
 
 // The causes of events for which no step can run.
 var (
-	ErrNotStarted = errors.New("the instance has not started")
-	ErrStarted    = errors.New("the instance has started already")
-	ErrFinished   = errors.New("the instance has finished")
+	ErrNotStarted     = errors.New("the instance has not started")
+	ErrAlreadyStarted = errors.New("the instance has started already")
+	ErrFinished       = errors.New("the instance has finished")
 )
 
 const (
@@ -114,7 +114,7 @@ func (v *visit) take(ctx context.Context, e *incoming) (refusal, err error) {
 	case v.in.Status == Finished:
 		return v.late(ctx, e)
 	case e.step.Kind == Start:
-		return v.refuse(ctx, e, fmt.Errorf("%w, by an event with another ID", ErrStarted))
+		return v.refuse(ctx, e, fmt.Errorf("%w, by an event with another ID", ErrAlreadyStarted))
 	}
 	return nil, v.run(ctx, e, e.run)
 }

@@ -35,11 +35,11 @@ type Info struct {
 	Version int
 
 	// Timers are those that are set, by name.
-	Timers map[string]SetTimer
+	Timers map[string]PendingTimer
 }
 
-// SetTimer is a timer that has neither fired nor been cancelled.
-type SetTimer struct {
+// PendingTimer is a timer that has neither fired nor been cancelled.
+type PendingTimer struct {
 	Due     time.Time `json:"due"`
 	EventID string    `json:"event"` // of the event that will fire it
 }

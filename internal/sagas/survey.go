@@ -1,14 +1,13 @@
 package sagas
 
 import (
-	"context"
 	"time"
 )
 
 // Ages are those by which instances are counted.
 var Ages = [...]time.Duration{time.Minute, time.Hour, 24 * time.Hour}
 
-// MaxCounts bounds the result of [Survey.Count].
+// MaxCounts bounds how many values of [Count] a store returns.
 const MaxCounts = 500
 
 // Count is the instances of a saga that are in one state.
@@ -29,11 +28,4 @@ type Listing struct {
 	Status       Status
 	Since, Until time.Time
 	Limit        int
-}
-
-// Survey is what a console asks of a store. Each function reads through all the instances.
-type Survey struct {
-	// Count has those that have not finished first.
-	Count func(context.Context) ([]Count, error)
-	List  func(context.Context, Listing) ([]Info, error)
 }

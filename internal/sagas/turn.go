@@ -24,7 +24,7 @@ type Turn struct {
 	v         *visit
 	stage     string
 	finished  bool
-	timers    map[string]SetTimer
+	timers    map[string]PendingTimer
 	ctx       context.Context // the step's
 	published []*transport.Message
 	contexts  []context.Context // of each event's Publish call, or nil for the step's own
@@ -34,7 +34,7 @@ type Turn struct {
 
 // run runs a step, and writes all that it did but the instance itself.
 func (v *visit) run(ctx context.Context, e *incoming, run Run) error {
-	t := &Turn{v: v, stage: v.in.Stage, finished: v.in.Status == Finished, timers: map[string]SetTimer{}}
+	t := &Turn{v: v, stage: v.in.Stage, finished: v.in.Status == Finished, timers: map[string]PendingTimer{}}
 	maps.Copy(t.timers, v.in.Timers)
 	t.ctx = sqlstore.WithTx(ctx, v.tx.Native())
 	err := run(t.ctx, t)
@@ -152,7 +152,7 @@ func (t *Turn) Set(name string, due time.Time) {
 	case due.IsZero() || !due.Before(never):
 		t.fail(fmt.Errorf("the timer %q is set for the year %d", name, due.Year()))
 	default:
-		t.timers[name] = SetTimer{Due: due.UTC(), EventID: event.NewID()}
+		t.timers[name] = PendingTimer{Due: due.UTC(), EventID: event.NewID()}
 	}
 }
 

@@ -54,8 +54,8 @@ func Event[E any](topic eventbus.Topic[E], v E) Input {
 	return Input{msg: m, err: err}
 }
 
-// Wait returns the passing of d, in which timers fire.
-func Wait(d time.Duration) Input {
+// Advance returns an input that moves the clock forward by d, and fires the timers that become due.
+func Advance(d time.Duration) Input {
 	if d < 0 {
 		return Input{err: fmt.Errorf("time cannot pass by %v", d)}
 	}
@@ -132,10 +132,10 @@ func (r *Run[S]) Send(inputs ...Input) {
 	}
 }
 
-// Advance is Send of a [Wait].
+// Advance moves the clock forward by d. It is short for sending the input that the function [Advance] returns.
 func (r *Run[S]) Advance(d time.Duration) {
 	r.t.Helper()
-	r.Send(Wait(d))
+	r.Send(Advance(d))
 }
 
 func (r *Run[S]) send(inputs []Input) error {
@@ -213,7 +213,20 @@ func (r *Run[S]) Now() time.Time { return r.world.now }
 func (r *Run[S]) Tx() *sql.Tx { return r.world.tx }
 
 // Instance returns an instance as a store would have it. Its Status is empty if it has had no event.
-func (r *Run[S]) Instance(id string) saga.Info { return clone(r.world.instances[id]).Info }
+func (r *Run[S]) Instance(id string) saga.Info {
+	in := clone(r.world.instances[id])
+	info := saga.Info{
+		Saga: in.Saga, ID: in.ID, Status: saga.Status(in.Status), Stage: in.Stage,
+		Created: in.Created, Updated: in.Updated, State: in.State, Version: in.Version,
+	}
+	if in.Timers != nil {
+		info.Timers = make(map[string]saga.PendingTimer, len(in.Timers))
+	}
+	for name, timer := range in.Timers {
+		info.Timers[name] = saga.PendingTimer(timer)
+	}
+	return info
+}
 
 // State returns an instance's state, which is the zero S until it has started.
 func (r *Run[S]) State(id string) S {
@@ -231,7 +244,9 @@ func (r *Run[S]) State(id string) S {
 func (r *Run[S]) History(id string) (history []saga.Entry) {
 	for key, e := range r.world.history {
 		if key.instance == id {
-			history = append(history, e)
+			history = append(history, saga.Entry{
+				Number: e.Number, Time: e.Time, EventID: e.EventID, Step: e.Step, Outcome: saga.Outcome(e.Outcome), Stage: e.Stage, Detail: e.Detail,
+			})
 		}
 	}
 	slices.SortFunc(history, func(a, b saga.Entry) int { return cmp.Compare(a.Number, b.Number) })

@@ -94,14 +94,14 @@ func TestTimersFireAsTheClockIsMoved(t *testing.T) {
 	r.Advance(time.Hour + time.Nanosecond)
 	check.List(t, "events", sagatest.Published(r, heard), "tick", "tick", "tick")
 	check.Equal(t, "when the timer first fired", r.History("a")[1].Time.Sub(began), time.Hour)
-	r.Send(say("echo"), say("bye"), sagatest.Wait(24*time.Hour))
+	r.Send(say("echo"), say("bye"), sagatest.Advance(24*time.Hour))
 	check.List(t, "words", r.State("a").Words[3:], "echo", "echoed", "bye")
 	check.Equal(t, "the status", r.Instance("a").Status, saga.Finished)
 }
 
 func TestADelayedEventComesBackOnTimeWhicheverClockSetIt(t *testing.T) {
 	r := sagatest.New(t, talk, sagatest.Config{})
-	r.Send(open("hello"), sagatest.Wait(240*time.Hour), say("after"), say("at"), sagatest.Wait(50*time.Minute))
+	r.Send(open("hello"), sagatest.Advance(240*time.Hour), say("after"), say("at"), sagatest.Advance(50*time.Minute))
 	check.List(t, "words", r.State("a").Words, "hello", "after", "at")
 	r.Advance(10 * time.Minute)
 	check.List(t, "words", r.State("a").Words[3:], "later", "later")
@@ -111,7 +111,7 @@ func TestEarlyDuplicateAndFailedEventsFareAsInProduction(t *testing.T) {
 	db := sqltest.SQLite(t)
 	db.Do(t, "CREATE TABLE effects (n integer)")
 	r, early := sagatest.New(t, talk, sagatest.Config{DB: db.DB}), say("first")
-	r.Send(say("orphan"), sagatest.Wait(time.Hour), say("second"), say("panic"), open("hello"), early, early)
+	r.Send(say("orphan"), sagatest.Advance(time.Hour), say("second"), say("panic"), open("hello"), early, early)
 	check.List(t, "words", r.State("a").Words, "hello", "first", "second")
 	check.List(t, "events", sagatest.Published(r, heard), "hello", "first", "second")
 	var effects int
@@ -132,7 +132,7 @@ func TestEveryOrderTriesEachOrderAndDuplicationOnCleanTables(t *testing.T) {
 		runs, states int
 	}{
 		{sagatest.Config{}, []sagatest.Input{open("a"), say("b"), say("c"), say("d")}, 6384, 6},
-		{sagatest.Config{DB: db.DB, Duplicates: new(1)}, []sagatest.Input{open("a"), say("b"), sagatest.Wait(time.Second)}, 6 + 2*12, 1},
+		{sagatest.Config{DB: db.DB, Duplicates: new(1)}, []sagatest.Input{open("a"), say("b"), sagatest.Advance(time.Second)}, 6 + 2*12, 1},
 	} {
 		runs, states := 0, map[string]bool{}
 		sagatest.EveryOrder(t, talk, c.cfg, c.inputs, func(r *run) error {
@@ -161,13 +161,13 @@ func TestWhatGoesWrongFailsTheTestByName(t *testing.T) {
 				return errors.New("it ticked")
 			}
 			return nil
-		}, sagatest.Wait(time.Hour), open("tick")),
+		}, sagatest.Advance(time.Hour), open("tick")),
 		"in the order [opened said]: an event would be dead-lettered": every(pass, open("bye"), say("late")),
 		"lower Config.Duplicates":                                     every(pass, say("1"), say("2"), say("3"), say("4"), say("5"), say("6")),
 		"needs inputs":                                                every(pass),
 		"call Failures":                                               send(open("panic")),
 		"no Start or On step for heard":                               send(sagatest.Event(heard, "")),
-		"cannot pass":                                                 send(sagatest.Wait(-1)),
+		"cannot pass":                                                 send(sagatest.Advance(-1)),
 		"no Start step":                                               func(t sagatest.T) { sagatest.New(t, saga.New[log]("empty"), sagatest.Config{}) },
 	} {
 		check.Contains(t, failure(t, f), want)
