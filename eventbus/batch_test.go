@@ -117,10 +117,10 @@ func TestABatchHandlerGivesEachEventItsOutcome(t *testing.T) {
 
 func TestABatchHandlerThatBreaksLosesNothing(t *testing.T) {
 	for name, breakIt := range map[string]func(context.Context) error{
-		"panic":        func(context.Context) error { panic("boom") },
-		"Goexit":       func(context.Context) error { runtime.Goexit(); return nil },
-		"deadline":     func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() },
-		"outcomes for": func(context.Context) error { return eventbus.BatchResult(slices.Repeat([]error{errBoom}, 99)) },
+		"panic":           func(context.Context) error { panic("boom") },
+		"Goexit":          func(context.Context) error { runtime.Goexit(); return nil },
+		"deadline":        func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() },
+		"BatchResult for": func(context.Context) error { return eventbus.BatchResult(slices.Repeat([]error{errBoom}, 99)) },
 	} {
 		run(t, eventbus.Config{}, func(t *testing.T, r *rig) {
 			s := eventbus.Subscription{Group: "g", Timeout: time.Second}

@@ -83,7 +83,7 @@ func Split(result error, n int) (errs []error, ok bool) {
 
 func (o *Outcomes) Error() string {
 	first := slices.IndexFunc(o.Errs, failed)
-	return fmt.Sprintf("outcomes for %d events, with the first failure at index %d: %v", len(o.Errs), first, o.Errs[first])
+	return fmt.Sprintf("a BatchResult for %d events, with the first failure at index %d: %v", len(o.Errs), first, o.Errs[first])
 }
 
 func failed(err error) bool { return err != nil }
