@@ -34,12 +34,12 @@ func (b *Bus) watch(buf *atomic.Pointer[buffer.Buffer]) (w watchers) {
 			}
 			return buffer.Backlog{}
 		},
-		Health: func() (string, []ConsumerHealth) {
+		Health: func() middleware.BusHealth {
 			if buf.Load() == nil {
-				return string(Healthy), nil
+				return middleware.BusHealth{Condition: string(Healthy)}
 			}
 			h := b.Health()
-			return string(h.Condition), h.Consumers
+			return middleware.BusHealth{Condition: string(h.Condition), Consumers: h.Consumers}
 		},
 	}
 	for _, watcher := range b.cfg.Watchers {

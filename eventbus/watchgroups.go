@@ -64,11 +64,11 @@ func (b *Bus) WatchGroups(ctx context.Context, every time.Duration) error {
 	return nil
 }
 
-func (b *Bus) groupSamples() []middleware.GroupSample {
+func (b *Bus) groupSamples() middleware.GroupSamples {
 	if s := b.sampler.Load(); s != nil {
 		return s.samples()
 	}
-	return nil
+	return middleware.GroupSamples{}
 }
 
 // sampler is one call of WatchGroups.
@@ -95,16 +95,18 @@ type reading struct {
 	describedAt time.Time
 }
 
-func (s *sampler) samples() (all []middleware.GroupSample) {
+func (s *sampler) samples() (all middleware.GroupSamples) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(s.readings)) {
 		switch r := s.readings[name]; {
 		case r.at.IsZero():
+		case name == "":
+			all.Watching, all.ListUnknown = true, r.sample.Unknown || time.Since(r.at) > s.staleAfter
 		case time.Since(r.at) > s.staleAfter:
-			all = append(all, middleware.GroupSample{Name: name, Unknown: true})
+			all.Samples = append(all.Samples, middleware.GroupSample{Name: name, Unknown: true})
 		default:
-			all = append(all, r.sample)
+			all.Samples = append(all.Samples, r.sample)
 		}
 	}
 	return all
@@ -221,7 +223,7 @@ func (s *sampler) inspect(ctx context.Context, name string, describedAt *time.Ti
 func (s *sampler) date(ctx context.Context, sample *middleware.GroupSample) error {
 	dater, can := s.admin.(oversee.Dater)
 	if !can || sample.Status.Backlog == 0 {
-		sample.Dated = can
+		sample.OldestKnown = can
 		return nil
 	}
 	ctx, cancel := progress.WithTimeout(ctx, sampleTimeout)
@@ -234,7 +236,7 @@ func (s *sampler) date(ctx context.Context, sample *middleware.GroupSample) erro
 	case !stored.IsZero():
 		sample.Oldest = max(time.Since(stored), 0) // the broker's clock may be ahead
 	}
-	sample.Dated = true
+	sample.OldestKnown = true
 	return nil
 }
 

@@ -24,7 +24,7 @@ type sampled struct {
 	*rig
 	transport.Admin
 	transport.Registry
-	samples func() []sample
+	samples func() middleware.GroupSamples
 	calls   check.Log // such as "inspect g;"
 	fault   atomic.Pointer[func(call string) error]
 }
@@ -100,11 +100,13 @@ func (s *sampled) start(ctx context.Context) (wait func()) {
 }
 
 // after lets time pass, and checks the samples.
-func (s *sampled) after(d time.Duration, want ...sample) {
+func (s *sampled) after(d time.Duration, list listState, want ...sample) {
 	s.t.Helper()
 	time.Sleep(d)
 	synctest.Wait()
-	check.List(s.t, "samples", s.samples(), want...)
+	got := s.samples()
+	check.Equal(s.t, "the list of groups", listState{got.Watching, got.ListUnknown}, list)
+	check.List(s.t, "samples", got.Samples, want...)
 }
 
 func only(call string, err error) func(string) error {
@@ -116,23 +118,27 @@ func only(call string, err error) func(string) error {
 	}
 }
 
-var listed, idleA, idleB = sample{}, sample{Name: "a", Dated: true}, sample{Name: "b", Dated: true}
+type listState struct{ watching, unknown bool }
+
+var unwatched, listed, unlisted = listState{}, listState{watching: true}, listState{watching: true, unknown: true}
+
+var idleA, idleB = sample{Name: "a", OldestKnown: true}, sample{Name: "b", OldestKnown: true}
 
 func TestWatchGroupsSamplesEveryGroupUntilItEnds(t *testing.T) {
 	runSampled(t, []string{"a", "b"}, func(t *testing.T, s *sampled) {
-		s.after(0)
+		s.after(0, unwatched)
 		ctx, cancel := context.WithCancel(t.Context())
 		wait := s.start(ctx)
 		s.publish("a", "a")
 		s.after(29*time.Second, listed, idleA, idleB)
-		s.after(time.Second, listed, sample{Name: "a", Status: transport.GroupStatus{Backlog: 2}, Oldest: 30 * time.Second, Dated: true}, idleB)
+		s.after(time.Second, listed, sample{Name: "a", Status: transport.GroupStatus{Backlog: 2}, Oldest: 30 * time.Second, OldestKnown: true}, idleB)
 		check.Equal(t, "backlogs dated", s.calls.Count("date"), 1)
 		check.OK(t, s.Delete(ctx, "a"))
 		s.after(30*time.Second, listed, idleB)
 		check.Names(t, s.WatchGroups(ctx, 0), "already")
 		cancel()
 		wait()
-		s.after(0)
+		s.after(0, unwatched)
 
 		wait = s.start(t.Context())
 		s.after(0, listed, idleB)
@@ -164,7 +170,7 @@ func TestWatchGroupsShowsAndLogsWhatItCannotRead(t *testing.T) {
 		check.Equal(t, "descriptions", s.calls.Count("describe"), 0)
 
 		s.fail(only("list", transport.ErrUnavailable))
-		s.after(30*time.Second, sample{Unknown: true}, unknownA, sample{Name: "b", Unknown: true})
+		s.after(30*time.Second, unlisted, unknownA, sample{Name: "b", Unknown: true})
 		check.Equal(t, "warnings of the listing", s.log.Count("list the groups"), 1)
 		s.fail(nil)
 		s.after(time.Minute, listed, idleA, idleB)
@@ -216,7 +222,7 @@ func TestWatchGroupsDisownsAStaleSample(t *testing.T) {
 		s.start(t.Context())
 		s.fail(func(string) error { <-t.Context().Done(); return errBoom })
 		s.after(90*time.Second, listed, idleA)
-		s.after(time.Second, sample{Unknown: true}, sample{Name: "a", Unknown: true})
+		s.after(time.Second, unlisted, sample{Name: "a", Unknown: true})
 	})
 }
 
@@ -232,7 +238,7 @@ func TestWatchGroupsAsksAFewAtOnceAndBacksOffAfterASlowRound(t *testing.T) {
 		check.Equal(t, "asked at once", s.calls.Count("inspect"), 4)
 		time.Sleep(199 * time.Second)
 		check.Equal(t, "rounds", s.calls.Count("list"), 1)
-		check.Equal(t, "a sample late in the pause", s.samples()[1], idleA)
+		check.Equal(t, "a sample late in the pause", s.samples().Samples[0], idleA)
 		time.Sleep(2 * time.Second)
 		check.Equal(t, "rounds", s.calls.Count("list"), 2)
 	})

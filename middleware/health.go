@@ -2,6 +2,15 @@ package middleware
 
 import "time"
 
+// BusHealth is the part of a bus's health that [Watched.Health] returns.
+type BusHealth struct {
+	// Condition is "healthy", "degraded", "failing" or "stopping".
+	Condition string
+
+	// Consumers has the state of each subscription.
+	Consumers []ConsumerHealth
+}
+
 // ConsumerState says whether a subscription's events move.
 type ConsumerState string
 

@@ -31,15 +31,14 @@ type Watched struct {
 	// Reconnects counts the times that the broker came back after an outage.
 	Reconnects func() int64
 
-	// Health returns the bus's condition, such as "healthy", and the state of each subscription.
-	Health func() (condition string, consumers []ConsumerHealth)
+	// Health returns the bus's condition and the state of each subscription.
+	Health func() BusHealth
 
 	// Outboxes returns the latest status of each outbox that is served or watched with the bus.
 	Outboxes func() []OutboxHealth
 
-	// Groups returns the latest sample of each group of the namespace, in the order of their names, while the bus's
-	// WatchGroups runs. It does no I/O.
-	Groups func() []GroupSample
+	// Groups returns the latest sample of each group of the namespace, while the bus's WatchGroups runs. It does no I/O.
+	Groups func() GroupSamples
 }
 
 // Hooks are where a [Watcher] joins a bus. Any may be nil. They must not panic, or wait for anything slow.

@@ -43,7 +43,7 @@ func (t *groupTotal) add(s middleware.GroupSample) {
 	t.backlog += s.Status.Backlog
 	t.dead += s.Status.Dead
 	t.members += int64(s.Status.Members)
-	t.oldest, t.undated = max(t.oldest, s.Oldest), t.undated || !s.Dated
+	t.oldest, t.undated = max(t.oldest, s.Oldest), t.undated || !s.OldestKnown
 	if s.Status.Paused {
 		t.paused++
 	}
@@ -53,21 +53,21 @@ func (t *groupTotal) add(s middleware.GroupSample) {
 }
 
 // observe leaves out a figure of which any part is unknown, so that it does not pass for a lower one.
-func (in groupInstruments) observe(o metric.Observer, bus metric.MeasurementOption, names *names, samples []middleware.GroupSample) {
+func (in groupInstruments) observe(o metric.Observer, bus metric.MeasurementOption, names *names, groups middleware.GroupSamples) {
+	switch {
+	case groups.ListUnknown:
+		o.ObserveInt64(in.unreadable, 1, bus)
+	case groups.Watching:
+		o.ObserveInt64(in.unreadable, 0, bus)
+	}
 	totals := map[string]groupTotal{}
-	for _, s := range samples {
-		if s.Name != "" {
-			s.Name = names.admit(s.Name)
-		}
+	for _, s := range groups.Samples {
+		s.Name = names.admit(s.Name)
 		t := totals[s.Name]
 		t.add(s)
 		totals[s.Name] = t
 	}
 	for name, t := range totals {
-		if name == "" {
-			o.ObserveInt64(in.unreadable, t.unreadable, bus)
-			continue
-		}
 		group := metric.WithAttributes(semconv.MessagingConsumerGroupName(name))
 		if o.ObserveInt64(in.unreadable, t.unreadable, bus, group); t.unreadable > 0 {
 			continue

@@ -55,14 +55,16 @@ func TestAWatchedGroupHasGaugesUnlessItCannotBeRead(t *testing.T) {
 
 func TestWatchedGroupsPastTheLimitAreAddedUp(t *testing.T) {
 	r := newRig(t, otel.Config{})
-	samples := []middleware.GroupSample{{}}
+	var samples []middleware.GroupSample
 	for i := range 500 {
 		samples = append(samples, middleware.GroupSample{
 			Name: fmt.Sprint("g", i), Status: transport.GroupStatus{Backlog: 2, Dead: 3, Members: 4, Paused: true},
-			Oldest: time.Duration(500-i) * time.Second, Dated: true,
+			Oldest: time.Duration(500-i) * time.Second, OldestKnown: true,
 		})
 	}
-	hooks := r.Watch(middleware.Watched{Service: "shop", System: "memory", Groups: func() []middleware.GroupSample { return samples }})
+	hooks := r.Watch(middleware.Watched{Service: "shop", System: "memory", Groups: func() middleware.GroupSamples {
+		return middleware.GroupSamples{Watching: true, Samples: samples}
+	}})
 	defer hooks.Close()
 	rest := ofGroup("_OTHER")
 	for name, want := range map[string]float64{"backlog": 600, "dead_letters": 900, "members": 1200, "paused": 300, "oldest.age": 300} {
@@ -73,9 +75,9 @@ func TestWatchedGroupsPastTheLimitAreAddedUp(t *testing.T) {
 	hooks.Settled(middleware.Settled{Delivery: middleware.Delivery{Message: new(transport.Message), Group: "own"}})
 	check.Contains(t, fmt.Sprint(r.points("holdfast.settled")), "group.name=own")
 
-	samples[300].Dated = false
+	samples[299].OldestKnown = false
 	check.Equal(t, "ages", len(r.points("holdfast.group.oldest.age")), 200)
-	samples[400] = middleware.GroupSample{Name: samples[400].Name, Unknown: true}
+	samples[399] = middleware.GroupSample{Name: samples[399].Name, Unknown: true}
 	check.Equal(t, "backlogs", len(r.points("holdfast.group.backlog")), 200)
 	check.Equal(t, "unreadable", r.points("holdfast.group.unreadable")[rest], 1)
 }

@@ -77,7 +77,7 @@ func (w *watch) observe(b middleware.Watched) (stop func()) {
 			o.ObserveInt64(in.reconnects, b.Reconnects(), bus)
 		}
 		if b.Health != nil {
-			w.observeHealth(o, b.Health)
+			w.observeHealth(o, b.Health())
 		}
 		if b.Outboxes != nil {
 			in.outbox.observe(o, bus, b.Outboxes())
@@ -102,16 +102,15 @@ func (w *watch) observe(b middleware.Watched) (stop func()) {
 }
 
 // observeHealth reports zeros too, so that an alert ends with its cause.
-func (w *watch) observeHealth(o metric.Observer, health func() (string, []middleware.ConsumerHealth)) {
+func (w *watch) observeHealth(o metric.Observer, health middleware.BusHealth) {
 	in, bus := w.instruments, metric.WithAttributes(w.bus...)
-	condition, consumers := health()
 	conditions := map[string]int64{"healthy": 0, "degraded": 0, "failing": 0, "stopping": 0}
-	conditions[condition] = 1
+	conditions[health.Condition] = 1
 	for name, n := range conditions {
 		o.ObserveInt64(in.health, n, bus, metric.WithAttributes(stateKey.String(name)))
 	}
 	groups := map[string][]middleware.ConsumerHealth{}
-	for _, c := range consumers {
+	for _, c := range health.Consumers {
 		if c.Group != "" {
 			c.Group = w.groups.admit(c.Group)
 		}
