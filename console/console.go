@@ -7,6 +7,7 @@ package console
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -70,7 +71,7 @@ func Provide(bus *eventbus.Bus, cfg Config) (*Console, func(), error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	return c, c.Close, nil
+	return c, c.desk.Close, nil
 }
 
 // New returns the console of bus's namespace, which hides what the bus's [eventbus.Config.Redact] does. It asks nothing of the
@@ -99,7 +100,23 @@ func New(bus *eventbus.Bus, cfg Config) (*Console, error) {
 
 // Close stops the console's scans and replays, and waits for them. Call it before the bus's Close. A replay that it stops has
 // lost nothing.
-func (c *Console) Close() { c.desk.Close() }
+//
+// If ctx ends first, Close returns an error that wraps ctx's, and the work goes on stopping in the background. Calling it again
+// is fine, and waits again.
+func (c *Console) Close(ctx context.Context) error {
+	c.desk.Cancel()
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		c.desk.Close()
+	}()
+	select {
+	case <-stopped:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("console: scans or replays have not stopped yet: %w", ctx.Err())
+	}
+}
 
 // All pages are in one directory, and link to each other relatively. So the console needs to know nothing of its path.
 var (

@@ -104,7 +104,7 @@ func (s *serving) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer site.Close()
+	defer func() { _ = site.Close(context.WithoutCancel(ctx)) }() // it fails only if its context ends
 	if made {
 		address.RawQuery = url.Values{"token": {s.cfg.Token}}.Encode()
 	}

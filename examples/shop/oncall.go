@@ -56,7 +56,7 @@ func runOnCall(ctx context.Context, db *Database, broker open.Config, cfg eventb
 	if err != nil {
 		return err
 	}
-	defer pages.Close()
+	defer func() { _ = pages.Close(context.Background()) }()
 
 	if port := strings.TrimPrefix(address, ":"); !strings.Contains(port, ":") {
 		address = "127.0.0.1:" + port

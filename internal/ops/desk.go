@@ -78,10 +78,15 @@ func (d *Desk) spawn(work func()) bool {
 	return true
 }
 
+// Cancel tells the desk's replays and scans to end, and lets no more begin. It does not wait.
+func (d *Desk) Cancel() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.end()
+}
+
 // Close stops the desk's replays and scans, and waits for them. It leaves the bus open.
 func (d *Desk) Close() {
-	d.mu.Lock()
-	d.end()
-	d.mu.Unlock()
+	d.Cancel()
 	d.workers.Wait()
 }
