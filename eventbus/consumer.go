@@ -71,7 +71,7 @@ func (b *Bus) newConsumer(s Subscription, routes []Route) (*Consumer, error) {
 	cfg := consume.Config{
 		Group: s.Group, Ephemeral: s.Ephemeral, Ordered: s.Ordered, Concurrency: s.Concurrency,
 		Values: buffer.Confirmed(context.Background()), BatchOf: batchOf(routes), AroundBatch: b.watchers.aroundBatch,
-		Timeout: s.Timeout, StuckAfter: s.StuckAfter, MaxHeld: maxHeld(b.can), LimitsReturns: s.DeliveryLimit > 0,
+		Timeout: s.Timeout, StuckAfter: s.StuckAfter, MaxHeld: b.maxHeld(), LimitsReturns: s.DeliveryLimit > 0,
 		Rate: s.Rate, Breaker: (*consume.Breaker)(s.Breaker), Log: b.monitor.log.add, Report: b.settled,
 		Identify: s.Foreign.identifier(routes), ReadOnly: (*consume.ReadOnly)(s.ReadOnly),
 		UnmatchedWait: s.UnmatchedWait, Discarded: func() { b.monitor.skipped.Add(1) },
@@ -89,14 +89,17 @@ func (b *Bus) newConsumer(s Subscription, routes []Route) (*Consumer, error) {
 }
 
 // maxHeld leaves a delivery that was held back the other half of the broker's patience to be handled in.
-func maxHeld(can transport.Capabilities) time.Duration {
-	switch can.MaxHold {
+func (b *Bus) maxHeld() time.Duration {
+	if _, simulated := b.transport.(consume.Simulator); simulated { // it never takes a delivery back
+		return 0
+	}
+	switch b.can.MaxHold {
 	case math.MaxInt64:
 		return 0
 	case 0: // the transport does not say
 		return 5 * time.Minute
 	}
-	return can.MaxHold / 2
+	return b.can.MaxHold / 2
 }
 
 // coordinate has the engine follow its group's pause, and share its rate.
@@ -105,7 +108,7 @@ func (c *Consumer) coordinate(ctx context.Context) error {
 	if s.Ephemeral {
 		return nil
 	}
-	if _, suspends := c.source.(transport.Suspender); !suspends && s.Ordered && s.Breaker != nil && maxHeld(can) > 0 {
+	if _, suspends := c.source.(transport.Suspender); !suspends && s.Ordered && s.Breaker != nil && c.bus.maxHeld() > 0 {
 		return fmt.Errorf("%w: a Breaker on an Ordered group needs a transport that can suspend a consumer", ErrUnsupported)
 	}
 	if can.Coordinator == nil || s.ReadOnly != nil {
