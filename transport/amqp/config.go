@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/driver/endpoint"
+	"github.com/holdfast/holdfast/internal/driver/limits"
 	"github.com/holdfast/holdfast/internal/driver/login"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -155,8 +156,8 @@ func (c Config) resolve() (Config, []node, error) {
 	c.Namespace, c.ConnectionName = namespace, cmp.Or(c.ConnectionName, namespace)
 	c.Topology = cmp.Or(c.Topology, Declare)
 	c.QueueType = cmp.Or(c.QueueType, Quorum)
-	c.MaxBodyBytes = cmp.Or(c.MaxBodyBytes, 16<<20)
-	c.AckTimeout = cmp.Or(c.AckTimeout, 30*time.Minute)
+	c.MaxBodyBytes = cmp.Or(c.MaxBodyBytes, limits.RabbitMaxBody)
+	c.AckTimeout = cmp.Or(c.AckTimeout, limits.RabbitAckTimeout)
 	errs = append(errs, c.resolveExchanges(), c.resolveQueues())
 	return c, nodes, errors.Join(errs...)
 }

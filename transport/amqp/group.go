@@ -10,11 +10,9 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/holdfast/holdfast/internal/core/match"
+	"github.com/holdfast/holdfast/internal/driver/limits"
 	"github.com/holdfast/holdfast/transport"
 )
-
-// longestInfix is the most that any of a group's names has between the namespace and the group.
-const longestInfix = len(".delay.quorum.604800000ms.")
 
 // group names and declares what one subscription needs. The word after the namespace says what kind of
 // object a name is for, so no group's name can collide with another object.
@@ -66,7 +64,7 @@ func newGroup(cfg *Config, sub transport.Subscription) (*group, error) {
 }
 
 func (g *group) validate() error {
-	switch room := maxShortString - len(g.cfg.Namespace) - longestInfix; {
+	switch room := limits.RabbitGroupRoom(g.cfg.Namespace); {
 	case len(g.Group) > room:
 		return fmt.Errorf("%w: group %q is %d bytes; RabbitMQ has room for %d", transport.ErrPermanent, g.Group, len(g.Group), room)
 	case g.Ephemeral && g.cfg.Topology != Declare:

@@ -6,11 +6,12 @@ import (
 	"math"
 	"math/big"
 	"strconv"
-	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/holdfast/holdfast/internal/driver/limits"
 )
 
 // The headers for what AMQP has no property for. They are a stored format.
@@ -57,18 +58,10 @@ const (
 )
 
 // reserved reports whether a header is not the user's.
-func reserved(name string) bool {
-	return name == retriesHeader || strings.HasPrefix(name, ownPrefix) || strings.HasPrefix(name, routingPrefix) || brokerOwned(name)
-}
+func reserved(name string) bool { return limits.RabbitReserved(name) }
 
 // brokerOwned reports whether the broker writes or acts on a header.
-func brokerOwned(name string) bool {
-	switch name {
-	case "CC", "BCC", "x-death", returnsHeader, "x-acquired-count":
-		return true
-	}
-	return strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
-}
+func brokerOwned(name string) bool { return limits.RabbitOwned(name) }
 
 // text is how a handler sees a header's value. Tables and arrays become JSON.
 func text(value any) string {

@@ -14,6 +14,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 
 	"github.com/holdfast/holdfast/internal/driver/endpoint"
+	"github.com/holdfast/holdfast/internal/driver/limits"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -126,7 +127,7 @@ var codecs = map[Compression]protocol.Attributes{
 
 const (
 	defaultNamespace = "holdfast"
-	defaultMaxBody   = 1_000_000
+	defaultMaxBody   = limits.KafkaMaxBody
 	defaultReplicas  = 3
 )
 

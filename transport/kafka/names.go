@@ -9,11 +9,12 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/driver/delay"
+	"github.com/holdfast/holdfast/internal/driver/limits"
 	"github.com/holdfast/holdfast/transport"
 )
 
 const (
-	maxName     = 249
+	maxName     = limits.KafkaMaxName
 	maxFamilies = 1000
 	groupMark   = "__group."
 	replayTier  = time.Nanosecond
@@ -59,21 +60,7 @@ func newNames(cfg Config) names {
 	return n
 }
 
-func escape(s string) string {
-	out := make([]byte, 0, maxName)
-	for i := range len(s) {
-		switch c := s[i]; {
-		case 'a' <= c && c <= 'z', 'A' <= c && c <= 'Z', '0' <= c && c <= '9', c == '-', c == '.' && i > 0 && s[i-1] != '.':
-			out = append(out, c)
-		default:
-			out = append(out, fmt.Sprintf("__%02X", c)...)
-		}
-	}
-	if len(out) == len(s) {
-		return s
-	}
-	return string(out)
-}
+func escape(s string) string { return limits.KafkaEscape(s) }
 
 func collide(a, b string) bool {
 	return len(a) == len(b) && strings.ReplaceAll(a, "_", ".") == strings.ReplaceAll(b, "_", ".")
@@ -165,7 +152,7 @@ func (n names) dead(group string) string { return n.namespace + "__dead." + esca
 func (n names) replay(group string) string { return n.namespace + "__replay." + escape(group) }
 
 func (n names) retry(group string, tier time.Duration) string {
-	return fmt.Sprintf("%s__retry.%dms.%s", n.namespace, tier.Milliseconds(), escape(group))
+	return limits.KafkaRetryTopic(n.namespace, group, tier)
 }
 
 // retries returns the delay of each retry topic that a group may have. Its replay topic is read as one

@@ -7,12 +7,13 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/driver/limits"
 	"github.com/holdfast/holdfast/transport"
 )
 
 // maxHold is well within Kafka's default retention of a week. There is no ack timeout to keep to, since
 // heartbeats do not wait for handlers.
-const maxHold = 24 * time.Hour
+const maxHold = limits.KafkaMaxHold
 
 // order is what all the members of a group must agree on. It is zero for a group that is not ordered.
 // It is stored as JSON beside the group's [bindings], with the group alone as its key.

@@ -12,6 +12,7 @@ import (
 	"unicode"
 
 	"github.com/holdfast/holdfast/internal/driver/endpoint"
+	"github.com/holdfast/holdfast/internal/driver/limits"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -163,7 +164,7 @@ func (c Config) resolve() (Config, []node, error) {
 	refuse(c.AckTimeout != 0 && c.AckTimeout < time.Second || c.AckTimeout > time.Hour, "AckTimeout is %v; it must be from a second to an hour", c.AckTimeout)
 
 	c.Namespace = namespace
-	c.MaxBodyBytes = cmp.Or(c.MaxBodyBytes, 1<<20)
+	c.MaxBodyBytes = cmp.Or(c.MaxBodyBytes, limits.NATSMaxPayload)
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, 5*time.Second)
 	c.Heartbeat = cmp.Or(c.Heartbeat, 2500*time.Millisecond)
 	c.AckTimeout = cmp.Or(c.AckTimeout, 10*time.Second)

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/holdfast/holdfast/internal/driver/limits"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -64,7 +65,7 @@ func FuzzAHeaderArrivesAsTextAndMeansNothingToTheServer(f *testing.F) {
 		}
 		header := encode("", m).Header
 		for name, values := range header {
-			if isServers(name) || strings.ContainsAny(name, ": \r\n") || strings.ContainsAny(values[0], "\r\n") || values[0] != strings.TrimSpace(values[0]) {
+			if limits.NATSOwned(name) || strings.ContainsAny(name, ": \r\n") || strings.ContainsAny(values[0], "\r\n") || values[0] != strings.TrimSpace(values[0]) {
 				t.Errorf("it sends %q: %q", name, values)
 			}
 		}

@@ -3,9 +3,9 @@ package nats
 import (
 	"crypto/rand"
 	"fmt"
-	"slices"
 	"strings"
 
+	"github.com/holdfast/holdfast/internal/driver/limits"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -49,7 +49,4 @@ func (i inboxes) checkAddress(address string) error {
 	return nil
 }
 
-func isPlainSubject(subject string) bool {
-	odd := func(r rune) bool { return r <= ' ' || r >= '~' || r == '*' || r == '>' }
-	return !strings.ContainsFunc(subject, odd) && !slices.Contains(strings.Split(subject, "."), "")
-}
+func isPlainSubject(subject string) bool { return limits.NATSPlainSubject(subject) }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/driver/limits"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -20,7 +21,7 @@ import (
 // consumer, and forward from it: see forward.go. The first delayed publish makes the stream.
 
 const (
-	maxDeliverAfter = 10 * 365 * 24 * time.Hour
+	maxDeliverAfter = limits.NATSMaxDeliverAfter
 
 	// maxWaiting is the max_msgs of a new stream. The server goes through all of a consumer's pending messages to
 	// find those that are due, and again to save its state.

@@ -11,12 +11,13 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/foreign"
 	"github.com/holdfast/holdfast/internal/driver/cloudevent"
+	"github.com/holdfast/holdfast/internal/driver/limits"
 	"github.com/holdfast/holdfast/transport"
 )
 
 const (
-	maxHeaderBlock = 1<<16 - 1 // JetStream stores no more
-	copyHeadroom   = 2 << 10   // what a dead letter adds, with the beginning of its cause
+	maxHeaderBlock = limits.NATSMaxHeaders
+	copyHeadroom   = limits.NATSCopyHeadroom
 )
 
 const (
@@ -30,22 +31,14 @@ const (
 var binding = cloudevent.Binding{Prefix: "ce-", PercentEncode: true, KeyAttribute: true, ContentTypeAttribute: true, Carries: carries, Own: isOwn}
 
 // carries reports whether a header would arrive unchanged, and mean nothing to the server or a client.
-func carries(name, value string) bool {
-	oddValue := func(r rune) bool { return r < ' ' || r > '~' }
-	return isPlainName(name) && !strings.ContainsFunc(value, oddValue) && value != "" && value == strings.TrimSpace(value)
-}
+func carries(name, value string) bool { return limits.NATSCarries(name, value) }
 
-func isPlainName(name string) bool {
-	odd := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }
-	return !isServers(name) && !strings.EqualFold(name, "Status") && !strings.EqualFold(name, "Description") && !strings.ContainsFunc(name, odd)
-}
+func isPlainName(name string) bool { return limits.NATSPlainName(name) }
 
 // isOwn leaves to the handler another client's headers that only begin like Holdfast's.
 func isOwn(name string) bool {
 	return cloudevent.IsCopyHeader(name) || name == spareIDHeader || name == spareTimeHeader || name == deliverAtHeader
 }
-
-func isServers(name string) bool { return len(name) >= 5 && strings.EqualFold(name[:5], "Nats-") }
 
 // dropServersNotes removes what the server adds to an event that it sources or republishes into another stream, so that
 // a handler gets the headers that were published. A message that is no CloudEvent keeps them, as they may be all that

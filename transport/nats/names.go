@@ -8,16 +8,17 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/holdfast/holdfast/internal/driver/limits"
 	"github.com/holdfast/holdfast/transport"
 )
 
 const (
 	// A subject's second word is its slot. It comes from the key, so that a consumer can ask for a
 	// share of the keys, which the server cannot do by a header.
-	keySlots  = 32
+	keySlots  = limits.NATSKeySlots
 	plainSlot = "event" // for events with no key, and for plain clients
 
-	maxConsumerName = 240 // of the server's 255, which leaves room for a suffix
+	maxConsumerName = limits.NATSMaxConsumerName
 )
 
 // names lays out a namespace on the server. It is a stored format. A namespace has no "~" or ".", so
@@ -202,24 +203,13 @@ func cover(a, b string) (both string, mixed bool) {
 	return a, a == b
 }
 
-// consumerName spells a group as one word that is also a safe file name: "." becomes "~", and any
-// other byte but a letter, a digit, "_" and "-" becomes "=" and two hex digits.
+// consumerName returns the name of a group's consumer, or refuses a group whose name would be too long.
 func consumerName(group string) (string, error) {
-	var name []byte
-	for _, c := range []byte(group) {
-		switch {
-		case 'a' <= c && c <= 'z', 'A' <= c && c <= 'Z', '0' <= c && c <= '9', c == '_', c == '-':
-			name = append(name, c)
-		case c == '.':
-			name = append(name, '~')
-		default:
-			name = fmt.Appendf(name, "=%02X", c)
-		}
-	}
+	name := limits.NATSConsumerName(group)
 	if len(name) > maxConsumerName {
 		return "", fmt.Errorf("%w: group %q is %d bytes as a consumer's name; the limit is %d", transport.ErrPermanent, group, len(name), maxConsumerName)
 	}
-	return string(name), nil
+	return name, nil
 }
 
 // groupName undoes consumerName.
