@@ -74,7 +74,13 @@ linters:
           deny:
             - {pkg: github.com/holdfast/holdfast/internal/consume, desc: links and the engine share internal/core}
         only-brokers-use-the-driver:
-          files: ["${base-path}/{buffer,middleware,eventbus}/**", "!$test"]
+          files: ["${base-path}/{buffer,middleware,eventbus}/**", "!${base-path}/eventbus/bustest/**", "!$test"]
+          deny:
+            - {pkg: github.com/holdfast/holdfast/internal/driver, desc: it is what the broker transports share}
+        bustest-takes-only-the-limits:
+          files: ["${base-path}/eventbus/bustest/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/holdfast/holdfast/internal/driver/limits]
           deny:
             - {pkg: github.com/holdfast/holdfast/internal/driver, desc: it is what the broker transports share}
         the-console-links-no-client:

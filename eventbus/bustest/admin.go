@@ -23,6 +23,11 @@ func (a admin) Inspect(ctx context.Context, name string) (transport.GroupStatus,
 }
 
 func (a admin) Sweep(ctx context.Context, s transport.Sweep) error {
+	decide := s.Decide
+	s.Decide = func(d transport.Dead) (transport.Fate, bool) {
+		a.b.priorities.restore(d.Message)
+		return decide(d)
+	}
 	err := a.inner.Sweep(ctx, s)
 	a.b.mu.Lock()
 	defer a.b.unlock()

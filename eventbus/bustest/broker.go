@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/match"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/driver/limits"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/memory"
 )
@@ -25,13 +26,17 @@ type broker struct {
 	*memory.Transport
 	*clock
 	faults  Faults
-	changed chan struct{} // has a token after the lock was held for a change
+	limits  *limits.Broker // nil unless the test names a broker
+	changed chan struct{}  // has a token after the lock was held for a change
+
+	priorities priorities
 
 	mu        sync.Mutex // guards all the state of this package but the clock; taken before the memory broker's
 	observer  transport.Observer
 	groups    []*group
 	ephemeral int // how many such groups there have been
 	published []*transport.Message
+	history   []stored        // of a named broker
 	sent      map[string]int  // by topic
 	cut       map[string]bool // the topics whose next event has had its outage
 	late      []*entry        // held back, by rank
@@ -42,10 +47,10 @@ type broker struct {
 	failure   error // why the bus will never be idle
 }
 
-func newBroker(f Faults) (*broker, error) {
+func newBroker(f Faults, l *limits.Broker) (*broker, error) {
 	inner, err := memory.New(memory.Config{MaxEvents: maxBacklog})
 	return &broker{
-		Transport: inner, clock: new(clock), faults: f, changed: make(chan struct{}, 1),
+		Transport: inner, clock: new(clock), faults: f, limits: l, changed: make(chan struct{}, 1),
 		sent: map[string]int{}, cut: map[string]bool{}, out: map[*transport.Delivery]*handout{},
 	}, err
 }
@@ -61,7 +66,7 @@ func (b *broker) Capabilities() transport.Capabilities {
 	can.Admin = admin{can.Admin, b}
 	can.Registry = nil // it would change groups behind the wrapper's back
 	can.Coordinator = coordinator{can.Coordinator, b}
-	return can
+	return b.limit(can)
 }
 
 // after has Wait or Advance call f, with the lock held.
@@ -103,6 +108,7 @@ func (b *broker) Publish(ctx context.Context, msgs ...*transport.Message) error 
 		}
 		if errs[i] = b.accept(ctx, m); errs[i] == nil {
 			b.published = append(b.published, m.Clone())
+			b.remember(b.published[len(b.published)-1])
 			b.sent[m.Topic]++
 			delete(b.cut, m.Topic)
 		}
@@ -133,7 +139,7 @@ func (b *broker) accept(ctx context.Context, m *transport.Message) error {
 }
 
 func (b *broker) store(ctx context.Context, m *transport.Message) error {
-	err := b.Transport.Publish(ctx, m)
+	err := b.Transport.Publish(ctx, b.priorities.remove(m))
 	for _, g := range b.groups {
 		switch {
 		case !g.sub.Ephemeral:

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/driver/limits"
 )
 
 // T is the part of [testing.TB] that a [Bus] uses.
@@ -32,6 +33,9 @@ type Config struct {
 	// if the test fails.
 	Bus eventbus.Config
 
+	// Broker, if set, makes the bus refuse what that broker would.
+	Broker Broker
+
 	Faults Faults
 
 	// Patience is how long [Bus.Wait] lets handlers run with none finishing. Unset is 30 seconds, or 24
@@ -46,7 +50,7 @@ func (c Config) validate() error {
 	if c.Patience < 0 || c.MaxEvents < 0 {
 		return fmt.Errorf("the Patience is %v and MaxEvents is %d; neither can be negative", c.Patience, c.MaxEvents)
 	}
-	return c.Faults.validate()
+	return cmp.Or(c.Broker.validate(), c.Faults.validate())
 }
 
 // Bus is an [eventbus.Bus] in a test. Its own methods may end the test, so call them on the test's goroutine.
@@ -79,7 +83,7 @@ func open(t T, cfg Config) (*Bus, error) {
 	}
 	cfg.Patience = cmp.Or(cfg.Patience, 30*time.Second)
 
-	broker, err := newBroker(cfg.Faults)
+	broker, err := newBroker(cfg.Faults, limits.Of(string(cfg.Broker)))
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +93,7 @@ func open(t T, cfg Config) (*Bus, error) {
 	cfg.Bus.Watchers = slices.Concat([]eventbus.Watcher{broker}, cfg.Bus.Watchers)
 	bus, err := eventbus.New(broker, cfg.Bus)
 	if err != nil {
-		return nil, err
+		return nil, broker.blame(err)
 	}
 	b := &Bus{Bus: bus, t: t, cfg: cfg, broker: broker}
 	t.Cleanup(func() { b.finish(log) })
@@ -103,6 +107,9 @@ func (b *Bus) finish(log *logStart) {
 		}
 		if f := b.cfg.Faults; f != (Faults{Seed: f.Seed}) {
 			b.t.Logf("bustest: for the same faults again, set Faults.Seed to %d", f.Seed)
+		}
+		if l := b.broker.limits; l != nil {
+			b.t.Logf("bustest: the bus had the limits of %s at its default settings", l.Name)
 		}
 		if text := log.String(); text != "" {
 			b.t.Logf("bustest: the bus's log:\n%s", text)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/bustest"
@@ -40,4 +41,17 @@ func Example() {
 	// paid: [{500}]
 	// given up: [{9000}]
 	// card declined after 4 attempts
+}
+
+func ExampleBroker() {
+	t := &fakeT{} // in a test, its *testing.T
+	defer t.cleanUp()
+
+	bus := bustest.New(t, bustest.Config{Broker: bustest.Kafka})
+	reminder := &eventbus.Message{Topic: "order.reminder", DeliverAt: time.Now().Add(time.Hour)}
+	err := bus.Publish(context.Background(), reminder)
+
+	fmt.Println("Kafka has no delayed publish:", errors.Is(err, eventbus.ErrUnsupported))
+	// Output:
+	// Kafka has no delayed publish: true
 }

@@ -61,12 +61,18 @@ func (b *broker) Subscribe(ctx context.Context, s transport.Subscription) (trans
 	b.mu.Lock()
 	defer b.unlock()
 	s.Prefetch = maxBacklog
+	if err := b.checkSubscription(s); err != nil {
+		return nil, err
+	}
+	start := s.Start
+	s.Start = transport.Start{} // the memory broker keeps no history
 	source, err := b.Transport.Subscribe(ctx, s)
 	if err != nil {
 		return nil, err
 	}
 	g := b.named(s.Group)
-	if g == nil {
+	isNew := g == nil
+	if isNew {
 		g = &group{b: b, sub: s, name: s.Group, source: source, arrived: map[string]int{}, lines: map[string]*line{}, news: make(chan struct{})}
 		b.groups = append(b.groups, g)
 	} else if err := source.Close(ctx); err != nil { // it has added its topics to the group
@@ -75,6 +81,9 @@ func (b *broker) Subscribe(ctx context.Context, s transport.Subscription) (trans
 	if s.Ephemeral {
 		b.ephemeral++
 		g.name = "ephemeral " + strconv.Itoa(b.ephemeral)
+	}
+	if isNew && !start.IsZero() {
+		g.rewind(start)
 	}
 	g.members++
 	m := &member{group: g}
@@ -97,6 +106,7 @@ func (g *group) take() {
 		return
 	}
 	g.held++
+	g.b.priorities.restore(d.Message)
 	e := &entry{group: g, source: d, skipped: g.b.ahead()}
 	if m := d.Message; m.ReplyTo == "" {
 		e.plan = g.b.faults.plan(g.name, m.Topic, g.arrived[m.Topic])

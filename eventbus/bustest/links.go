@@ -16,7 +16,8 @@ const maxAttempts = 1000
 
 // Watch gives the broker the first link of the handle chain, and a link of the publish chain.
 func (b *broker) Watch(w middleware.Watched) middleware.Hooks {
-	return middleware.Hooks{Publish: b.cutPublish, Settled: b.count, Handle: func(next transport.Handler) transport.Handler {
+	publish := func(next transport.Publisher) transport.Publisher { return b.cutPublish(b.blamePublish(next)) }
+	return middleware.Hooks{Publish: publish, Settled: b.count, Handle: func(next transport.Handler) transport.Handler {
 		return func(ctx context.Context, m *transport.Message) error {
 			h := b.begin(ctx, m)
 			if h == nil {

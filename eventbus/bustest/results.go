@@ -56,6 +56,7 @@ func (b *Bus) DeadLetters(pattern string) (dead []Dead) {
 	defer b.broker.mu.Unlock()
 	for _, g := range b.broker.groups {
 		for _, d := range b.broker.DeadLetters(g.sub.Group) {
+			b.broker.priorities.restore(d.Message)
 			if foreign.Recall(&d); transport.Match(pattern, d.Message.Topic) {
 				dead = append(dead, Dead{d, g.name})
 			}
