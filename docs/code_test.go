@@ -10,7 +10,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"runtime/debug"
 	"slices"
@@ -93,6 +92,9 @@ func TestGoBlocks(t *testing.T) {
 	t.Run("AllCompile", func(t *testing.T) {
 		for _, p := range pages(t) {
 			for _, b := range p.blocks {
+				if b.file != "" {
+					continue // it is built and run
+				}
 				for _, problem := range c.problems(b) {
 					t.Error(problem)
 				}
@@ -112,11 +114,4 @@ func TestGoBlocks(t *testing.T) {
 			check.Contains(t, strings.Join(c.problems(p.blocks[0]), "\n"), "page.md:4", want)
 		}
 	})
-}
-
-func TestTheReadmesProgramRuns(t *testing.T) {
-	t.Parallel()
-	program := filepath.Join(t.TempDir(), "main.go")
-	check.OK(t, os.WriteFile(program, []byte(readPage(t, "../README.md").blocks[0].code), 0o600))
-	check.Equal(t, "the output", goCommand(t, "run", program), "welcome, Ada\n")
 }

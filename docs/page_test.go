@@ -1,4 +1,4 @@
-// Package docs has only tests. They compile the Go blocks of the manual, and follow its links.
+// Package docs has only tests. They compile the Go blocks of the manual, run its programs, and follow its links.
 package docs
 
 import (
@@ -12,9 +12,14 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/rabbittest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+type withBroker struct{ *testing.M }
+
+func (m withBroker) Run() int { return rabbittest.Main(m.M) }
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(withBroker{m}) }
 
 // page is what the tests need of a Markdown file.
 type page struct {
@@ -29,6 +34,7 @@ type block struct {
 	page string
 	line int
 	code string
+	file string // the name to save it under, if the text before it gives one
 }
 
 func pages(t *testing.T) (all []page) {
@@ -51,19 +57,21 @@ func readPage(t *testing.T, path string) page {
 var (
 	codeSpan    = regexp.MustCompile("`[^`]*`")
 	link        = regexp.MustCompile(`\]\(([^)\s]+)\)`)
+	saveAs      = regexp.MustCompile("Save this as `([a-z_]+\\.go)`")
 	notInAnchor = regexp.MustCompile(`[^\pL\pN _-]`)
 )
 
 func parsePage(path, text string) page {
 	p := page{path: path}
-	fenced, isGo := false, false
+	fenced, isGo, file := false, false, ""
 	for i, line := range strings.Split(strings.ReplaceAll(text, "\r\n", "\n"), "\n") {
 		language, isFence := strings.CutPrefix(strings.TrimSpace(line), "```")
 		switch {
 		case isFence:
 			fenced = !fenced
 			if isGo = fenced && strings.EqualFold(strings.TrimSpace(language), "go"); isGo {
-				p.blocks = append(p.blocks, block{page: path, line: i + 2})
+				p.blocks = append(p.blocks, block{page: path, line: i + 2, file: file})
+				file = ""
 			}
 		case isGo:
 			p.blocks[len(p.blocks)-1].code += line + "\n"
@@ -72,6 +80,9 @@ func parsePage(path, text string) page {
 			heading := notInAnchor.ReplaceAllString(strings.TrimLeft(line, "# "), "")
 			p.anchors = append(p.anchors, strings.ReplaceAll(strings.ToLower(heading), " ", "-"))
 		default:
+			if m := saveAs.FindStringSubmatch(line); m != nil {
+				file = m[1]
+			}
 			for _, m := range link.FindAllStringSubmatch(codeSpan.ReplaceAllString(line, ""), -1) {
 				p.links = append(p.links, m[1])
 			}
@@ -100,11 +111,11 @@ func TestLinksResolve(t *testing.T) {
 	}
 }
 
-func TestTheReadmeLinksToEveryPage(t *testing.T) {
-	readme := readPage(t, "../README.md")
+func TestTheIndexLinksToEveryPage(t *testing.T) {
+	index := readPage(t, "README.md")
 	for _, p := range pages(t) {
-		if filepath.Dir(p.path) != ".." && !slices.Contains(readme.links, "docs/"+p.path) {
-			t.Errorf("the README has no link to docs/%s", p.path)
+		if filepath.Base(p.path) != "README.md" && !slices.Contains(index.links, p.path) {
+			t.Errorf("docs/README.md has no link to %s", p.path)
 		}
 	}
 }

@@ -34,6 +34,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus/protobuf"
 	"github.com/holdfast/holdfast/eventbus/saga"
 	"github.com/holdfast/holdfast/eventbus/saga/sagatest"
+	"github.com/holdfast/holdfast/eventbus/service"
 	"github.com/holdfast/holdfast/middleware"
 	"github.com/holdfast/holdfast/middleware/eventlog"
 	"github.com/holdfast/holdfast/middleware/otel"
@@ -45,6 +46,7 @@ import (
 	"github.com/holdfast/holdfast/transport/kafka"
 	"github.com/holdfast/holdfast/transport/memory"
 	"github.com/holdfast/holdfast/transport/nats"
+	"github.com/holdfast/holdfast/transport/open"
 	"github.com/holdfast/holdfast/transport/transporttest"
 )
 
@@ -54,7 +56,7 @@ var _ = []any{
 	buffer.Config{}, disk.Open, bustest.New, middleware.Recover, redact.Policy{}, pgx.NewListener,
 	amqp.New, kafka.New, memory.New, nats.New, transporttest.Run,
 	contract.New, protobuf.JSON[*pb.Order],
-	payload.New, s3.Open, jackc.Connect, sagatest.Advance, console.New,
+	payload.New, s3.Open, jackc.Connect, sagatest.Advance, console.New, service.Run, open.New,
 }
 
 // The reader's application.
