@@ -2,20 +2,21 @@ package buffer
 
 import "time"
 
-// Backlog describes the unconfirmed events of one moment, whether held or with their callers still waiting.
+// Backlog describes the unconfirmed events at one moment: the buffered ones, and those whose Publish call
+// still waits.
 type Backlog struct {
 	Events, Bytes int
 
 	// Oldest is how long the oldest of them has been unconfirmed.
 	Oldest time.Duration
 
-	// Outage is why the buffer takes the broker to be away, or nil.
+	// Outage is why the buffer considers the broker unavailable, or nil.
 	Outage error
 
 	// Overdue says that Oldest is past [Config.Wait], so that Publish no longer waits for confirms.
 	Overdue bool
 
-	// CanHold says that during an outage another event would be held, at no cost to an earlier one.
+	// CanHold says that during an outage another event could be buffered without dropping an earlier one.
 	CanHold bool
 }
 

@@ -1,8 +1,10 @@
-// Package buffer keeps events through an outage and sends them in order.
+// Package buffer keeps published events through a broker outage, and then sends them in order. Every bus has
+// a buffer, which you set up with a [Config]. Without a bus, call [New] to put one in front of any
+// [transport.Publisher].
 //
-// Every event passes through one bounded FIFO, so there is no side path for a new event to overtake by. An event
-// for which Publish returned nil is confirmed by the broker, still held, or reported as dropped. The buffer knows
-// no broker: it works over any [transport.Publisher], from its errors alone.
+// Every event passes through one bounded queue, so a new event cannot overtake an older one. An event for
+// which Publish returned nil is confirmed by the broker, still buffered, or reported as dropped. The buffer
+// has no code for any one broker: it acts on the publisher's errors alone.
 package buffer
 
 import (
@@ -23,8 +25,8 @@ import (
 // ErrFull is the error of an event that found no room. It is a [transport.ErrUnavailable].
 var ErrFull = fmt.Errorf("%w: the buffer is full", transport.ErrUnavailable)
 
-// Buffer is a [transport.Publisher] that holds events while the next one is unavailable. It is safe
-// for concurrent use.
+// Buffer is a [transport.Publisher] that buffers events while the publisher behind it is unavailable. It is
+// safe for concurrent use.
 type Buffer struct {
 	next    transport.Publisher
 	cfg     Config
@@ -68,11 +70,11 @@ type Buffer struct {
 type Stats struct {
 	Accepted  int64 // Publish returned nil for them, or is about to; or they were found in the store
 	Confirmed int64 // the broker has them
-	Held      int64 // the buffer has them
+	Held      int64 // they are buffered
 	Dropped   int64 // they were reported as a [Drop]
 
 	Waiting int64 // in the buffer with their callers still waiting, so not accepted yet
-	Bytes   int64 // the size of the held and the waiting events
+	Bytes   int64 // the size of the buffered and the waiting events
 }
 
 // New starts a buffer in front of next. Close stops it, and leaves next open.
@@ -98,7 +100,7 @@ func New(next transport.Publisher, cfg Config) (*Buffer, error) {
 	return b, nil
 }
 
-// Stats returns the counts of one moment.
+// Stats returns the counts as they are at one moment.
 func (b *Buffer) Stats() Stats {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -13,7 +13,7 @@ import (
 
 // Drop is an accepted event that will not be sent.
 type Drop struct {
-	Message *transport.Message // the receiver's own
+	Message *transport.Message // a copy that OnDrop may keep
 	Reason  Reason
 	Err     error
 

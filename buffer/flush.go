@@ -12,7 +12,7 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// ErrDropped is the error of a Flush or Close that waited for an event which was then dropped.
+// ErrDropped is returned by a Flush or Close that waited for an event which was then dropped.
 var ErrDropped = errors.New("events were dropped")
 
 // closeGrace is how long past its deadline Close waits for the last drops to be reported. The process
@@ -52,9 +52,9 @@ func (f *flush) drops() error {
 	return fmt.Errorf("%w (%d), the first because of: %w", ErrDropped, f.dropped, f.firstCause)
 }
 
-// Flush returns once nothing accepted so far is still held, and the drops so far have been reported.
-// It returns [ErrDropped] if an event that it waited for was dropped. If ctx ends first, the events
-// stay held.
+// Flush returns once nothing accepted so far is still buffered, and the drops so far have been reported. It
+// returns [ErrDropped] if an event that it waited for was dropped. If ctx ends first, the events stay
+// buffered.
 func (b *Buffer) Flush(ctx context.Context) error {
 	f := b.beginFlush(false)
 	if pace.Wait(ctx, f.done) && pace.Wait(ctx, b.reports.caughtUp()) {
@@ -63,7 +63,7 @@ func (b *Buffer) Flush(ctx context.Context) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.flushes, f)
-	unfinished := fmt.Errorf("flush ended with %d events held: %w", b.stats.Held, b.withOutage(event.Interrupted(ctx)))
+	unfinished := fmt.Errorf("flush ended with %d events still buffered: %w", b.stats.Held, b.withOutage(event.Interrupted(ctx)))
 	return errors.Join(unfinished, f.drops())
 }
 
@@ -94,9 +94,9 @@ func (b *Buffer) finishFlushes() {
 	}
 }
 
-// Close refuses new events and sends the held ones. What is left when ctx ends is dropped, and Close
-// then takes up to 250 ms more to report it. It returns [ErrDropped] if an event that it waited for
-// was dropped. Every call returns the same result.
+// Close refuses new events and sends the buffered ones. What is left when ctx ends is dropped, and Close then
+// takes up to 250 ms more to report it. It returns [ErrDropped] if an event that it waited for was dropped.
+// Every call returns the same result.
 //
 // With a store nothing is dropped, and Close does not wait through an outage: what is left is sent by the
 // next buffer that is given the store. Close closes the store.
@@ -108,7 +108,7 @@ func (b *Buffer) shutDown(ctx context.Context) error {
 	close(b.closing)
 	f := b.beginFlush(b.spool != nil)
 	pace.Wait(ctx, f.done)
-	b.endEvents(fmt.Errorf("%w before the event was confirmed: %w", transport.ErrClosed, cmp.Or(ctx.Err(), errors.New("the broker is away"))))
+	b.endEvents(fmt.Errorf("%w before the event was confirmed: %w", transport.ErrClosed, cmp.Or(ctx.Err(), errors.New("the broker is unavailable"))))
 	sent := b.senders.stop()
 
 	grace, cancel := context.WithCancel(context.WithoutCancel(ctx))

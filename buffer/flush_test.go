@@ -51,7 +51,7 @@ func TestFlushLeavesEventsHeldAtItsDeadline(t *testing.T) {
 		r.accept("a1")
 		err := takes(t, time.Minute, func() error { return r.Flush(r.within(time.Minute)) })
 		check.Is(t, err, context.DeadlineExceeded)
-		check.Names(t, err, "1 events held", "connection refused")
+		check.Names(t, err, "1 events still buffered", "connection refused")
 		r.comeBack()
 		r.wantStored("a1")
 	})

@@ -39,11 +39,11 @@ type call struct {
 	done          chan struct{} // closed when open reaches 0; nil if it did so before the caller had to wait
 }
 
-// Publish queues copies of msgs and, while the broker is connected and prompt, returns its answer.
-// Otherwise it returns nil, and the events are held.
+// Publish queues copies of msgs and, while the broker is connected and confirms within [Config.Wait], returns
+// its answer. Otherwise it returns nil, and the events are buffered.
 //
-// An event that fails is not sent later; [transport.MayHaveArrived] tells whether an attempt already
-// made may have got through. An invalid event fails alone.
+// An event that fails is not sent later; [transport.MayHaveArrived] tells whether an attempt already made may
+// have got through. An invalid event fails alone.
 func (b *Buffer) Publish(ctx context.Context, msgs ...*transport.Message) error {
 	if len(msgs) > 0 && ctx.Err() != nil {
 		return event.NotSent(event.Unavailable(fmt.Errorf("%w: %w", event.ErrLate, ctx.Err())))
@@ -66,7 +66,7 @@ func (b *Buffer) vet(m *transport.Message) (*transport.Message, error) {
 		return nil, err
 	}
 	if m.Size() > b.cfg.MaxBytes {
-		return nil, fmt.Errorf("%w: the event is %d bytes; the buffer's MaxBytes is %d", transport.ErrPermanent, m.Size(), b.cfg.MaxBytes)
+		return nil, fmt.Errorf("%w: the event is %d bytes; the buffer's MaxBytes is %d; raise it, or send a smaller event", transport.ErrPermanent, m.Size(), b.cfg.MaxBytes)
 	}
 	return m, nil
 }
@@ -138,7 +138,7 @@ func (b *Buffer) addAll(ctx context.Context, c *call) {
 		case ctx.Err() != nil:
 			b.refuseRest(c, event.Interrupted(ctx))
 		case !keepingUp:
-			b.refuseRest(c, fmt.Errorf("%w of drops that OnDrop or the logger has yet to take", ErrFull))
+			b.refuseRest(c, fmt.Errorf("%w of drops that OnDrop or the logger has not finished reporting; make sure that neither blocks", ErrFull))
 		case c.added == c.copied:
 			b.copyUnlocked(c)
 		case c.relayed != nil:
@@ -262,7 +262,7 @@ func (b *Buffer) failRest(c *call, cause error) {
 	}
 }
 
-// releaseCallers makes held events of all that callers wait for, except the confirmed-only ones.
+// releaseCallers unblocks waiting Publish calls, except the confirmed-only ones. Their events stay buffered.
 func (b *Buffer) releaseCallers() {
 	for c := range b.awaited {
 		for ; c.released < c.added; c.released++ {

@@ -172,7 +172,7 @@ func (b *Buffer) commit() error {
 func (b *Buffer) written(e *entry, err error) {
 	switch s := b.spool; {
 	case err != nil && !e.Ended:
-		b.failRest(e.call, fmt.Errorf("%w: the event could not be held: %w", transport.ErrUnavailable, err))
+		b.failRest(e.call, fmt.Errorf("%w: the event could not be written to the buffer's store: %w", transport.ErrUnavailable, err))
 	case err != nil:
 	case e.Ended:
 		s.ghosts[e.Seq], s.toRemove = true, append(s.toRemove, e.Seq)

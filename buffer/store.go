@@ -6,8 +6,8 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Store keeps a buffer's held events where they outlive the process. Package disk has one. A buffer calls
-// its methods one at a time.
+// Store keeps buffered events so that they survive a restart. Package disk has one. A buffer calls its
+// methods one at a time.
 type Store interface {
 	// Contents describes what the store had when it was opened.
 	Contents() Contents
@@ -24,9 +24,9 @@ type Store interface {
 	Close() error
 }
 
-// Record is a held event in a [Store].
+// Record is a buffered event in a [Store].
 type Record struct {
-	Seq     uint64    // its place in the buffer's order, from 1
+	Seq     uint64    // its position in the buffer's order, from 1
 	Added   time.Time // when it was published, for MaxAge
 	Message *transport.Message
 }

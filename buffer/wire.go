@@ -15,8 +15,8 @@ const cleanUpTimeout = 30 * time.Second
 // own set. It is for a program that publishes without a bus: a bus has a buffer already.
 var ProviderSet = wire.NewSet(Provide, wire.Bind(new(transport.Publisher), new(*Buffer)))
 
-// Provide is [New] in front of a transport, whose one observer the buffer becomes. The clean-up closes
-// the buffer within 30 seconds and logs a failure to do so cleanly. It leaves t open.
+// Provide is [New] in front of a transport, and makes the buffer that transport's only observer. The clean-up
+// closes the buffer within 30 seconds and logs a failure to do so cleanly. It leaves t open.
 func Provide(t transport.Transport, cfg Config) (*Buffer, func(), error) {
 	b, err := New(t, cfg)
 	if err != nil {

@@ -21,9 +21,9 @@ type (
 	Transport = transport.Transport
 	// Handler handles one event. It returns nil to acknowledge it, and an error to have it retried.
 	Handler = transport.Handler
-	// PublishMiddleware is a link of the publish chain: a func(next Publisher) Publisher.
+	// PublishMiddleware wraps publishing: a func(next Publisher) Publisher.
 	PublishMiddleware = middleware.Publish
-	// HandleMiddleware is a link of the handle chain: a func(next Handler) Handler.
+	// HandleMiddleware wraps a handler: a func(next Handler) Handler.
 	HandleMiddleware = middleware.Handle
 	// RetryPolicy says how often a failed event is tried again, and after what delays.
 	RetryPolicy = middleware.RetryPolicy
@@ -33,14 +33,14 @@ type (
 	Dead = transport.Dead
 	// GroupStatus counts a group's backlog, members and dead letters.
 	GroupStatus = transport.GroupStatus
-	// OutboxHealth is what waits in an outbox.
+	// OutboxHealth describes an outbox's backlog.
 	OutboxHealth = middleware.OutboxHealth
 
-	// Watcher sees what becomes of a bus's events, as the event log and OpenTelemetry do.
+	// Watcher records what happens to a bus's events, as the event log and OpenTelemetry do.
 	Watcher = middleware.Watcher
 	// ConsumerHealth is one subscription's part of [Health].
 	ConsumerHealth = middleware.ConsumerHealth
-	// ConsumerState says whether a subscription's events move.
+	// ConsumerState says whether a subscription is handling events, and if not, why.
 	ConsumerState = middleware.ConsumerState
 )
 
@@ -61,20 +61,20 @@ var (
 	ErrUnsupported = transport.ErrUnsupported
 )
 
-// ErrNoGroup is the error of a [Group] that the broker does not have.
+// ErrNoGroup is returned for a [Group] that the broker does not have.
 var ErrNoGroup = transport.ErrNoGroup
 
-// Permanent marks a handler's error as one that no retry will cure: the event goes straight to dead
-// letters. Permanent(nil) is nil.
+// Permanent marks a handler's error as one that no retry will fix: the event goes straight to dead letters.
+// Permanent(nil) is nil.
 func Permanent(err error) error { return middleware.Permanent(err) }
 
-// RetryAfter marks a handler's error with the wait before the next attempt. It spends an attempt. A
-// delay that the transport cannot give sends the event to dead letters, never back early.
+// RetryAfter marks a handler's error with the wait before the next attempt. It uses an attempt. If the
+// transport cannot delay that long, the event goes to dead letters instead of being retried early.
 func RetryAfter(err error, d time.Duration) error { return middleware.RetryAfter(err, d) }
 
-// Postpone puts off the event that ctx's handler is running for, because it cannot be handled yet. It comes again
-// after d, at no cost of an attempt, and is then no longer ordered with the other events of its key.
-// [Delivery.PostponedAt] tells when to give up.
+// Postpone returns an error that postpones the event being handled in ctx. Return it from a handler that
+// cannot handle the event yet. The event is delivered again after d, without using an attempt, and is then no
+// longer ordered with the other events of its key. Use [Delivery.PostponedAt] to decide when to give up.
 func Postpone(ctx context.Context, why error, d time.Duration) error {
 	return middleware.Postpone(ctx, why, d)
 }
@@ -88,6 +88,6 @@ func Exponential(first, limit time.Duration) []time.Duration {
 // for. Outside a handler it returns attempt 1 of an empty message.
 func DeliveryFrom(ctx context.Context) Delivery { return middleware.DeliveryFrom(ctx) }
 
-// Confirmed returns a context whose publishes return nil only when the broker has confirmed them,
-// never for an event that is merely held. A handler's context is one already.
+// Confirmed returns a context whose publishes return nil only when the broker has confirmed them, never for
+// an event that is merely buffered. A handler's context already works this way.
 func Confirmed(ctx context.Context) context.Context { return buffer.Confirmed(ctx) }

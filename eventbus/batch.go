@@ -21,12 +21,12 @@ const (
 
 // Batch says how many events a batch handler gets at once.
 //
-// The handler returns nil to acknowledge them all, or [BatchResult] to give each its own result. After any other error
-// it must have done nothing, since it is called again with parts of the batch until the events at fault are found.
-// Only those spend an attempt.
+// The handler returns nil to acknowledge them all, or [BatchResult] to give each its own result. After any
+// other error it must have left no effects, because it is called again with parts of the batch until the
+// events at fault are found. Only those use an attempt.
 //
-// [Subscription.Concurrency] counts batches, and [Subscription.Timeout] bounds each call. Middleware runs once for
-// each event. In an ordered group a batch has each key's events in order.
+// [Subscription.Concurrency] counts batches, and [Subscription.Timeout] bounds each call. Middleware runs
+// once for each event. In an ordered group a batch has each key's events in order.
 type Batch struct {
 	// Size is the most events in a batch, from 1 to 10,000.
 	Size int
@@ -35,8 +35,8 @@ type Batch struct {
 	Wait time.Duration
 }
 
-// BatchRoute is [Topic.Route] for a handler that takes many events at once. A body that the codec cannot read goes
-// to dead letters alone. [BatchDelivery] gives h the rest of each event.
+// BatchRoute is [Topic.Route] for a handler that takes many events at once. A body that the codec cannot read
+// goes to dead letters alone. [BatchDelivery] gives h each event's ID, key and headers.
 func (t Topic[T]) BatchRoute(b Batch, h func(context.Context, []T) error) Route {
 	if h == nil {
 		return t.Route(nil)
@@ -57,17 +57,19 @@ func (b *Bus) SubscribeBatch(ctx context.Context, s Subscription, size Batch, h 
 	return b.subscribe(ctx, s, route.forEach(s.Topics))
 }
 
-// BatchResult is what a batch handler returns to give each event its own result: errs has one entry for each, in order,
-// and nil is success. Return it as it is. Wrapped, it counts as an error of the whole batch.
+// BatchResult is what a batch handler returns to give each event its own result: errs has one entry for each,
+// in order, and nil is success. Return it as it is. Wrapped, it counts as an error of the whole batch.
 //
-// In an ordered group, the events of a key that follow one which is to be retried come again, whatever their result.
+// In an ordered group, when an event is to be retried, the later events of its key are handled again too,
+// whatever their result.
 func BatchResult(errs []error) error { return batch.Join(errs) }
 
 // BatchDelivery is [DeliveryFrom] for the event at index i of the batch that ctx's handler was given.
 func BatchDelivery(ctx context.Context, i int) Delivery { return DeliveryFrom(BatchContext(ctx, i)) }
 
-// BatchContext returns a batch handler's context as the event at index i would have it alone: with its delivery, its
-// trace, and what middleware has added. What is published with it counts as caused by that event.
+// BatchContext returns a batch handler's context for the event at index i alone. It has that event's
+// delivery, its trace, and what middleware has added. What is published with it counts as caused by that
+// event.
 func BatchContext(ctx context.Context, i int) context.Context { return batch.Event(ctx, i) }
 
 // newBatch returns a batch that is joined with a *T, which unlike a T is never a nil interface.

@@ -1,9 +1,19 @@
-// Package eventbus is what applications import: a [Bus] over any transport, and typed topics.
+// Package eventbus publishes events and runs handlers for them, over RabbitMQ, NATS, Kafka or memory. Begin
+// with [New], which makes a [Bus], and [NewTopic], which declares a typed topic. Then call [Topic.Publish]
+// and [Topic.Subscribe].
 //
-// An event for which Publish returned nil is confirmed by the broker, held until the broker is back,
-// or reported as dropped. Events of one key reach the broker in the order they were published. A
-// delivery is acknowledged only after its handler returned nil, or after the broker has stored its
-// retry or dead-letter copy. Delivery is at least once: a duplicate has the same ID.
+// These packages build on it:
+//
+//   - service sets up and runs a whole service around a bus.
+//   - open makes a transport from a broker's URL.
+//   - outbox publishes and handles events inside SQL transactions.
+//   - saga runs a process that spans several events.
+//   - bustest tests your code without a broker.
+//
+// An event for which Publish returned nil is confirmed by the broker, buffered until the broker is back, or
+// reported as dropped. Events of one key reach the broker in the order they were published. A delivery is
+// acknowledged only after its handler returned nil, or after the broker has stored its retry or dead-letter
+// copy. Delivery is at least once: a duplicate has the same ID.
 package eventbus
 
 import (
@@ -57,7 +67,7 @@ type Bus struct {
 // Subscribe or Connect does, or the first event that is found in the buffer's store.
 func New(t transport.Transport, cfg Config) (*Bus, error) {
 	if t == nil {
-		return nil, errors.New("eventbus: the transport is nil")
+		return nil, errors.New("eventbus: the transport is nil; make one with package open, amqp, nats, kafka or memory")
 	}
 	can := t.Capabilities()
 	if err := cfg.validate(can); err != nil {
@@ -101,10 +111,10 @@ func (b *Bus) Connect(ctx context.Context) error { return b.transport.Connect(ct
 
 // Publish sends msgs in order, and returns by ctx's deadline. The caller may reuse them afterwards.
 //
-// While the broker is connected and prompt, nil means confirmed. During an outage nil means held: the
-// events are sent when the broker is back, or reported to [buffer.Config.OnDrop]. Until the broker has
-// been reached once, Publish returns the connection's error. A bad event fails alone, and a partial
-// failure is a [*transport.BatchError].
+// While the broker is connected and confirms within [buffer.Config.Wait], nil means confirmed. During an
+// outage nil means buffered: the events are sent when the broker is back, or reported to
+// [buffer.Config.OnDrop]. Until the broker has been reached once, Publish returns the connection's error. A
+// bad event fails alone, and a partial failure is a [*transport.BatchError].
 func (b *Bus) Publish(ctx context.Context, msgs ...*Message) error {
 	if len(b.cfg.PublishMiddleware) > 0 {
 		window.Intercept(ctx)
@@ -112,7 +122,7 @@ func (b *Bus) Publish(ctx context.Context, msgs ...*Message) error {
 	return event.Forward(ctx, b.chain, msgs, func(m *Message) (*Message, error) { return b.stamp(ctx, m) })
 }
 
-// Flush returns once nothing accepted so far is still held. It returns [buffer.ErrDropped] if an event
+// Flush returns once nothing accepted so far is still buffered. It returns [buffer.ErrDropped] if an event
 // that it waited for was dropped.
 func (b *Bus) Flush(ctx context.Context) error { return b.buffer.Flush(ctx) }
 

@@ -11,12 +11,13 @@ import (
 
 const defaultCloseTimeout = 30 * time.Second
 
-// Close stops the bus in stages: it stops taking deliveries, lets running handlers finish and publish,
-// sends the held events, and disconnects. It serves its functions until the other handlers have finished.
+// Close stops the bus in stages: it stops taking deliveries, lets running handlers finish and publish, sends
+// the buffered events, and disconnects. It keeps serving each [Function] until the other handlers have
+// finished.
 //
-// Only when ctx ends, or [Config.CloseTimeout] if it has no deadline, does it cancel handlers and
-// drop what is still held; it then returns an error. Their deliveries go back to the broker at no
-// cost of an attempt. Closing twice is fine. A handler must not wait for Close, which waits for it.
+// Only when ctx ends, or [Config.CloseTimeout] if it has no deadline, does it cancel handlers and drop what
+// is still buffered; it then returns an error. Their deliveries go back to the broker without using an
+// attempt. Closing twice is fine. A handler must not wait for Close, which waits for it.
 func (b *Bus) Close(ctx context.Context) error {
 	ctx, cancel := withDefaultTimeout(ctx, b.cfg.CloseTimeout)
 	defer cancel()

@@ -19,7 +19,7 @@ type Config struct {
 	// Service names this program. It is the Source of its events, and part of its default groups.
 	Service string
 
-	// Buffer says how events are held while the broker is away.
+	// Buffer says how events are buffered while the broker is unavailable.
 	Buffer buffer.Config
 
 	// Lifetime sets the ExpiresAt of each event that has none. Unset, events do not expire.
@@ -45,7 +45,7 @@ type Config struct {
 	// LogBodies adds events' bodies to the log, redacted.
 	LogBodies bool
 
-	// Watchers record what becomes of each event. Packages eventlog and otel have one each.
+	// Watchers record what happens to each event. Packages eventlog and otel have one each.
 	Watchers []Watcher
 
 	// Redact says what to hide from the log, the watchers and the causes of dead letters.
@@ -71,10 +71,10 @@ func (c Config) validate(can transport.Capabilities) error {
 		errs = append(errs, fmt.Errorf("CloseTimeout is %v; it cannot be negative", c.CloseTimeout))
 	}
 	if slices.ContainsFunc(c.PublishMiddleware, func(l PublishMiddleware) bool { return l == nil }) {
-		errs = append(errs, errors.New("PublishMiddleware has a nil link"))
+		errs = append(errs, errors.New("PublishMiddleware has a nil entry; remove it"))
 	}
 	if slices.ContainsFunc(c.HandleMiddleware, isNilLink) {
-		errs = append(errs, errors.New("HandleMiddleware has a nil link"))
+		errs = append(errs, errors.New("HandleMiddleware has a nil entry; remove it"))
 	}
 	if slices.Contains(c.Watchers, nil) {
 		errs = append(errs, errors.New("one of the Watchers is nil"))
@@ -87,7 +87,7 @@ func isNilLink(l HandleMiddleware) bool { return l == nil }
 func validateRetry(p RetryPolicy, can transport.Capabilities) error {
 	for i, d := range p.Delays {
 		if d > can.MaxDelay {
-			return fmt.Errorf("%w: Retry.Delays[%d] is %v; this transport's longest delay is %v", ErrUnsupported, i, d, can.MaxDelay)
+			return fmt.Errorf("%w: Retry.Delays[%d] is %v; this transport's longest delay is %v; shorten the delay", ErrUnsupported, i, d, can.MaxDelay)
 		}
 	}
 	return p.Validate()

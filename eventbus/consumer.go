@@ -36,10 +36,9 @@ type stopSignal = inside.Part[<-chan struct{}]
 // Group returns the consumer's group, which is empty if it is ephemeral.
 func (c *Consumer) Group() string { return c.sub.Group }
 
-// Stop takes no more deliveries, and waits for running handlers. If ctx ends first, or
-// [Config.CloseTimeout] if it has no deadline, it cancels them and returns an error. The group stays
-// in the broker, and goes on collecting events. Stopping twice is fine. A handler must not wait for
-// Stop, which waits for it.
+// Stop takes no more deliveries, and waits for running handlers. If ctx ends first, or [Config.CloseTimeout]
+// if it has no deadline, it cancels them and returns an error. The group stays in the broker, and continues
+// to collect events. Stopping twice is fine. A handler must not wait for Stop, which waits for it.
 func (c *Consumer) Stop(ctx context.Context) error {
 	ctx, cancel := withDefaultTimeout(ctx, c.bus.cfg.CloseTimeout)
 	defer cancel()
@@ -54,8 +53,8 @@ func (c *Consumer) Stop(ctx context.Context) error {
 	})
 }
 
-// Abort is [Consumer.Stop] that cancels the running handlers first. Their deliveries go back to the
-// broker at no cost of an attempt. It also hurries a Stop that is under way.
+// Abort is [Consumer.Stop] that cancels the running handlers first. Their deliveries go back to the broker
+// without using an attempt. It also hurries a Stop that is under way.
 func (c *Consumer) Abort(ctx context.Context) error {
 	c.engine.Stop()
 	c.engine.Cancel()

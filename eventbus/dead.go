@@ -33,10 +33,11 @@ type DeadFilter struct {
 	// Limit is the most to pick, oldest first. Unset is no limit.
 	Limit int
 
-	// All lets Replay and Remove run with no other field set, which is otherwise taken for a mistake.
+	// All lets Replay and Remove run with no other field set, and so pick every dead letter. Without it, they
+	// refuse an empty filter.
 	All bool
 
-	// Progress, if set, is called as the work goes on, with the dead letters read and those picked so far.
+	// Progress, if set, is called during the work, with the dead letters read and those picked so far.
 	Progress func(read, picked int)
 }
 
@@ -51,7 +52,8 @@ func (g Group) Status(ctx context.Context) (GroupStatus, error) {
 // Dead yields the dead letters that f picks, oldest first, and leaves them in place. An error ends it. They
 // are as published, secrets included: see [Config.Redact].
 //
-// On RabbitMQ the calls that read a group's dead letters take turns, so replay or remove after the loop, not in it.
+// On RabbitMQ the calls that read a group's dead letters run one at a time, so replay or remove after the
+// loop, not in it.
 func (g Group) Dead(ctx context.Context, f DeadFilter) iter.Seq2[Dead, error] {
 	return func(yield func(Dead, error) bool) {
 		wanted := true
@@ -62,21 +64,22 @@ func (g Group) Dead(ctx context.Context, f DeadFilter) iter.Seq2[Dead, error] {
 	}
 }
 
-// CountDead counts the dead letters that f picks, by reading them. [Group.Status] has the total for less work.
+// CountDead counts the dead letters that f picks, by reading them. [Group.Status] returns the total more
+// cheaply.
 func (g Group) CountDead(ctx context.Context, f DeadFilter) (n int, err error) {
 	_, err = g.sweep(ctx, f, transport.Keep, func(Dead) bool { n++; return true })
 	return n, err
 }
 
-// Replay gives the dead letters that f picks to this group again, and to no other. Each has a fresh budget of
-// attempts, and gets past deduplication. It returns how many it replayed, with an error too.
+// Replay gives the dead letters that f picks to this group again, and to no other. Each starts again at
+// attempt 1, and is not skipped as a duplicate. It returns how many it replayed, even if it fails.
 //
-// If it is cut short, nothing is lost: run it again. A few events may then come twice.
+// If it is interrupted, nothing is lost: run it again. A few events may then come twice.
 func (g Group) Replay(ctx context.Context, f DeadFilter) (int, error) {
 	return g.sweep(ctx, f, transport.Replay, nil)
 }
 
-// Remove deletes for good the dead letters that f picks. It returns how many it removed, with an error too.
+// Remove permanently deletes the dead letters that f picks. It returns how many it removed, even if it fails.
 func (g Group) Remove(ctx context.Context, f DeadFilter) (int, error) {
 	return g.sweep(ctx, f, transport.Remove, nil)
 }

@@ -18,9 +18,10 @@ const (
 	maxProbeWait                               = time.Hour
 )
 
-// Breaker tells an outage of what a handler depends on from events that are at fault. When most events fail at their
-// first attempt, it opens: the member takes no more, and tries one event after each wait until one succeeds. The
-// events that failed meanwhile spend no attempt. The zero value suits most handlers.
+// Breaker is a circuit breaker. It stops a member while something that its handler depends on is down. When
+// most events fail at their first attempt, it opens: the member takes no more events, and tries one event
+// after each wait until one succeeds. The events that failed meanwhile use no attempt. The zero value suits
+// most handlers.
 //
 // Errors that are [Permanent] do not count, and nor do postponements.
 type Breaker struct {
@@ -80,12 +81,13 @@ func (s Subscription) prefetchForRate() int {
 	return int(math.Ceil(2 * s.Rate))
 }
 
-// Pause stops the group on every replica, those that start later included, until [Group.Resume]. Running handlers
-// finish, and events stay in the broker. It takes about two seconds, in which the members hear of it. Pausing twice
-// is fine. A [ReadOnly] member does not hear of it.
+// Pause stops the group on every replica, those that start later included, until [Group.Resume]. Running
+// handlers finish, and events stay in the broker. It takes about two seconds for the members to notice.
+// Pausing twice is fine. A [ReadOnly] member is not paused.
 func (g Group) Pause(ctx context.Context) error { return g.setPaused(ctx, true) }
 
-// Resume lets a paused group go on, which its members do within about a second. It is fine if the group is not paused.
+// Resume lets a paused group continue. Its members start again within about a second. It is fine if the group
+// is not paused.
 func (g Group) Resume(ctx context.Context) error { return g.setPaused(ctx, false) }
 
 func (g Group) setPaused(ctx context.Context, paused bool) error {

@@ -27,8 +27,8 @@ type Foreign struct {
 	// subscription's handlers are for. Unset, they are the same.
 	Topics []string
 
-	// Unwrap inflates each body and takes it out of its CloudEvents envelope, for middleware, untyped handlers and any
-	// [Codec]. A topic that has no Codec does that for itself.
+	// Unwrap decompresses each body and takes it out of its CloudEvents envelope, for middleware, untyped
+	// handlers and any [Codec]. A topic that has no Codec does that for itself.
 	Unwrap bool
 }
 
@@ -46,17 +46,18 @@ func FromHeader(names ...string) func(m *Message) string {
 }
 
 // ReadOnly is for an account that may read a group's queue, stream or topic, but write nothing. Retries and
-// postponements then wait in the member, where each takes up one of [Subscription.Prefetch]. The group has no dead
-// letters in the broker, and can neither be paused nor have a Rate.
+// postponements then wait in the member, where each counts towards [Subscription.Prefetch]. The group has no
+// dead letters in the broker, and can neither be paused nor have a Rate.
 type ReadOnly struct {
-	// DeadLetter takes an event that has failed for good, such as by storing it in a table. Once it returns nil the
-	// event is done with. Unset, such an event stays in the broker, is tried again each minute, and shows in health.
+	// DeadLetter is called with an event that has failed permanently, and might store it in a table. Once it
+	// returns nil the event is acknowledged. Unset, such an event stays in the broker, is tried again each
+	// minute, and shows in health.
 	DeadLetter func(ctx context.Context, d Dead) error
 }
 
 func (f *Foreign) validate() error {
 	if f != nil && len(f.Topics) > 0 && f.Type == nil {
-		return errors.New("the Foreign.Topics are set, but no Foreign.Type says which handler their events are for")
+		return errors.New("the Foreign.Topics are set, but no Foreign.Type says which handler their events are for; set Foreign.Type, or leave Foreign.Topics unset")
 	}
 	return nil
 }

@@ -18,7 +18,7 @@ const describedAtOnce = 8
 
 var errNoRegistry = fmt.Errorf("%w: this transport cannot list, change or delete groups", ErrUnsupported)
 
-// ErrInUse is the error of a change that a group's members or events stand in the way of.
+// ErrInUse is returned when a group cannot be changed because it has members or events.
 var ErrInUse = transport.ErrInUse
 
 // Group is a durable group in the broker, as an operator sees it. Using it does not join the group, so any
@@ -48,12 +48,12 @@ type GroupList struct {
 	// Groups are in the order of their names.
 	Groups []GroupInfo
 
-	// Caveat says in a sentence why there may be more. It is empty if the list is complete.
+	// Caveat says in a sentence why the list may be incomplete. It is empty if the list is complete.
 	Caveat string
 }
 
-// Groups lists the durable groups of the bus's namespace. If the broker refuses to tell about one of them, that one has
-// only its name, and the reason as its Caveat.
+// Groups lists the durable groups of the bus's namespace. If the broker refuses to describe one of them, that
+// one has only its name, and the reason as its Caveat.
 func (b *Bus) Groups(ctx context.Context) (GroupList, error) {
 	if b.can.Registry == nil {
 		return GroupList{}, errNoRegistry
@@ -103,12 +103,12 @@ func (g Group) Describe(ctx context.Context) (info GroupInfo, err error) {
 	return info, nil
 }
 
-// Forced returns the group with [Group.Unbind] and [Group.Delete] going ahead where they would return [ErrInUse].
+// Forced returns the group with the [ErrInUse] checks of [Group.Unbind] and [Group.Delete] turned off.
 func (g Group) Forced() Group { g.forced = true; return g }
 
-// Unbind stops the group from getting a topic, which is one of its patterns exactly as it was subscribed. Members then
-// discard the events of it that still wait. Deploy the service without the topic first: while a member subscribes to
-// it, Unbind returns [ErrInUse].
+// Unbind stops the group from getting a topic, which is one of its patterns exactly as it was subscribed.
+// Members then discard that topic's remaining events. Deploy the service without the topic first: while a
+// member subscribes to it, Unbind returns [ErrInUse].
 func (g Group) Unbind(ctx context.Context, topic string) error {
 	if err := errors.Join(g.checkRegistry(), transport.ValidatePattern(topic)); err != nil {
 		return err
@@ -119,15 +119,15 @@ func (g Group) Unbind(ctx context.Context, topic string) error {
 			return err
 		}
 		if slices.Contains(shape.Served, topic) {
-			return event.InUse("a member of %q still subscribes to %q", g.name, topic)
+			return event.InUse("a member of %q still subscribes to %q; deploy the service without that topic first", g.name, topic)
 		}
 	}
 	return g.registry.Unbind(ctx, g.name, topic)
 }
 
-// Delete removes the group for good, with all that was made for it in the broker. It returns [ErrInUse] if the group
-// has members, a backlog or dead letters, as far as the broker can tell. Objects that others own stay, with the
-// exceptions that [transport.Registry] lists.
+// Delete removes the group permanently, with all that was made for it in the broker. It returns [ErrInUse] if
+// the group has members, a backlog or dead letters, as far as the broker can tell. Objects that others own
+// stay, with the exceptions that [transport.Registry] lists.
 func (g Group) Delete(ctx context.Context) error {
 	if err := g.checkRegistry(); err != nil {
 		return err
@@ -148,9 +148,9 @@ func (g Group) Delete(ctx context.Context) error {
 	return g.registry.Delete(ctx, g.name)
 }
 
-// Rename gives the group another name, with its topics, events, dead letters and pause. Stop its members first, or it
-// returns [ErrInUse]. Publishers go on. No event is lost or reordered, though some may come twice. If it is cut short,
-// call it again. An inbox's records are renamed by the inbox.
+// Rename gives the group another name, with its topics, events, dead letters and pause. Stop its members
+// first, or it returns [ErrInUse]. Publishers need not stop. No event is lost or reordered, though some may
+// come twice. If it is interrupted, call it again. If the group uses an inbox, call the inbox's Rename too.
 func (g Group) Rename(ctx context.Context, name string) error {
 	if err := (Group{name: name}).checkName(); err != nil {
 		return err
@@ -158,9 +158,10 @@ func (g Group) Rename(ctx context.Context, name string) error {
 	return g.reshape(ctx, transport.GroupChange{Group: g.name, NewName: name})
 }
 
-// SetOrdered makes the group an ordered one with that many partitions, or changes the partitions of one that is ordered.
-// With 0 it has those that it had, or the transport's default. It works as [Group.Rename] does. Start the members again
-// with [Subscription.Ordered] and the same [Subscription.Partitions].
+// SetOrdered makes the group an ordered one with that many partitions, or changes the partitions of one that
+// is ordered. With 0 it keeps its number of partitions, or gets the transport's default. It works as
+// [Group.Rename] does. Start the members again with [Subscription.Ordered] and the same
+// [Subscription.Partitions].
 func (g Group) SetOrdered(ctx context.Context, partitions int) error {
 	return g.reshape(ctx, transport.GroupChange{Group: g.name, Ordered: true, Partitions: partitions})
 }

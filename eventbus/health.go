@@ -22,9 +22,9 @@ type Condition string
 
 // The conditions, from best to worst.
 const (
-	Healthy  Condition = "healthy"  // connected, or with no need to be yet
+	Healthy  Condition = "healthy"  // connected, or not yet required to connect
 	Degraded Condition = "degraded" // it takes events and keeps them, but something is wrong
-	Failing  Condition = "failing"  // a new event would be refused or cost an older one: the broker is away, or the transport closed
+	Failing  Condition = "failing"  // a new event would be refused or cause an older one to be dropped: the broker is unavailable, or the transport closed
 	Stopping Condition = "stopping" // Close has begun
 	Stopped  Condition = "stopped"  // Close has ended
 )
@@ -111,7 +111,8 @@ func healthOf(consumers []*Consumer) (all []ConsumerHealth) {
 }
 
 // Liveness answers a probe with 200 until the bus has stopped, and with 503 after that. No outage fails it: a
-// restart would not bring the broker back, and would lose the events held in memory. The body is the health, as JSON.
+// restart would not bring the broker back, and would lose the events buffered in memory. The body is the
+// health, as JSON.
 func (b *Bus) Liveness() http.Handler {
 	return b.probe(func(c Condition) bool { return c != Stopped })
 }

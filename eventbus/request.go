@@ -37,10 +37,10 @@ func (e *RemoteError) Error() string {
 	return fmt.Sprintf("the handler of %s failed: %s", e.Topic, e.Text)
 }
 
-// Request sends m and waits for the first reply, until ctx ends or for 30 seconds if it has no deadline.
-// The deadline travels with the request. A handler's error comes back as a [*RemoteError].
+// Request sends m and waits for the first reply, until ctx ends or for 30 seconds if it has no deadline. The
+// deadline travels with the request. A handler's error comes back as a [*RemoteError].
 //
-// A request passes through the publish middleware but is never held or sent again: during an outage it
+// A request passes through the publish middleware but is never buffered or sent again: during an outage it
 // fails at once. [Function.Request] is the typed form.
 func (b *Bus) Request(ctx context.Context, m *Message) (*Message, error) {
 	if b.can.Replies == nil {
@@ -173,7 +173,7 @@ func (r *requests) expect(id string) (reply <-chan *Message, forget func(), err 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.waiting) >= maxRequests {
-		return nil, nil, event.NotSent(fmt.Errorf("%w: %d requests are waiting already", ErrQuota, maxRequests))
+		return nil, nil, event.NotSent(fmt.Errorf("%w: %d requests are waiting already; make fewer at a time", ErrQuota, maxRequests))
 	}
 	replies := make(chan *Message, 1)
 	r.waiting[id] = replies

@@ -44,7 +44,7 @@ func (b *Bus) SubscribeRoutes(ctx context.Context, s Subscription, routes ...Rou
 			return nil, fmt.Errorf("eventbus: the handler for %q is nil", r.Topic)
 		}
 		if slices.Contains(s.Topics, r.Topic) {
-			return nil, fmt.Errorf("eventbus: there are two routes for %q", r.Topic)
+			return nil, fmt.Errorf("eventbus: there are two routes for %q; remove one, or give it another group", r.Topic)
 		}
 		s.Topics = append(s.Topics, r.Topic)
 	}

@@ -15,11 +15,11 @@ type Stats struct {
 	// Published events. Accepted = Confirmed + Held + Dropped.
 	buffer.Stats
 
-	// Unrouted counts confirmed events that no group was subscribed to, where the broker tells.
+	// Unrouted counts confirmed events that no group was subscribed to, if the broker reports that.
 	Unrouted int64
 
-	// Attempts, by how they ended. Released counts those that cost the event nothing, such as one that the broker
-	// took back, or that was left to another member.
+	// Attempts, by how they ended. Released counts those that did not count against the retry policy, such as
+	// one that the broker took back, or that was left to another member.
 	Handled, Retried, Postponed, DeadLettered, Released int64
 
 	// Skipped counts the Handled deliveries that no handler ran for: unmatched events that were

@@ -24,18 +24,19 @@ type Subscription struct {
 	Concurrency int
 
 	// Ordered handles the events of one key one at a time and in order: across workers and members, and
-	// through retries, which happen in place. Different keys run in parallel, up to Concurrency. While a
-	// key waits for a retry, others go on until Prefetch deliveries are waiting. After a dead letter, its
-	// key goes on with the next event.
+	// through retries, which happen in place. Different keys run in parallel, up to Concurrency. While a key
+	// waits for a retry, others continue until Prefetch deliveries are waiting. After a dead letter, its key
+	// continues with the next event.
 	Ordered bool
 
-	// Partitions is how many shares an ordered group's keys are dealt into, up to 64, and so how many
-	// members can work at once. [Group.SetOrdered] changes it. Unset is the transport's default.
+	// Partitions is the number of partitions that an ordered group's keys are hashed to, up to 64, and so how
+	// many members can work at once. [Group.SetOrdered] changes it. Unset is the transport's default.
 	Partitions int
 
-	// Prefetch is how many deliveries this member holds, running or waiting; of each partition, if it is
-	// ordered. Unset is 256, or twice Concurrency if that is more. A lower one shares slow work between
-	// members more evenly. A Rate lowers the default to about two seconds' work, and it grows to fit a [Batch].
+	// Prefetch is how many deliveries this member holds, running or waiting. In an ordered group it applies
+	// to each partition. Unset is 256, or twice Concurrency if that is more. A lower one shares slow work
+	// between members more evenly. A Rate lowers the default to about two seconds' work, and it grows to fit
+	// a [Batch].
 	Prefetch int
 
 	// PrefetchBytes bounds the same deliveries by their size, over all partitions together. An event that
@@ -49,7 +50,7 @@ type Subscription struct {
 	// Timeout ends the context of each attempt after this long. Unset is no limit.
 	Timeout time.Duration
 
-	// StuckAfter is how long work may stand still before health reports it: a handler that has no Timeout, an
+	// StuckAfter is how long work may stall before health reports it: a handler that has no Timeout, an
 	// ordered key with its retries, or an event that keeps coming back unhandled. Unset is a minute.
 	StuckAfter time.Duration
 
@@ -69,23 +70,25 @@ type Subscription struct {
 	// disconnected, and what it would dead-letter is logged and discarded.
 	Ephemeral bool
 
-	// DiscardUnmatched acknowledges and counts an event that matches none of the topics, as a fanout
-	// exchange brings them. By default it is left to a member that has a handler for it, such as one of
-	// a newer deploy, at no cost of attempts. In an ordered group it keeps its place.
+	// DiscardUnmatched acknowledges and counts an event that matches none of the topics, such as one from a
+	// fanout exchange. By default it is left to a member that has a handler for it, such as one of a newer
+	// deploy, without using an attempt. In an ordered group it stays in order with the other events of its
+	// key.
 	DiscardUnmatched bool
 
-	// UnmatchedWait is how long the group may be without such a member, or one that reads a newer schema version,
-	// before those events go to dead letters. The log and health tell of it first. Unset is 10 minutes.
+	// UnmatchedWait is how long an event of an unmatched topic or a newer schema version waits for a member
+	// that can handle it, before it goes to dead letters. The log and health report it first. Unset is 10
+	// minutes.
 	UnmatchedWait time.Duration
 
-	// Start has a new group begin in the past, where the broker keeps history. A group that exists goes on from where
-	// it is. Unset is the present.
+	// Start makes a new group begin in the past, where the broker keeps history. A group that exists
+	// continues from where it is. Unset is the present.
 	Start Start
 
 	// Foreign, if set, says where another client's messages keep their ID, key and type.
 	Foreign *Foreign
 
-	// ReadOnly, if set, has the member write nothing to the broker but its acknowledgements.
+	// ReadOnly, if set, makes the member write nothing to the broker but its acknowledgements.
 	ReadOnly *ReadOnly
 
 	// Middleware runs, in order, inside [Config.HandleMiddleware].
@@ -159,7 +162,7 @@ func (s Subscription) validate(can transport.Capabilities) error {
 	case s.Concurrency < 0 || s.Concurrency > maxConcurrency:
 		return fmt.Errorf("the Concurrency is %d; it must be from 1 to %d", s.Concurrency, maxConcurrency)
 	case s.Prefetch != 0 && s.Prefetch < workers:
-		return fmt.Errorf("the Prefetch is %d, which is less than the Concurrency of %d", s.Prefetch, workers)
+		return fmt.Errorf("the Prefetch is %d, which is less than the Concurrency of %d; raise Prefetch, or leave it unset", s.Prefetch, workers)
 	case s.Timeout < 0:
 		return fmt.Errorf("the Timeout is %v; it cannot be negative", s.Timeout)
 	case s.StuckAfter < 0:
@@ -167,13 +170,13 @@ func (s Subscription) validate(can transport.Capabilities) error {
 	case s.UnmatchedWait < 0:
 		return fmt.Errorf("the UnmatchedWait is %v; it cannot be negative", s.UnmatchedWait)
 	case !s.Start.IsZero() && !can.History:
-		return fmt.Errorf("%w: Start is set, but this transport keeps no history", ErrUnsupported)
+		return fmt.Errorf("%w: Start is set, but this transport keeps no history; leave Start unset", ErrUnsupported)
 	case s.ReadOnly != nil && !can.ReadOnly:
 		return fmt.Errorf("%w: this transport has no ReadOnly subscriptions", ErrUnsupported)
 	case s.ReadOnly != nil && s.Rate != 0:
-		return errors.New("the members of a group share a Rate through the broker, which ReadOnly rules out")
+		return errors.New("the members of a group share a Rate through the broker, which a ReadOnly member cannot write to; leave Rate unset")
 	case s.ReadOnly != nil && s.DeliveryLimit > 0:
-		return errors.New("a DeliveryLimit would count crashes against the events that a ReadOnly subscription retries in place")
+		return errors.New("a DeliveryLimit would count crashes against the events that a ReadOnly subscription retries in place; leave DeliveryLimit unset")
 	case s.DeliveryLimit < 0:
 		return fmt.Errorf("the DeliveryLimit is %d; it cannot be negative", s.DeliveryLimit)
 	case s.DeliveryLimit > 0 && (s.Ephemeral || !can.CountsReturns):
@@ -181,13 +184,13 @@ func (s Subscription) validate(can transport.Capabilities) error {
 	case s.Ordered && can.MaxHold == 0:
 		return fmt.Errorf("%w: this transport has no Ordered subscriptions", ErrUnsupported)
 	case s.Ordered && s.DeliveryLimit > 0:
-		return errors.New("a DeliveryLimit would count crashes against the waiting events of an Ordered subscription")
+		return errors.New("a DeliveryLimit would count crashes against the waiting events of an Ordered subscription; leave DeliveryLimit unset")
 	case s.DeliveryLimit > 0 && s.Prefetch > workers:
 		return fmt.Errorf("a Prefetch of %d would count crashes against waiting events; leave it unset with DeliveryLimit", s.Prefetch)
 	case s.DeliveryLimit > 0 && s.PrefetchBytes != 0:
 		return errors.New("PrefetchBytes would count crashes against waiting events; leave it unset with DeliveryLimit, where Concurrency bounds the memory")
 	case slices.ContainsFunc(s.Middleware, isNilLink):
-		return errors.New("the Middleware has a nil link")
+		return errors.New("the Middleware has a nil entry; remove it")
 	}
 	return cmp.Or(s.Foreign.validate(), s.validateRate(can), s.Breaker.validate(), validateRetry(s.Retry, can))
 }
@@ -199,7 +202,7 @@ func (s Subscription) checkDelays(can transport.Capabilities) error {
 		return nil
 	}
 	if longest := slices.Max(delays); longest > can.MaxDelay {
-		return fmt.Errorf("%w: the default Retry.Delays reach %v; this transport's longest delay is %v", ErrUnsupported, longest, can.MaxDelay)
+		return fmt.Errorf("%w: the default Retry.Delays reach %v; this transport's longest delay is %v; set shorter Retry.Delays", ErrUnsupported, longest, can.MaxDelay)
 	}
 	// When the broker takes a delivery back its attempts start again, so limited retries must all fit.
 	held := slices.Max(delays).Seconds()
@@ -210,7 +213,7 @@ func (s Subscription) checkDelays(can transport.Capabilities) error {
 		}
 	}
 	if (s.Ordered || s.ReadOnly != nil) && held > can.MaxHold.Seconds() {
-		return fmt.Errorf("%w: Ordered and ReadOnly retry in place, and Retry would hold an event for %.0f s; the broker's ack timeout allows %v", ErrUnsupported, held, can.MaxHold)
+		return fmt.Errorf("%w: Ordered and ReadOnly retry in place, and Retry would hold an event for %.0f s; the broker's ack timeout allows %v; use fewer retries or shorter delays", ErrUnsupported, held, can.MaxHold)
 	}
 	return nil
 }

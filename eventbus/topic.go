@@ -108,8 +108,8 @@ func (t Topic[T]) Subscribe(ctx context.Context, b *Bus, h func(context.Context,
 	return b.SubscribeRoutes(ctx, Subscription{}, t.Route(h))
 }
 
-// Route pairs the topic with its handler. A body that the codec cannot read goes to dead letters at
-// once, as it came. [DeliveryFrom] gives h the rest of the event.
+// Route pairs the topic with its handler. A body that the codec cannot read goes to dead letters at once, as
+// it came. [DeliveryFrom] gives h the event's ID, key and headers.
 func (t Topic[T]) Route(h func(context.Context, T) error) Route {
 	route := Route{Topic: t.name, schema: new(t.Schema()), unwraps: t.codec == nil}
 	if h == nil {

@@ -26,8 +26,9 @@ type olderReader[T any] struct {
 	read   func(ctx context.Context, m *Message) (T, error)
 }
 
-// Upgrade returns the step from an older declaration of a topic to the next type, for [Topic.WithSchemaVersion]. An old
-// event is decoded and validated as from says, and then given to f. If from has upgrades of its own, they come first.
+// Upgrade returns the step from an older declaration of a topic to the next type, for
+// [Topic.WithSchemaVersion]. An old event is decoded and validated by the rules of from, and then given to f.
+// If from has upgrades of its own, they come first.
 //
 // An error from f sends the event to dead letters.
 func Upgrade[Old, New any](from Topic[Old], f func(Old) (New, error)) Upgrader[New] {

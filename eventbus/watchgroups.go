@@ -33,12 +33,13 @@ const (
 	remindEvery   = 10 * time.Minute // of a failure that lasts
 )
 
-// WatchGroups reads the backlog, dead letters, members, pause and oldest event of every group in the namespace, and
-// shows them to [Config.Watchers]. It pauses for every between rounds, or for 30 seconds if that is 0, and longer after
-// a slow round. One process in a namespace is enough.
+// WatchGroups reads the backlog, dead letters, members, pause and oldest event of every group in the
+// namespace, and shows them to [Config.Watchers]. The argument every is the wait between rounds, and 0 means
+// 30 seconds. The wait is longer after a slow round. One process in a namespace is enough.
 //
-// It returns nil when ctx ends or the bus closes. What it cannot read is logged, and tried again. It fails at once if
-// every is negative, if it is running already, or with [ErrUnsupported] if the transport cannot list and inspect groups.
+// It returns nil when ctx ends or the bus closes. What it cannot read is logged, and tried again. It fails at
+// once if every is negative, if it is running already, or with [ErrUnsupported] if the transport cannot list
+// and inspect groups.
 func (b *Bus) WatchGroups(ctx context.Context, every time.Duration) error {
 	switch {
 	case every < 0:
@@ -232,7 +233,7 @@ func (s *sampler) date(ctx context.Context, sample *middleware.GroupSample) erro
 	case errors.Is(err, ErrUnsupported), errors.Is(err, ErrNoGroup):
 		return nil
 	case err != nil:
-		return fmt.Errorf("date its oldest event: %w", err)
+		return fmt.Errorf("read the age of its oldest event: %w", err)
 	case !stored.IsZero():
 		sample.Oldest = max(time.Since(stored), 0) // the broker's clock may be ahead
 	}

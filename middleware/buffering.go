@@ -9,8 +9,8 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Buffering returns a link that keeps events through an outage, and the buffer behind it, which the
-// caller flushes and closes. One buffer feeds one publisher, so the link panics if it is put in a
+// Buffering returns middleware that keeps events through an outage, and the buffer behind it, which the
+// caller flushes and closes. One buffer feeds one publisher, so the middleware panics if it is put in a
 // second chain.
 func Buffering(cfg buffer.Config) (Publish, *buffer.Buffer, error) {
 	rest := &restOfChain{chained: make(chan struct{})}
@@ -20,7 +20,7 @@ func Buffering(cfg buffer.Config) (Publish, *buffer.Buffer, error) {
 	}
 	return func(next transport.Publisher) transport.Publisher {
 		if rest.next != nil {
-			panic("middleware: a Buffering link is already part of a chain")
+			panic("middleware: this Buffering middleware is already part of a chain; call Buffering once for each chain")
 		}
 		rest.next = next
 		close(rest.chained)

@@ -1,9 +1,11 @@
-// Package middleware holds the links of a bus's two chains:
+// Package middleware lets you wrap publishing and handling. Write a [Publish] or a [Handle] of your own, or
+// use a ready-made one such as [Dedup] or [VersionGate], and add it to the bus's Config. A bus runs two
+// chains, in which yours is "custom":
 //
 //	publish:  custom… → pack → watchers → logging → expiry → buffer → transport
 //	handle:   watchers → logging → retry → expiry → recover → unpack → timeout → custom… → handler
 //
-// Package payload packs and unpacks. Each other link also works on a bare [transport.Publisher] or
+// Package payload packs and unpacks. Every other middleware also works on a bare [transport.Publisher] or
 // [transport.Handler]. None changes the message that it is given: it passes on a copy.
 package middleware
 
@@ -13,13 +15,13 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Publish is a link of the publish chain.
+// Publish is middleware that wraps publishing.
 type Publish func(next transport.Publisher) transport.Publisher
 
-// Handle is a link of the handle chain.
+// Handle is middleware that wraps a handler.
 type Handle func(next transport.Handler) transport.Handler
 
-// ChainPublish wraps last in links. A message passes through them in the order given.
+// ChainPublish wraps last in the given middleware. A message passes through it in the order given.
 func ChainPublish(last transport.Publisher, links ...Publish) transport.Publisher {
 	for _, link := range slices.Backward(links) {
 		last = link(last)
@@ -27,7 +29,7 @@ func ChainPublish(last transport.Publisher, links ...Publish) transport.Publishe
 	return last
 }
 
-// ChainHandle wraps last in links. A message passes through them in the order given.
+// ChainHandle wraps last in the given middleware. A message passes through it in the order given.
 func ChainHandle(last transport.Handler, links ...Handle) transport.Handler {
 	for _, link := range slices.Backward(links) {
 		last = link(last)

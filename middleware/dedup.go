@@ -21,8 +21,8 @@ type DedupConfig struct {
 }
 
 // Dedup acknowledges, without running the handler, an event whose ID its group has handled already. Only
-// success marks an event as seen. It remembers in this process alone, so a duplicate that goes to
-// another replica is handled again. A replayed dead letter gets past it once.
+// success marks an event as seen. It remembers in this process alone, so a duplicate that goes to another
+// replica is handled again. A replayed dead letter is let through once.
 type Dedup struct {
 	cfg        DedupConfig
 	running    keyLocks
@@ -38,7 +38,7 @@ type sighting struct {
 	at time.Time
 }
 
-// NewDedup returns a Dedup that has seen nothing. Its Handle method is the link.
+// NewDedup returns a Dedup that has seen nothing. Its Handle method is the middleware.
 func NewDedup(cfg DedupConfig) (*Dedup, error) {
 	if cfg.Size < 0 || cfg.Window < 0 {
 		return nil, fmt.Errorf("dedup: Size is %d and Window is %v; neither can be negative", cfg.Size, cfg.Window)

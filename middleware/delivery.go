@@ -14,13 +14,13 @@ type Delivery struct {
 	// Group is the subscription's group; it is empty for an ephemeral one.
 	Group string
 
-	// Ephemeral says that the subscription is a private one.
+	// Ephemeral says that the subscription has no group.
 	Ephemeral bool
 
 	// Attempt is 1 the first time, and goes up with each retry.
 	Attempt int
 
-	// PostponedAt is when the event was first put off by [Postpone], if its last delivery ended so.
+	// PostponedAt is when the event was first postponed, if its last delivery ended with [Postpone].
 	PostponedAt time.Time
 
 	// DeadAt is when the event was dead-lettered, if this is a replay of it.

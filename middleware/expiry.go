@@ -32,7 +32,7 @@ func ExpirePublished(lifetime time.Duration) Publish {
 	}
 }
 
-// SkipExpired keeps an expired event from the handler, and fails it as [Permanent].
+// SkipExpired does not run the handler for an expired event, and fails it as [Permanent].
 func SkipExpired() Handle {
 	return func(next transport.Handler) transport.Handler {
 		return func(ctx context.Context, m *transport.Message) error {

@@ -11,7 +11,7 @@ type BusHealth struct {
 	Consumers []ConsumerHealth
 }
 
-// ConsumerState says whether a subscription's events move.
+// ConsumerState says whether a subscription is handling events, and if not, why.
 type ConsumerState string
 
 // The states of a subscription. The first two are healthy.

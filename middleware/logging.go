@@ -47,8 +47,9 @@ func LogPublished(cfg Logging) Publish {
 	}
 }
 
-// LogHandled logs the outcome of each attempt. It goes outside [Retry], to see the verdict. On a bus it logs a
-// failure once the delivery is settled, so the line says what really happened.
+// LogHandled logs the outcome of each attempt. It goes outside [Retry], to see whether the event is retried
+// or dead-lettered. On a bus it logs a failure once the delivery is settled, so the line says what really
+// happened.
 func LogHandled(cfg Logging) Handle {
 	log := cmp.Or(cfg.Logger, slog.Default())
 	return func(next transport.Handler) transport.Handler {

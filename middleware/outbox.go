@@ -2,7 +2,7 @@ package middleware
 
 import "time"
 
-// OutboxHealth is what waits in an outbox, by the database's clock.
+// OutboxHealth describes an outbox's backlog, by the database's clock.
 type OutboxHealth struct {
 	Table string
 
@@ -10,14 +10,14 @@ type OutboxHealth struct {
 	Backlog int
 	Oldest  time.Duration
 
-	// Retrying and Parked are the rows of the backlog that have failed, and hold back their keys.
+	// Retrying and Parked are the rows of the backlog that have failed, and block their keys.
 	Retrying, Parked int
 
 	// Delayed is how many events wait for their time. Overdue is how long ago the first of them should have joined the backlog.
 	Delayed int
 	Overdue time.Duration
 
-	// RelayMissing says that no relay has shown itself for 25 seconds.
+	// RelayMissing says that no relay has reported that it is running for 25 seconds.
 	RelayMissing bool
 
 	// Unknown says that the database could not be read, so the fields above are unset.

@@ -14,8 +14,7 @@ import (
 // RetryPolicy says how often and when a failed event is handled again. The zero value is 3 retries,
 // after 1, 10 and 60 seconds.
 type RetryPolicy struct {
-	// Retries is how many attempts may follow the first. Unset is 3, new(0) is none, and new(-1) is
-	// no end.
+	// Retries is how many attempts may follow the first. Unset is 3, new(0) is none, and new(-1) is no limit.
 	Retries *int
 
 	// Delays are the waits before the first retry, the second and so on. The last one repeats, so a
@@ -33,10 +32,10 @@ func Exponential(first, limit time.Duration) []time.Duration {
 	return delays
 }
 
-// Validate returns an error that names the first setting that cannot be honoured.
+// Validate returns an error that names the first invalid setting.
 func (p RetryPolicy) Validate() error {
 	if p.Retries != nil && *p.Retries < -1 {
-		return fmt.Errorf("retry: Retries is %d; it must be 0 or more, or -1 for no end", *p.Retries)
+		return fmt.Errorf("retry: Retries is %d; it must be 0 or more, or -1 for no limit", *p.Retries)
 	}
 	for i, d := range p.Delays {
 		if d <= 0 {
@@ -46,8 +45,8 @@ func (p RetryPolicy) Validate() error {
 	return nil
 }
 
-// Waits returns the delays that the policy uses, defaults included, and how many more times the last of
-// them repeats, which is -1 for no end.
+// Waits returns the delays that the policy uses, defaults included, and how many more times the last of them
+// repeats, which is -1 for no limit.
 func (p RetryPolicy) Waits() (delays []time.Duration, repeats int) {
 	retries, delays := p.withDefaults()
 	if retries < 0 {
@@ -64,13 +63,13 @@ func (p RetryPolicy) withDefaults() (retries int, delays []time.Duration) {
 	return *cmp.Or(p.Retries, new(3)), delays
 }
 
-// Retry gives each error a verdict by the attempt count: [RetryAfter] while retries remain, and
-// [Permanent] after that. It does not wait or call the handler again: the broker does the waiting, so
-// a retry outlives the process.
+// Retry marks each error according to the attempt count: as [RetryAfter] while retries remain, and as
+// [Permanent] after that. It does not wait or call the handler again: the broker does the waiting, so a retry
+// outlives the process.
 //
-// Two failures are not the event's fault, and release it without spending an attempt: a context
-// that was cancelled from outside, and a publish that failed as unavailable or closed. A handler that
-// had run out of time before it made the call does spend one.
+// Two failures are not the event's fault, and release it without using an attempt: a context that was
+// cancelled from outside, and a publish that failed as unavailable or closed. A handler that had run out of
+// time before it made the call does use one.
 func Retry(p RetryPolicy) (Handle, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err

@@ -16,7 +16,7 @@ type VersionGateConfig struct {
 	// Store knows each key's last handled version. It is required, and all replicas must share it.
 	Store VersionStore
 
-	// Delay is how long an early event is put off each time. Unset is 1 second.
+	// Delay is how long an early event is postponed each time. Unset is 1 second.
 	Delay time.Duration
 
 	// GiveUpAfter is how long an early event waits for its predecessor before it is dead-lettered. Unset
@@ -24,19 +24,19 @@ type VersionGateConfig struct {
 	GiveUpAfter time.Duration
 }
 
-// VersionGate hands over each key's events in the order of their Version, however they arrive. The one
-// after the last handled version is handled, starting from 1. An older one is acknowledged and counted.
-// A later one is put off through the broker, since its predecessor may be queued behind it.
+// VersionGate passes each key's events to the handler in the order of their Version, however they arrive. The
+// one after the last handled version is handled, starting from 1. An older one is acknowledged and counted. A
+// later one is postponed through the broker, since its predecessor may be queued behind it.
 type VersionGate struct {
 	cfg     VersionGateConfig
 	running keyLocks
 	stale   atomic.Int64
 }
 
-// NewVersionGate returns a gate. Its Handle method is the link.
+// NewVersionGate returns a gate. Its Handle method is the middleware.
 func NewVersionGate(cfg VersionGateConfig) (*VersionGate, error) {
 	if cfg.Store == nil {
-		return nil, errors.New("version gate: Store is nil")
+		return nil, errors.New("version gate: Store is nil; set it to an inbox, a VersionColumn or a MemoryVersions")
 	}
 	if cfg.Delay < 0 || cfg.GiveUpAfter < 0 {
 		return nil, fmt.Errorf("version gate: Delay is %v and GiveUpAfter is %v; neither can be negative", cfg.Delay, cfg.GiveUpAfter)
@@ -55,7 +55,7 @@ func (g *VersionGate) Handle(next transport.Handler) transport.Handler {
 			return next(ctx, m)
 		}
 		if m.Key == "" {
-			return Permanent(fmt.Errorf("version gate: the event has Version %d but no Key", m.Version))
+			return Permanent(fmt.Errorf("version gate: the event has Version %d but no Key; publish it with a Key", m.Version))
 		}
 		d := DeliveryFrom(ctx)
 		unlock, err := g.running.lock(ctx, scoped{d.Group, m.Key})

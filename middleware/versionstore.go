@@ -42,7 +42,7 @@ func (s *MemoryVersions) Last(_ context.Context, group, key string) (int64, erro
 	defer s.mu.Unlock()
 	last, known := s.last[scoped{group, key}]
 	if limit := cmp.Or(s.MaxKeys, 1_000_000); !known && len(s.last) >= limit {
-		return 0, fmt.Errorf("the memory store is full: MaxKeys is %d", limit)
+		return 0, fmt.Errorf("the memory store is full: MaxKeys is %d; raise it, or use an inbox as the store", limit)
 	}
 	return last, nil
 }

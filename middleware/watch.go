@@ -8,8 +8,9 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Watcher sees what becomes of a bus's events, and changes none of it. Packages eventlog and otel have one
-// each. Unlike custom middleware it sits outside retry, so [Settlement] tells it the verdict on each attempt.
+// Watcher records what happens to a bus's events, and changes none of it. Packages eventlog and otel have one
+// each. Unlike custom middleware it sits outside retry, so [Settlement] tells it how each attempt is to be
+// settled.
 type Watcher interface {
 	// Watch is called once for each bus, before its first event.
 	Watch(b Watched) Hooks
@@ -43,17 +44,18 @@ type Watched struct {
 
 // Hooks are where a [Watcher] joins a bus. Any may be nil. They must not panic, or wait for anything slow.
 type Hooks struct {
-	// Publish comes after the custom links, so it sees events as they are sent.
+	// Publish comes after the custom middleware, so it sees events as they are sent.
 	Publish Publish
 
-	// Handle comes first, and returns the next link's error as it is.
+	// Handle comes first, and returns the next handler's error as it is.
 	Handle Handle
 
 	// Batch wraps each call of a batch handler. Handle has been entered for each of its events by then.
 	Batch HandleBatch
 
-	// Settled is told what really became of each attempt. That can differ from the verdict that Handle saw: the
-	// broker may refuse a copy, and a breaker may spare the event. It must not change or keep the message.
+	// Settled is told what really happened to each attempt. That can differ from the result that Handle saw:
+	// the broker may refuse a copy, and a breaker may release the event without using an attempt. It must not
+	// change or keep the message.
 	Settled func(Settled)
 
 	// Drop is called before [buffer.Config.OnDrop], and must not change or keep the message.

@@ -1,4 +1,5 @@
-// Package disk keeps a buffer's held events in one file, so that they outlive the process.
+// Package disk keeps buffered events in one file, so that they survive a restart. Call [Open], and give the
+// store to the bus. [List] reads a file that is not in use.
 //
 //	store, err := disk.Open("/var/lib/shop/events.spool")
 //	bus, err := eventbus.New(t, eventbus.Config{Buffer: buffer.Config{Store: store}}) // owns store

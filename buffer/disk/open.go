@@ -24,7 +24,7 @@ const lockWait = 500 * time.Millisecond
 // reads every record once, and writes nothing to a file that fails the check.
 func Open(path string) (*Store, error) {
 	if path == "" {
-		return nil, errors.New("the spool's path is empty")
+		return nil, errors.New("the spool's path is empty; give the path of a file")
 	}
 	s := &Store{path: path}
 	if err := s.guard(s.open); err != nil {
@@ -68,7 +68,7 @@ func openBolt(path string, readOnly bool) (*bbolt.DB, error) {
 	case err == nil, fromSystem, fromCall:
 		return db, err
 	case errors.Is(err, bolterrors.ErrTimeout):
-		return nil, fmt.Errorf("%w by another process or bus", ErrInUse)
+		return nil, fmt.Errorf("%w by another process or bus; give each bus its own file", ErrInUse)
 	case errors.Is(err, bolterrors.ErrInvalid):
 		return nil, ErrForeign
 	}
@@ -148,7 +148,7 @@ func checkFormat(tx *bbolt.Tx) error {
 	}
 	switch version, _ := strconv.Atoi(string(meta.Get(versionKey))); {
 	case version > formatVersion:
-		return fmt.Errorf("%w: its format is %d, and this version reads %d", ErrNewer, version, formatVersion)
+		return fmt.Errorf("%w: its format is %d, and this version reads %d; upgrade Holdfast", ErrNewer, version, formatVersion)
 	case version < 1 || tx.Bucket(eventsBucket) == nil:
 		return fmt.Errorf("%w: its version or its events are missing", ErrDamaged)
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/holdfast/holdfast/buffer"
 )
 
-// Path is where a spool is, as a type that google/wire can tell from other strings.
+// Path is the path of the store's file, as a type that google/wire can tell from other strings.
 type Path string
 
 // ProviderSet gives google/wire a [buffer.Store], from a [Path].

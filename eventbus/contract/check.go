@@ -24,8 +24,9 @@ const (
 	update, exact, acceptPrefix = "update", "exact", "accept:"
 )
 
-// Check compares the contract with the document that is committed at path. It fails the test if a change would break a
-// reader or a stored event, and names the topic, the field and the cure. A compatible change passes, and is logged.
+// Check compares the contract with the document that is committed at path. It fails the test if a change
+// would break a reader or a stored event, and names the topic, the field and the fix. A compatible change
+// passes, and is logged.
 //
 // The environment variable HOLDFAST_CONTRACT changes that:
 //

@@ -128,7 +128,7 @@ func (c *comparison) find(op operation, fits func(role) bool) (found []operation
 func (c *comparison) removed(op operation) {
 	switch {
 	case op.Action == send && op.Reply == nil:
-		c.broke("topic %s is no longer published, and its readers would wait in vain. Publish it until they have moved on.", c.topic)
+		c.broke("topic %s is no longer published, and its readers would get no events. Publish it until they have moved on.", c.topic)
 	case op.Action == receive && op.Role.Group != "":
 		c.broke("topic %s is no longer handled by the group %s, whose stored events would be stranded. "+
 			"Keep the route, or deploy with Group.Unbind or Group.Rename.", c.topic, op.Role.Group)
@@ -138,7 +138,7 @@ func (c *comparison) removed(op operation) {
 }
 
 func (c *comparison) unanswered() {
-	c.broke("topic %s is no longer answered, and its callers would wait in vain. Serve the function until they have moved on.", c.topic)
+	c.broke("topic %s is no longer answered, and its callers would get no reply. Serve the function until they have moved on.", c.topic)
 }
 
 func (c *comparison) pair(before, after operation) {

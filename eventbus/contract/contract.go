@@ -1,5 +1,6 @@
-// Package contract describes what a service publishes and subscribes to as an AsyncAPI 3 document, and checks in a test
-// that a change breaks no reader and no stored event. It works from the topics that the service declares, with no broker.
+// Package contract describes what a service publishes and subscribes to as an AsyncAPI 3 document, and checks
+// in a test that a change breaks no reader and no stored event. Begin with [New], list the topics, and call
+// [Contract.Check] or [Contract.AsyncAPI]. It needs no broker.
 package contract
 
 import (

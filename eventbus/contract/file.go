@@ -40,7 +40,7 @@ func load(path string) (*document, error) {
 	}
 	switch {
 	case d.Format > format:
-		return nil, fmt.Errorf("it has format %d, and this release of Holdfast reads up to format %d", d.Format, format)
+		return nil, fmt.Errorf("it has format %d, and this release of Holdfast reads up to format %d; upgrade Holdfast", d.Format, format)
 	case err != nil:
 		return nil, err
 	case d.Format < 1 || d.Operations == nil:

@@ -25,8 +25,8 @@ type Config struct {
 	// host's name and the process's ID.
 	Holder string
 
-	// TTL is how long the lease lasts from each renewal, and so how long a crashed leader is waited for:
-	// from 100 ms to an hour. Unset is 15 seconds.
+	// TTL is how long the lease lasts from each renewal, and so how long the other replicas wait for a
+	// crashed leader: from 100 ms to an hour. Unset is 15 seconds.
 	TTL time.Duration
 
 	// Grace is how long jobs have to return once their context has ended, up to half of TTL. Unset is a

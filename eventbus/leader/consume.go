@@ -10,14 +10,15 @@ import (
 	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
-// Subscribe starts one subscription for a term. Its handler fences with t.
+// Subscribe starts one subscription for a term. Its handler can guard its SQL writes with t's [Term.Fence].
 type Subscribe func(ctx context.Context, t *Term) (*eventbus.Consumer, error)
 
 // Consume returns the job that has subscriptions on bus only while this replica leads.
 //
-// At the end of a term it stops intake and cancels the handlers: at once if the lease is lost, and after
-// half of [Config.Grace] in a clean stop. It releases their deliveries and flushes the bus. Events that are
-// still held then are reported in the log and stay in the bus's buffer. With no subscriptions it only flushes.
+// At the end of a term it stops taking deliveries and cancels the handlers: at once if the lease is lost, and
+// after half of [Config.Grace] in a clean stop. It releases their deliveries and flushes the bus. Events that
+// are still buffered then are reported in the log and stay in the bus's buffer. With no subscriptions it only
+// flushes.
 func Consume(bus *eventbus.Bus, subscriptions ...Subscribe) Job {
 	return func(ctx context.Context, t *Term) error {
 		var consumers []*eventbus.Consumer

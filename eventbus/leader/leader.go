@@ -1,7 +1,9 @@
-// Package leader makes one of several replicas the active one, by a lease in their SQL database.
+// Package leader makes one of several replicas the active one, by a lease in their SQL database. Make a
+// [Lease] with [New], and give [Lease.Run] the jobs that only the leader may run.
 //
-// The database's clock times the lease. A leader that cannot renew it stops before it ends. One that was
-// paused cannot know that it was, so [Term.Fence] keeps its SQL writes out; it may still send duplicates.
+// The database's clock times the lease. A leader that cannot renew it stops before it expires. A leader whose
+// process was paused cannot know that it has lost the lease. [Term.Fence] blocks its SQL writes, but it may
+// still send duplicates.
 package leader
 
 import (
@@ -35,19 +37,19 @@ type Database = sqlstore.Opaque
 type Tx = sqlstore.Tx
 
 var (
-	// ErrPassive is the error of a publish on a replica that does not lead. Like ErrLost it is a
-	// [transport.ErrUnavailable], so a handler that returns it spends no attempt.
+	// ErrPassive is returned by a publish on a replica that does not lead. Like ErrLost it is a
+	// [transport.ErrUnavailable], so a handler that returns it uses no attempt.
 	ErrPassive = sqlstore.Unavailable(errors.New("this replica is passive"))
 
-	// ErrLost is the error of a fence that failed, and the cause of a job's context when the lease is lost
-	// or could not be renewed in time.
+	// ErrLost is returned by a failed [Term.Fence], and is the cause of a job's context when the lease is
+	// lost or could not be renewed in time.
 	ErrLost = sqlstore.Unavailable(errors.New("the lease is lost"))
 
-	// ErrSchema is the error of a table that is missing, or of another version than this release uses.
+	// ErrSchema means that the table is missing, or has another version than this release uses.
 	ErrSchema = sqlstore.ErrSchema
 )
 
-// Lease is one replica's candidacy for a named lease. It is safe for concurrent use.
+// Lease lets one replica compete for a named lease. It is safe for concurrent use.
 type Lease struct {
 	cfg     Config
 	store   store
@@ -55,8 +57,8 @@ type Lease struct {
 	term    atomic.Pointer[Term]
 }
 
-// New returns a passive candidate. It does no I/O. Renewals need a connection from db at all times, so
-// give it a pool that other work cannot exhaust.
+// New returns a Lease that is passive until [Lease.Run] acquires it. It does no I/O. Renewals need a
+// connection from db at all times, so give it a pool that other work cannot exhaust.
 func New(db *sql.DB, cfg Config) (*Lease, error) {
 	return NewOn(sqlstore.Wrap(sqlstore.Standard(db, cfg.Dialect)), cfg)
 }
@@ -76,7 +78,7 @@ func NewOn(pool Database, cfg Config) (*Lease, error) {
 // Schema returns the SQL that sets up the table, for a migration tool. Element 0 is version 1.
 func (l *Lease) Schema() []string { return l.store.Scripts() }
 
-// Migrate applies the versions of [Lease.Schema] that are missing. Replicas may call it at once.
+// Migrate applies the versions of [Lease.Schema] that are missing. Replicas may call it at the same time.
 func (l *Lease) Migrate(ctx context.Context) error { return l.store.Migrate(ctx, l.store.db) }
 
 // Check returns [ErrSchema] unless the table has this release's version.

@@ -16,11 +16,11 @@ import (
 // [Config.Grace] of the end of ctx.
 type Job func(ctx context.Context, t *Term) error
 
-// Run competes for the lease until ctx ends, through outages of the database, and runs jobs side by side
+// Run competes for the lease until ctx ends, even during outages of the database, and runs jobs concurrently
 // whenever it leads. When ctx ends it keeps the lease until they have returned, releases it, and returns nil.
 //
-// A job that returns nil is done for that term. One that fails ends the term; Run then competes again if
-// the error is a [transport.ErrUnavailable], and otherwise returns it. It also returns [ErrSchema].
+// A job that returns nil is done for that term. One that fails ends the term; Run then competes again if the
+// error is a [transport.ErrUnavailable], and otherwise returns it. It also returns [ErrSchema].
 func (l *Lease) Run(ctx context.Context, jobs ...Job) error {
 	if slices.ContainsFunc(jobs, func(job Job) bool { return job == nil }) {
 		return errors.New("leader: a job is nil")

@@ -10,7 +10,7 @@ import (
 	"github.com/holdfast/holdfast/internal/sqlstore"
 )
 
-// Term is one unbroken hold on the lease. It is safe for concurrent use.
+// Term is one unbroken period in which a replica leads. It is safe for concurrent use.
 type Term struct {
 	lease *Lease
 	token int64
@@ -40,12 +40,12 @@ func (t *Term) Err() error {
 // Fence returns [ErrLost] unless the database has this term as the current one; the caller then rolls tx
 // back. After nil, no replica takes over until tx has ended. tx must be in the lease's database.
 //
-// A tx whose snapshot is older than the last renewal may be refused although the term goes on. That error is a
-// transport.ErrUnavailable and no ErrLost, and a new transaction passes.
+// A tx whose snapshot is older than the last renewal may be refused although the term continues. That error
+// is a transport.ErrUnavailable but not ErrLost, and a new transaction passes.
 //
-// tx cannot hold up a takeover for ever: its session is ended when the lease runs out, and on PostgreSQL also
-// when tx has been idle for [Config.TTL]. On SQLite, tx holds the database's write lock, which nothing
-// can take from it and which renewals need too. On MySQL, fence before any savepoint: a rollback past the fence
+// tx cannot delay a takeover for ever: its session is ended when the lease runs out, and on PostgreSQL also
+// when tx has been idle for [Config.TTL]. On SQLite, tx holds the database's write lock, which nothing can
+// take from it and which renewals need too. On MySQL, fence before any savepoint: a rollback past the fence
 // hides tx from the takeover, which then waits for it.
 func (t *Term) Fence(ctx context.Context, tx Tx) error {
 	if err := sqlstore.CheckTx(tx); err != nil {

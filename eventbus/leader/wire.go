@@ -7,7 +7,7 @@ import (
 )
 
 // ProviderSet gives google/wire a [*Lease] from a [*database/sql.DB] and a [Config], and a [*Runner] from a
-// context and a []Job. They are apart because a bus needs the lease's gate, and jobs need the bus.
+// context and a []Job. They are separate because a bus needs the lease's gate, and jobs need the bus.
 var ProviderSet = wire.NewSet(New, Start)
 
 // Runner is a [Lease.Run] in the background.

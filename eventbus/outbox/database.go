@@ -16,7 +16,7 @@ const (
 	MySQL      = sqlstore.MySQL // and MariaDB
 )
 
-// ErrSchema is the error of tables that are missing, or of another version than this release uses.
+// ErrSchema means that tables are missing, or have another version than this release uses.
 var ErrSchema = sqlstore.ErrSchema
 
 // Database is a driver's own pool of connections, for a program that does not use database/sql. Package pgx makes one.

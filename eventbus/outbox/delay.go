@@ -15,8 +15,8 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// DelaySchema is [Outbox.Schema] for the tables that hold delayed events and show a running relay, which have versions of
-// their own. Without them the relay hands a delayed event to the broker at once.
+// DelaySchema is [Outbox.Schema] for the tables that hold delayed events and record that a relay is running,
+// which have versions of their own. Without them the relay hands a delayed event to the broker at once.
 func (o *Outbox) DelaySchema() []string { return o.delayed.Scripts() }
 
 // Cancel deletes the delayed event with the given ID, if tx commits. It returns false if there is none, as when it has

@@ -14,9 +14,9 @@ type State string
 
 // The states of a failed row.
 const (
-	Retrying State = "retrying" // it will be tried again, and holds back its key
-	Parked   State = "parked"   // it was refused for good, and holds back its key until Retry or Discard
-	Expired  State = "expired"  // its ExpiresAt passed: it is given up, and its key goes on
+	Retrying State = "retrying" // it will be tried again, and blocks its key
+	Parked   State = "parked"   // it was refused for good, and blocks its key until Retry or Discard
+	Expired  State = "expired"  // its ExpiresAt passed: it will not be sent, and no longer blocks its key
 )
 
 // Failure is a row that could not be sent.
@@ -28,10 +28,10 @@ type Failure struct {
 	Cause          string
 }
 
-// ErrNoFailure is the error of Retry or Discard for a row that is neither retrying nor parked.
+// ErrNoFailure is returned by Retry or Discard for a row that is neither retrying nor parked.
 var ErrNoFailure = errors.New("no such failed row")
 
-// Failures returns the oldest 1,000 rows that are holding back their keys.
+// Failures returns the oldest 1,000 rows that are blocking their keys.
 func (o *Outbox) Failures(ctx context.Context) ([]Failure, error) {
 	var all []Failure
 	err := o.schema.Each(ctx, o.db, func(rows sqlstore.Rows) error {
@@ -53,8 +53,8 @@ func (o *Outbox) Retry(ctx context.Context, seq int64) error {
 	return o.resolve(ctx, seq, `state = 'retrying', retry_at = `+o.schema.Pick(`NULL`, `NULL`, `{now}`)) // MySQL counts only a row that changes
 }
 
-// Discard gives up a failed row, so that its key goes on. The row stays until it is pruned. An attempt that
-// is under way may still send it. Any replica may call it.
+// Discard gives up on a failed row, so that the later rows of its key are sent. The row stays until it is
+// pruned. An attempt that is under way may still send it. Any replica may call it.
 func (o *Outbox) Discard(ctx context.Context, seq int64) error {
 	return o.resolve(ctx, seq, `state = 'discarded', done_at = {now}`)
 }

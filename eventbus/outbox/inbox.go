@@ -68,15 +68,15 @@ func NewInboxOn(pool Database, cfg InboxConfig) (*Inbox, error) {
 // Schema returns the SQL that sets up the tables, for a migration tool. Element 0 is version 1.
 func (in *Inbox) Schema() []string { return in.schema.Scripts() }
 
-// Migrate applies the versions of [Inbox.Schema] that are missing. Replicas may call it at once.
+// Migrate applies the versions of [Inbox.Schema] that are missing. Replicas may call it at the same time.
 func (in *Inbox) Migrate(ctx context.Context) error { return in.schema.Migrate(ctx, in.db) }
 
 // Check returns [ErrSchema] unless the tables have this release's version. Call it or Migrate at start-up.
 func (in *Inbox) Check(ctx context.Context) error { return in.schema.Check(ctx, in.db) }
 
-// Once runs f in a transaction with [Inbox.Record], and commits if f returns nil. For a duplicate it
-// returns nil without running f. If the database is away, or ends the transaction because of another, the error
-// costs the event no attempt. Package pgx has the same for a pgx pool.
+// Once runs f in a transaction with [Inbox.Record], and commits if f returns nil. For a duplicate it returns
+// nil without running f. If the database is unavailable, or ends the transaction because of a conflict, the
+// error does not use one of the event's attempts. Package pgx has the same for a pgx pool.
 func (in *Inbox) Once(ctx context.Context, f func(tx *sql.Tx) error) error {
 	return in.once(ctx, sqlstore.WithNative(f))
 }
@@ -92,7 +92,8 @@ func (in *Inbox) once(ctx context.Context, f func(sqlstore.OpenTx) error) error 
 
 // Record notes in tx the ID and version of the event that ctx's handler is running for. It returns false if
 // the group has handled that ID: the handler then does nothing and returns nil. If another transaction has
-// recorded the ID and is still open, Record waits for its outcome. An outage or a conflict costs no attempt.
+// recorded the ID and is still open, Record waits for its outcome. An outage or a conflict does not use an
+// attempt.
 //
 // An event with no ID is never a duplicate. Nor is one of an ephemeral subscription, which has no group.
 func (in *Inbox) Record(ctx context.Context, tx Tx) (first bool, err error) {
@@ -141,7 +142,7 @@ func (in *Inbox) insert(ctx context.Context, tx Tx, group string, ids ...string)
 	return int(n), nil
 }
 
-// Last implements [middleware.VersionStore]. Its errors cost the event no attempt.
+// Last implements [middleware.VersionStore]. Its errors do not use an attempt.
 func (in *Inbox) Last(ctx context.Context, group, key string) (int64, error) {
 	var version int64
 	err := verdict.InTime(ctx, func() error {

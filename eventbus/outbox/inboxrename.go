@@ -9,9 +9,9 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Rename moves a group's IDs and versions to its new name, in one transaction, so that the renamed group still knows
-// its duplicates. Call it while the group has no members. What the new name has already stays, with the higher version
-// of each key. Calling it twice is fine.
+// Rename moves a group's IDs and versions to its new name, in one transaction, so that the renamed group
+// still knows its duplicates. Call it while the group has no members. Records that the new name already has
+// are kept, with the higher version of each key. Calling it twice is fine.
 func (in *Inbox) Rename(ctx context.Context, group, name string) error {
 	if err := (transport.GroupChange{Group: group, NewName: name}).Validate(); err != nil {
 		return fmt.Errorf("inbox: %w", err)

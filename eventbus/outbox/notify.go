@@ -8,7 +8,7 @@ import (
 	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
-// Listener hears PostgreSQL's notifications, which database/sql cannot.
+// Listener receives PostgreSQL's notifications, which database/sql cannot.
 type Listener interface {
 	// Listen calls wake once it is listening on the channel, and then for each notification. It returns when ctx
 	// ends or its connection is lost, and is then called again. wake does not block.

@@ -1,8 +1,11 @@
-// Package outbox ties events to SQL transactions, on PostgreSQL, MySQL, MariaDB and SQLite.
+// Package outbox lets you publish and handle events inside SQL transactions, on PostgreSQL, MySQL, MariaDB
+// and SQLite.
 //
-// An [Outbox] stores events in the transaction that causes them, and a [Relay] sends the committed ones, at
-// least once and in order per key. An [Inbox] records a handled event in the handler's transaction, so that
-// its effects in the database happen once.
+// To publish, make an [Outbox] with [New]. [Outbox.In] stores events in the transaction that causes them, and
+// [Outbox.Serve] runs a [Relay], which sends the committed ones at least once and in order per key.
+//
+// To handle, make an [Inbox] with [NewInbox]. [Inbox.Once] records the event in the handler's transaction, so
+// that its effects in the database happen once.
 package outbox
 
 import (
@@ -37,8 +40,8 @@ type Config struct {
 	// change them. What it passes on is stored.
 	PublishMiddleware []middleware.Publish
 
-	// Payload, if set, compresses, encrypts or stores bodies after PublishMiddleware, before they are written to the
-	// table. Give it the bus's.
+	// Payload, if set, compresses, encrypts or stores bodies after PublishMiddleware, before they are written
+	// to the table. Use the same one as the bus.
 	Payload eventbus.Packer
 
 	// MaxEventBytes is the largest event, by [transport.Message.Size] once it is packed, up to 128 MiB. Keep it within the
@@ -82,10 +85,10 @@ func NewOn(pool Database, cfg Config) (*Outbox, error) {
 		err = errors.Join(err, fmt.Errorf("the setting Service cannot be an event's Source: %w", bad))
 	}
 	if cfg.Notify && cfg.Dialect != PostgreSQL {
-		err = errors.Join(err, errors.New("the setting Notify is for PostgreSQL: SQLite and MySQL have no notifications"))
+		err = errors.Join(err, errors.New("the setting Notify is for PostgreSQL: SQLite and MySQL have no notifications; leave it unset"))
 	}
 	if slices.ContainsFunc(cfg.PublishMiddleware, func(l middleware.Publish) bool { return l == nil }) {
-		err = errors.Join(err, errors.New("the setting PublishMiddleware has a nil link"))
+		err = errors.Join(err, errors.New("the setting PublishMiddleware has a nil entry; remove it"))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
@@ -99,8 +102,8 @@ func NewOn(pool Database, cfg Config) (*Outbox, error) {
 // Schema returns the SQL that sets up the table, for a migration tool. Element 0 is version 1.
 func (o *Outbox) Schema() []string { return o.schema.Scripts() }
 
-// Migrate applies the versions of [Outbox.Schema] that are missing, and those of [Outbox.DelaySchema] if the account may
-// create tables. Replicas may call it at once.
+// Migrate applies the versions of [Outbox.Schema] that are missing, and those of [Outbox.DelaySchema] if the
+// account may create tables. Replicas may call it at the same time.
 func (o *Outbox) Migrate(ctx context.Context) error {
 	if err := o.schema.Migrate(ctx, o.db); err != nil {
 		return err
@@ -112,7 +115,7 @@ func (o *Outbox) Migrate(ctx context.Context) error {
 }
 
 // Check returns [ErrSchema] unless the table has this release's version. Call it or Migrate at start-up:
-// Publish does not look. The tables of [Outbox.DelaySchema] may be missing.
+// Publish does not check. The tables of [Outbox.DelaySchema] may be missing.
 func (o *Outbox) Check(ctx context.Context) error {
 	if err := o.schema.Check(ctx, o.db); err != nil {
 		return err

@@ -26,7 +26,7 @@ const (
 // It waits for other open transactions that published one of the same keys, so that a key's events are sent
 // in commit order. Events with no key wait for nothing.
 //
-// An event with a later DeliverAt stays in the database until then, on any broker, and holds back no other.
+// An event with a later DeliverAt stays in the database until then, on any broker, and blocks no other event.
 func (o *Outbox) In(tx Tx) transport.Publisher {
 	write := transport.PublisherFunc(func(ctx context.Context, msgs ...*transport.Message) error {
 		if err := o.write(ctx, tx, msgs); err != nil {
@@ -65,7 +65,7 @@ func (o *Outbox) write(ctx context.Context, tx Tx, msgs []*transport.Message) er
 		return err
 	}
 	if len(msgs) > maxEvents {
-		return event.NotSent(fmt.Errorf("%w: %d events in one call; the limit is %d", transport.ErrPermanent, len(msgs), maxEvents))
+		return event.NotSent(fmt.Errorf("%w: %d events in one call; the limit is %d, so split the call", transport.ErrPermanent, len(msgs), maxEvents))
 	}
 	stored, size := make([]*transport.Message, len(msgs)), 0
 	for i, m := range msgs {
@@ -74,7 +74,7 @@ func (o *Outbox) write(ctx context.Context, tx Tx, msgs []*transport.Message) er
 			return event.NotSent(fmt.Errorf("event %d of %d: %w", i+1, len(msgs), err))
 		}
 		if stored[i], size = m, size+m.Size(); size > maxPublishBytes {
-			return event.NotSent(fmt.Errorf("%w: more than %d bytes in one call", transport.ErrPermanent, maxPublishBytes))
+			return event.NotSent(fmt.Errorf("%w: more than %d bytes in one call; split the call", transport.ErrPermanent, maxPublishBytes))
 		}
 	}
 	return o.schema.Excused(ctx, func() error { return o.store(ctx, tx, stored) })
@@ -140,7 +140,7 @@ func (o *Outbox) prepare(ctx context.Context, m *transport.Message) (*transport.
 	}
 	switch {
 	case m.ReplyTo != "":
-		return nil, fmt.Errorf("%w: a request cannot wait in an outbox, and ReplyTo is set", transport.ErrUnsupported)
+		return nil, fmt.Errorf("%w: a request cannot wait in an outbox, and ReplyTo is set; send requests with Bus.Request", transport.ErrUnsupported)
 	case m.Expired():
 		return nil, fmt.Errorf("%w: %w", transport.ErrPermanent, middleware.ErrExpired)
 	}
@@ -149,7 +149,7 @@ func (o *Outbox) prepare(ctx context.Context, m *transport.Message) (*transport.
 	case err != nil:
 		return nil, err
 	case m.Size() > o.cfg.MaxEventBytes:
-		return nil, fmt.Errorf("%w: it has %d bytes; MaxEventBytes is %d", transport.ErrPermanent, m.Size(), o.cfg.MaxEventBytes)
+		return nil, fmt.Errorf("%w: it has %d bytes; MaxEventBytes is %d; raise it, or set Config.Payload to compress or store large bodies", transport.ErrPermanent, m.Size(), o.cfg.MaxEventBytes)
 	}
 	// A year that RFC 3339 cannot write would leave a row that cannot be read.
 	if _, err := record.Parse(record.Append(nil, &transport.Message{Time: m.Time, ExpiresAt: m.ExpiresAt, DeliverAt: m.DeliverAt})); err != nil {

@@ -30,7 +30,7 @@ const (
 // RelayConfig sets up a [Relay]. The zero value is the safe default.
 type RelayConfig struct {
 	// BatchSize is the most rows read at once, up to 1,000. A batch also ends at 16 MiB. The relay has up to
-	// four batches unconfirmed, and up to ten unmarked. Unset is 256.
+	// four batches unconfirmed, and up to ten not yet marked as sent. Unset is 256.
 	BatchSize int
 
 	// Poll is how often an idle relay looks for rows. Unset is 100 ms.
@@ -85,7 +85,7 @@ func NewRelay(box *Outbox, to transport.Publisher, cfg RelayConfig) (*Relay, err
 		return nil, errors.New("outbox: a relay needs an outbox and a publisher, and one is nil")
 	}
 	if cfg.Listener != nil && !box.cfg.Notify {
-		return nil, errors.New("outbox: the relay has a Listener, but its outbox lacks the setting Notify, so it would never be woken")
+		return nil, errors.New("outbox: the relay has a Listener, but its outbox lacks the setting Notify, so it would never be woken; set Config.Notify")
 	}
 	if bus, ok := to.(*eventbus.Bus); ok && bus != nil && inside.Of(bus).Payload != nil && box.cfg.Payload == nil {
 		return nil, errors.New("outbox: the bus has a Payload and the outbox has none, so the table would hold what the bus encrypts; set Config.Payload to the bus's")

@@ -23,7 +23,7 @@ const (
 // A watch reads the status this often, or less if that would keep a connection busy for over a twentieth of the time.
 var watchEvery = 2 * time.Second
 
-// Status reads the outbox's backlog, and whether a relay is at work on it. Any replica may call it.
+// Status reads the outbox's backlog, and whether a relay is running. Any replica may call it.
 func (o *Outbox) Status(ctx context.Context) (eventbus.OutboxHealth, error) {
 	s, err := o.status(ctx)
 	if err != nil {
@@ -35,7 +35,7 @@ func (o *Outbox) Status(ctx context.Context) (eventbus.OutboxHealth, error) {
 		}
 	}
 	report(s.RelayMissing, "no relay is running; start one with Serve")
-	report(s.Parked > 0, "%d parked, each holding back its key; see \"holdfast outbox list\"", s.Parked)
+	report(s.Parked > 0, "%d parked, each blocking its key; see \"holdfast outbox list\"", s.Parked)
 	report(s.Oldest > stuckAfter, "the oldest of %d unsent rows has waited %v", s.Backlog, s.Oldest.Round(time.Second))
 	report(s.Overdue > stuckAfter, "a delayed event is %v overdue", s.Overdue.Round(time.Second))
 	return s, nil

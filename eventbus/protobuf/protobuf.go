@@ -1,7 +1,8 @@
-// Package protobuf gives topics of Protocol Buffers messages, in the binary form or as JSON.
+// Package protobuf lets a topic carry Protocol Buffers messages. Give [Binary] or [JSON] to the topic's
+// WithMessageCodec.
 //
-// Each codec writes its own form and reads both, by the event's content type. So a topic moves from one form to the
-// other with no new schema version, and old and new members can run together.
+// Each codec writes its own form and reads both, by the event's content type. So a topic moves from one form
+// to the other with no new schema version, and old and new members can run together.
 package protobuf
 
 import (

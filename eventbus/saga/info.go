@@ -50,8 +50,8 @@ const (
 	Finished Status = "finished" // a step or [Store.End] has finished it
 )
 
-// Entry is what one event did to an instance. It holds nothing of the event's body. An event that was kept or refused has a
-// new entry, in the place of that one, if it is applied later.
+// Entry is what one event did to an instance. It holds nothing of the event's body. If an event that was kept
+// or refused is applied later, a new entry replaces its old one.
 type Entry struct {
 	// Number orders the entries of an instance.
 	Number int

@@ -9,10 +9,11 @@ import (
 	"github.com/holdfast/holdfast/internal/sagas"
 )
 
-// Instance is one run of a saga, as a step is given it. All that the step does to it takes effect if the step returns nil.
-// It is for that step's goroutine alone, until the step returns.
+// Instance is one run of a saga, as a step is given it. All that the step does to it takes effect if the step
+// returns nil. It is for that step's goroutine alone, until the step returns.
 //
-// A wrong argument to a method that has no result, such as a timer that the saga lacks, fails the step.
+// Methods that return no error fail the step if an argument is wrong, such as the name of a timer that the
+// saga lacks.
 type Instance[S any] struct {
 	ID    string
 	State S
@@ -43,7 +44,7 @@ func (c *Instance[S]) Stage() string { return c.turn.Stage() }
 // Finish ends the instance in a stage such as "shipped", and cancels its timers. Only [Late] steps run afterwards.
 func (c *Instance[S]) Finish(stage string) { c.turn.Enter(stage, true) }
 
-// Now returns the time of the step. Use it in the place of [time.Now], so that sagatest's clock applies.
+// Now returns the time of the step. Use it instead of [time.Now], so that sagatest's clock applies.
 func (c *Instance[S]) Now() time.Time { return c.turn.Now() }
 
 // Tx returns the step's transaction, for the application's own tables. Its isolation is READ COMMITTED. The step must not end

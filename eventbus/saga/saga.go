@@ -1,9 +1,11 @@
-// Package saga runs a process that spans several events, such as a checkout that reserves stock, takes payment and ships,
-// and undoes its steps if payment does not come in time.
+// Package saga runs a process that spans several events, such as a checkout that reserves stock, takes
+// payment and ships, and undoes its steps if payment does not come in time. Define one with [New], and run it
+// with [Saga.Subscribe] and a [Store].
 //
-// A saga has one instance for each key, with typed state in SQL. A step changes that state, publishes, sets timers and
-// writes the application's own tables, all in one transaction and once for each event. Steps of one instance never
-// overlap, on any number of replicas. Package sagatest runs a saga with no database and no broker.
+// A saga has one instance for each key, with typed state in SQL. A step changes that state, publishes, sets
+// timers and writes the application's own tables, all in one transaction and once for each event. Steps of
+// one instance never overlap, on any number of replicas. Package sagatest runs a saga with no database and no
+// broker.
 package saga
 
 import (

@@ -16,7 +16,7 @@ import (
 	"github.com/holdfast/holdfast/internal/sqlstore/delayed"
 )
 
-// ErrSchema is the error of tables that are missing, or of another version than this release uses.
+// ErrSchema means that tables are missing, or have another version than this release uses.
 var ErrSchema = sqlstore.ErrSchema
 
 // ProviderSet gives google/wire a [*Store], from a [context.Context], an [*outbox.Outbox] and a [StoreConfig].
@@ -105,7 +105,8 @@ func schema(t sqlstore.Table) sqlstore.Schema {
 // the tables of [outbox.Outbox.Schema] and [outbox.Outbox.DelaySchema].
 func (s *Store) Schema() []string { return s.schema.Scripts() }
 
-// Migrate applies what is missing of the store's tables and its outbox's. Replicas may call it at once.
+// Migrate applies what is missing of the store's tables and its outbox's. Replicas may call it at the same
+// time.
 func (s *Store) Migrate(ctx context.Context) error {
 	if err := s.box.Migrate(ctx); err != nil {
 		return err

@@ -114,9 +114,9 @@ func (d *Definition) Validate() error {
 		refuse(s.Err != nil, "the step %s(%q): %w", s.Kind, s.Name, s.Err)
 		refuse(d.find(s.Name, rivals...) != &d.Steps[i], "the step for %q is repeated", s.Name)
 		refuse(s.Kind == Late && d.find(s.Name, Start, On) == nil, "the Late step for %q needs a Start or On step for that topic, which finds the instance", s.Name)
-		refuse(s.Kind != Timer && (s.Name == d.TimerTopic() || s.Name == d.EarlyTopic()), "the topic %q is the saga's own", s.Name)
+		refuse(s.Kind != Timer && (s.Name == d.TimerTopic() || s.Name == d.EarlyTopic()), "the topic %q is the saga's own, for its timers or early events; use another topic", s.Name)
 	}
-	refuse(!starts, "it has no Start step")
+	refuse(!starts, "it has no Start step; add one with saga.Start")
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("saga %.64q: %w", d.Name, err)
 	}

@@ -116,7 +116,7 @@ func (t *Turn) WithState(state any, step func() error) error {
 		return middleware.Permanent(fmt.Errorf("the state cannot be stored: %w", err))
 	}
 	if len(stored) > d.MaxStateBytes {
-		return middleware.Permanent(fmt.Errorf("the state has %d bytes; MaxStateBytes is %d", len(stored), d.MaxStateBytes))
+		return middleware.Permanent(fmt.Errorf("the state has %d bytes; MaxStateBytes is %d; raise it, or keep less in the state", len(stored), d.MaxStateBytes))
 	}
 	in.State, in.Version = stored, d.State.Version
 	return nil
@@ -159,7 +159,7 @@ func (t *Turn) Set(name string, due time.Time) {
 // Cancel clears a timer, which need not be set. One that the definition has lost can still be cancelled.
 func (t *Turn) Cancel(name string) {
 	if t.v.find(name, Timer) == nil && t.v.in.Timers[name].EventID == "" {
-		t.fail(fmt.Errorf("the saga has no Timer step named %q", name))
+		t.fail(fmt.Errorf("the saga has no Timer step named %q; add one with saga.Timer", name))
 	}
 	delete(t.timers, name)
 }
@@ -167,7 +167,7 @@ func (t *Turn) Cancel(name string) {
 // Publish keeps copies of msgs, all or none, for the end of the step.
 func (t *Turn) Publish(ctx context.Context, msgs ...*transport.Message) error {
 	if t.over {
-		return event.NotSent(errors.Join(transport.ErrPermanent, errors.New("the saga's step has returned")))
+		return event.NotSent(errors.Join(transport.ErrPermanent, errors.New("the saga's step has returned; publish through an Instance only during its step")))
 	}
 	if len(t.published)+len(msgs) > maxPublished {
 		return event.NotSent(fmt.Errorf("%w: a step may publish up to %d events", transport.ErrPermanent, maxPublished))

@@ -23,7 +23,7 @@ func CheckTx(tx Tx) error {
 		given = adapted.From
 	}
 	if v := reflect.ValueOf(given); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() || commitsEachStatement(v) {
-		return fmt.Errorf("%w: an open transaction is needed, and this %T is none", transport.ErrPermanent, given)
+		return fmt.Errorf("%w: an open transaction is needed, and this %T is not one; pass a *sql.Tx, or a pgx.Tx through outbox.Pgx", transport.ErrPermanent, given)
 	}
 	return nil
 }

@@ -1,7 +1,7 @@
 // Package eventlog records each publish, drop and handling attempt of a bus, with secrets redacted.
 //
-// A [Log] goes in the bus's Watchers and writes to a [Store] in the background. A [Reader] lists the records,
-// traces what an event caused and, given the log's keys, sends an event again.
+// Make a [Log] with [New], and add it to the bus's Watchers. It writes to a [Store] in the background. A
+// [Reader] lists the records, traces what an event caused and, given the log's keys, sends an event again.
 package eventlog
 
 import (
@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast/holdfast/internal/core/shutdown"
 )
 
-// ErrMissed is the error of a Flush or Close during which records were given up.
+// ErrMissed is returned by a Flush or Close during which records were lost.
 var ErrMissed = errors.New("eventlog: records were missed")
 
 const defaultCloseTimeout = 10 * time.Second
@@ -64,9 +64,9 @@ func (l *Log) Stats() Stats { return l.queue.stats() }
 // [ErrMissed] if a write failed meanwhile.
 func (l *Log) Flush(ctx context.Context) error { return l.queue.flush(ctx) }
 
-// Close writes what is queued and stops. When ctx ends, or after 10 seconds if it has no deadline, it gives up
-// the rest and returns [ErrMissed]. Call it after the bus's Close. It leaves the store open, and closing twice
-// is fine.
+// Close writes what is queued and stops. When ctx ends, or after 10 seconds if it has no deadline, it
+// discards the rest and returns [ErrMissed]. Call it after the bus's Close. It leaves the store open, and
+// closing twice is fine.
 func (l *Log) Close(ctx context.Context) error {
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc

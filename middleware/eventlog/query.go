@@ -27,7 +27,7 @@ type Query struct {
 	// Outcomes, if there are any, are the ones wanted.
 	Outcomes []Outcome
 
-	// Since is the earliest Time wanted, and Until the first that is not.
+	// Since is the earliest Time wanted, and Until is the end of the range, which is not included.
 	Since, Until time.Time
 
 	NewestFirst bool

@@ -8,7 +8,7 @@ import (
 	"slices"
 )
 
-// ErrNotFound is the error of tracing or resending an event of which the log knows nothing.
+// ErrNotFound is returned when tracing or resending an event that has no record in the log.
 var ErrNotFound = errors.New("eventlog: no such event")
 
 // A page of originals is short because each can be as large as an event.

@@ -14,13 +14,13 @@ type Outcome string
 
 // The outcomes of a publish, of a drop, and of a handling attempt.
 const (
-	Published     Outcome = "published" // Publish returned nil: the event was confirmed or held
+	Published     Outcome = "published" // Publish returned nil: the event was confirmed or buffered
 	PublishFailed Outcome = "publish-failed"
-	Dropped       Outcome = "dropped" // it was held, and given up
+	Dropped       Outcome = "dropped" // it was buffered, and will not be sent
 	Handled       Outcome = "handled"
 	Retried       Outcome = "retried"   // the attempt failed, and another is to follow
-	Postponed     Outcome = "postponed" // the handler put it off
-	Released      Outcome = "released"  // it went back to the broker at no cost of an attempt
+	Postponed     Outcome = "postponed" // the handler postponed it
+	Released      Outcome = "released"  // it went back to the broker without using an attempt
 	DeadLettered  Outcome = "dead-lettered"
 	RequestFailed Outcome = "request-failed" // the handler's error was the request's answer
 )
@@ -33,7 +33,8 @@ type Record struct {
 	// Seq is the record's number, which the store gives it.
 	Seq int64
 
-	// Time is when the publish or attempt began, by its service's clock. Both are in whole microseconds.
+	// Time is when the publish or attempt began, by its service's clock. Time and Took are in whole
+	// microseconds.
 	Time time.Time
 	Took time.Duration
 

@@ -28,7 +28,7 @@ const (
 // It has no fields or methods of its own to use, and its zero value is refused.
 type Database = sqlstore.Opaque
 
-// ErrSchema is the error of tables that are missing, or of another version than this release uses.
+// ErrSchema means that tables are missing, or have another version than this release uses.
 var ErrSchema = sqlstore.ErrSchema
 
 // SQLConfig sets up an [SQLStore]. Dialect is required with a [*sql.DB].
@@ -100,7 +100,7 @@ const columns = `began_at, took_us, outcome, error, service, group_name, attempt
 // Schema returns the SQL that sets up the table, for a migration tool. Element 0 is version 1.
 func (s *SQLStore) Schema() []string { return s.schema.Scripts() }
 
-// Migrate applies the versions of [SQLStore.Schema] that are missing. Replicas may call it at once.
+// Migrate applies the versions of [SQLStore.Schema] that are missing. Replicas may call it at the same time.
 func (s *SQLStore) Migrate(ctx context.Context) error { return s.schema.Migrate(ctx, s.db) }
 
 // Check returns [ErrSchema] unless the table has this release's version. Call it or Migrate at start-up.

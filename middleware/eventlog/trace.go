@@ -27,7 +27,8 @@ type Node struct {
 	// Caused are the events that its handlers published, oldest first, and then any that are Indirect.
 	Caused []*Node
 
-	// Indirect says that the event is in the root's flow, but the log lacks what links it to the root.
+	// Indirect says that the event is in the root's flow, but the log lacks the records that connect it to
+	// the root.
 	Indirect bool
 
 	// Repeat says that the ID is elsewhere in the tree, where what it caused is shown.

@@ -1,7 +1,8 @@
 // Package otel traces and measures a bus with OpenTelemetry, by version 1.44 of the messaging conventions.
 //
-// Put a [Telemetry] among the bus's Watchers. The trace context travels in each event's headers, so a trace
-// continues wherever the event goes. Bodies and headers are never recorded, and errors are redacted.
+// Make a [Telemetry] with [New], and add it to the bus's Watchers. The trace context travels in each event's
+// headers, so a trace continues wherever the event goes. Bodies and headers are never recorded, and errors
+// are redacted.
 package otel
 
 import (

@@ -15,8 +15,8 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Outbox is the link for an outbox's PublishMiddleware. It gives each event a "create" span, whose context is
-// stored with it. The event counts as sent later, when the relay gives it to a watched bus.
+// Outbox is the middleware for an outbox's PublishMiddleware. It gives each event a "create" span, whose
+// context is stored with it. The event counts as sent later, when the relay gives it to a watched bus.
 func (t *Telemetry) Outbox(next transport.Publisher) transport.Publisher {
 	w := &watch{Telemetry: t, system: semconv.MessagingSystemKey.String("outbox")}
 	return withoutNil(func(ctx context.Context, msgs ...*transport.Message) (err error) {

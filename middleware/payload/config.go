@@ -10,8 +10,8 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Config says what to do to the bodies that a program publishes. Whatever it says, a [Packer] inflates what others have
-// compressed, and uses its Keys and Store to read. The zero value changes no body.
+// Config says what to do to the bodies that a program publishes. Whatever it says, a [Packer] decompresses
+// what others have compressed, and uses its Keys and Store to read. The zero value changes no body.
 type Config struct {
 	// Compression is off when unset. It applies to a body of more than CompressAbove bytes, if that makes it smaller.
 	// Unset, CompressAbove is 1 KiB.

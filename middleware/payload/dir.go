@@ -16,14 +16,14 @@ import (
 
 const marker = packing.StoreMarker
 
-// Dir is a [PrunableStore] with a file for each body. Services on several machines need it on a shared volume. A file
-// operation cannot be cancelled, so a volume that hangs holds up its caller.
+// Dir is a [PrunableStore] with a file for each body. Services on several machines need it on a shared
+// volume. A file operation cannot be cancelled, so a volume that hangs blocks its caller.
 type Dir struct{ path string }
 
 // OpenDir returns the store in a directory, which it creates if need be. Its files are for their owner and group.
 func OpenDir(path string) (*Dir, error) {
 	if path == "" {
-		return nil, errors.New("payload: the store's directory is empty; give a path")
+		return nil, errors.New("payload: the path of the store's directory is empty; give a path")
 	}
 	path, err := filepath.Abs(path)
 	if err == nil {

@@ -9,13 +9,15 @@ import (
 	"github.com/holdfast/holdfast/internal/core/keytext"
 )
 
-// Keys is where encryption keys come from: a [Keyring], or a key service of your own. A secret is 32 random bytes. An ID
-// travels with each event, and is up to 1,024 visible ASCII characters other than a comma, so it can be a wrapped data key.
+// Keys is where encryption keys come from: a [Keyring], or a key service of your own. A secret is 32 random
+// bytes. An ID travels with each event, and is up to 1,024 visible ASCII characters other than a comma, so it
+// can be a wrapped data key.
 //
-// The methods are called concurrently, and must return when ctx ends. A [Packer] asks again after a minute. If the service
-// is down it goes on with the last answer for up to an hour.
+// The methods are called concurrently, and must return when ctx ends. A [Packer] asks again after a minute.
+// If the service is down it continues with the last answer for up to an hour.
 //
-// An error counts as an outage, which costs no attempt, unless it wraps [ErrUnknownKey] or transport.ErrPermanent.
+// An error counts as an outage, which does not use an attempt, unless it wraps [ErrUnknownKey] or
+// transport.ErrPermanent.
 type Keys interface {
 	// Current returns the key that encrypts the new events of topic.
 	Current(ctx context.Context, topic string) (id string, secret []byte, err error)

@@ -1,9 +1,9 @@
-// Package payload compresses events, encrypts them, and keeps large ones in a store while a reference travels through
-// the broker (a claim check).
+// Package payload compresses events, encrypts them, and keeps large ones in a store while a reference travels
+// through the broker (a claim check).
 //
-// Make a [Packer], and give it to eventbus.Config.Payload and outbox.Config.Payload. An event is packed once, before it is
-// buffered or written to the outbox, and stays so in the broker, in retries and in dead letters. Only the handler and
-// its middleware get the plain body.
+// Make a [Packer] with [New], and give it to eventbus.Config.Payload and outbox.Config.Payload. An event is
+// packed once, before it is buffered or written to the outbox, and stays so in the broker, in retries and in
+// dead letters. Only the handler and its middleware get the plain body.
 package payload
 
 import (
@@ -71,7 +71,7 @@ func (p *Packer) pack(ctx context.Context, m *transport.Message) (*transport.Mes
 	case !encrypt && !compress && !store(m.Body) && !looksPacked:
 		return m, nil
 	case encrypt && p.keys == nil:
-		return nil, fmt.Errorf("the event of %s must be encrypted, and Config.Keys is unset", m.Topic)
+		return nil, fmt.Errorf("the event of %s must be encrypted, and Config.Keys is unset; set it", m.Topic)
 	case len(m.Body) > p.cfg.MaxBytes:
 		return nil, p.tooLarge(len(m.Body))
 	}

@@ -22,19 +22,19 @@ type PrunableStore interface {
 	Delete(ctx context.Context, name string) error
 }
 
-// Prune removes the stored bodies of events that were published, or were due, before that time, unless one of the dead
-// letters refers to them. Give it eventbus.Group.Dead of every group that reads from the store.
+// Prune removes the stored bodies of events that were published, or were due, before that time, unless one of
+// the dead letters refers to them. Give it eventbus.Group.Dead of every group that reads from the store.
 //
-// Nothing else removes a body, since a publisher cannot know who still needs it. An older event that is still waiting, being
-// retried or being replayed loses its body, so choose the time with room to spare. Prune removes nothing if it cannot read
-// all the dead letters, and never removes what a Packer did not store.
+// Nothing else removes a body, since a publisher cannot know who still needs it. An older event that is still
+// waiting, being retried or being replayed loses its body, so choose the time with a wide margin. Prune
+// removes nothing if it cannot read all the dead letters, and never removes what a Packer did not store.
 func (p *Packer) Prune(ctx context.Context, before time.Time, dead ...iter.Seq2[transport.Dead, error]) (removed int, err error) {
 	store, ok := p.cfg.Store.(PrunableStore)
 	switch {
 	case !ok:
 		return 0, errors.New("payload: Prune needs a Config.Store that can list and delete")
 	case before.After(time.Now()):
-		return 0, fmt.Errorf("payload: Prune was given %s, which is in the future", before.Format(time.RFC3339))
+		return 0, fmt.Errorf("payload: Prune was given %s, which is in the future; give a time in the past", before.Format(time.RFC3339))
 	}
 	needed, err := referencesIn(dead)
 	if err != nil {

@@ -11,11 +11,12 @@ import (
 	"time"
 )
 
-// Store keeps large bodies. [Dir] is one, and package s3 has another. Every publisher and reader of a topic must reach
-// the same one.
+// Store keeps large bodies. [Dir] is one, and package s3 has another. Every publisher and reader of a topic
+// must reach the same one.
 //
-// The methods are called concurrently, and must return when ctx ends. A name has at most 64 ASCII letters, digits and
-// dashes. An error counts as an outage, which costs no attempt, unless it wraps [ErrMissing] or transport.ErrPermanent.
+// The methods are called concurrently, and must return when ctx ends. A name has at most 64 ASCII letters,
+// digits and dashes. An error counts as an outage, which does not use an attempt, unless it wraps
+// [ErrMissing] or transport.ErrPermanent.
 type Store interface {
 	// Put returns once body would outlive a crash. It must not keep or change body. A name is never used twice.
 	Put(ctx context.Context, name string, body []byte) error
@@ -70,7 +71,7 @@ func (p *Packer) get(ctx context.Context, ref []byte, limit int) ([]byte, error)
 		return nil, err
 	}
 	if p.cfg.Store == nil {
-		return nil, fmt.Errorf("the body is in a store as %s, and Config.Store is unset", r.name)
+		return nil, fmt.Errorf("the body is in a store as %s, and Config.Store is unset; set it to the publisher's store", r.name)
 	}
 	ctx, cancel := context.WithTimeout(ctx, p.cfg.Timeout)
 	defer cancel()

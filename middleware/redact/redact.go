@@ -1,5 +1,6 @@
-// Package redact keeps the secrets in events out of logs, the event log, traces and the command's output.
-// It never changes what is sent or handled.
+// Package redact keeps the secrets in events out of logs, the event log, traces and the command's output. Set
+// a [Policy] in the bus's Config to hide more fields, or call [Policy.View] to show an event safely yourself.
+// Redaction never changes what is sent or handled.
 package redact
 
 import (

@@ -1,5 +1,6 @@
-// Package pgx runs the outbox, the inbox, the lease, the event log and sagas on a pgx pool, with no database/sql. It also
-// wakes a relay when rows are committed, with PostgreSQL's LISTEN. It is apart from package outbox, which links no driver.
+// Package pgx runs the outbox, the inbox, the lease, the event log and sagas on a pgx pool, with no
+// database/sql: begin with [Pool]. [NewListener] wakes a relay when rows are committed, with PostgreSQL's
+// LISTEN. It is a separate package so that package outbox imports no driver.
 package pgx
 
 import (
@@ -18,8 +19,9 @@ const callTimeout, rollbackTimeout = 10 * time.Second, time.Second
 // A connection that has been quiet for this long is pinged, so that one that died silently is replaced.
 var quiet = 15 * time.Second
 
-// Listener is an [outbox.Listener] that opens a connection of its own by calling itself, and closes it when done.
-// The connection must not go through a transaction pooler, where LISTEN has no effect.
+// Listener is an [outbox.Listener] made from a function that opens a connection. Listen calls it, and closes
+// the connection when done. The connection must not go through a transaction pooler, where LISTEN has no
+// effect.
 type Listener func(ctx context.Context) (*pgx.Conn, error)
 
 var _ outbox.Listener = Listener(nil)

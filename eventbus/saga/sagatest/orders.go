@@ -11,11 +11,13 @@ import (
 
 const maxRuns = 500_000
 
-// EveryOrder makes a new run for each order of the inputs, with each event coming once or twice, and calls check at its end.
-// It fails the test with the first order for which check returns an error, or in which an event fails and check does not call
-// [Run.Failures]. Orders with fewer duplicates come first. An [Advance] takes each place too, so timers race with the events.
+// EveryOrder makes a new run for each order of the inputs, with each event coming once or twice, and calls
+// check at its end. It fails the test with the first order for which check returns an error, or in which an
+// event fails and check does not call [Run.Failures]. Orders with fewer duplicates come first. An [Advance]
+// is tried in each position too, so timers race with the events.
 //
-// Four events make 6,384 runs, and five make 291,720. Past 500,000 it fails at once; lower [Config.Duplicates] then.
+// Four events make 6,384 runs, and five make 291,720. Past 500,000 it fails at once; lower
+// [Config.Duplicates] then.
 func EveryOrder[S any](t T, s saga.Saga[S], cfg Config, inputs []Input, check func(*Run[S]) error) {
 	t.Helper()
 	events := 0

@@ -1,5 +1,6 @@
-// Package sagatest runs a saga in a unit test: in memory, with a clock that the test moves, and by the same rules as in
-// production. [EveryOrder] tries all the ways in which a set of events can arrive.
+// Package sagatest runs a saga in a unit test: in memory, with a clock that the test moves, and by the same
+// rules as in production. [New] starts one run, and [EveryOrder] tries all the ways in which a set of events
+// can arrive.
 package sagatest
 
 import (
@@ -57,7 +58,7 @@ func Event[E any](topic eventbus.Topic[E], v E) Input {
 // Advance returns an input that moves the clock forward by d, and fires the timers that become due.
 func Advance(d time.Duration) Input {
 	if d < 0 {
-		return Input{err: fmt.Errorf("time cannot pass by %v", d)}
+		return Input{err: fmt.Errorf("time cannot pass by %v; Advance takes no negative duration", d)}
 	}
 	return Input{wait: d}
 }
@@ -180,7 +181,7 @@ func (r *Run[S]) passTo(end time.Time) error {
 		}
 		r.attempt(&Failure{Message: m})
 	}
-	return fmt.Errorf("the saga has sent itself %d events, and has not come to rest", maxEvents)
+	return fmt.Errorf("the saga has sent itself %d events, and is still sending; look for steps that trigger each other in a loop", maxEvents)
 }
 
 // attempt reports whether the event was handled.
@@ -206,7 +207,7 @@ func (r *Run[S]) Failures() (all []Failure) {
 	return all
 }
 
-// Now returns the run's time, which begins as the real one.
+// Now returns the run's time, which begins as the real time.
 func (r *Run[S]) Now() time.Time { return r.world.now }
 
 // Tx returns the transaction in which steps have written to [Config.DB], or nil.

@@ -1,4 +1,5 @@
-// Package s3 keeps the large bodies of package payload in Amazon S3, or in a server that has its API.
+// Package s3 keeps the large bodies of package payload in Amazon S3, or in a server that has its API. Call
+// [Open] with a URL or [New] with a client, and set the result as [payload.Config.Store].
 // docs/reference/payloads-s3.md lists the settings and the rights that it needs.
 package s3
 
