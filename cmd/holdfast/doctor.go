@@ -87,8 +87,8 @@ func (s *screen) report(r doctor.Report) error {
 		if f.Setting != "" {
 			line("", "", "setting: "+f.Setting)
 		}
-		if f.Cure != "" {
-			line("", "", "cure: "+f.Cure)
+		if f.Fix != "" {
+			line("", "", "fix: "+f.Fix)
 		}
 	}
 	return cmp.Or(errs...)

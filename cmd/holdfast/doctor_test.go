@@ -51,10 +51,10 @@ func startDoctor(t *testing.T, env map[string]string, review func(context.Contex
 func TestDoctorShowsAFailureAsTextAndExitsWith1(t *testing.T) {
 	t.Parallel()
 	review := func(context.Context, string) []exam.Finding {
-		return []exam.Finding{{Check: "scratch", Status: exam.Failed, Detail: "policy \x1b[2J\nok", Setting: "max-length\u202e", Cure: "Remove it.\r"}}
+		return []exam.Finding{{Check: "scratch", Status: exam.Failed, Detail: "policy \x1b[2J\nok", Setting: "max-length\u202e", Fix: "Remove it.\r"}}
 	}
 	startDoctor(t, nil, review).ends(1, "found 1 failure").omits("\x1b", "\u202e", "\r").
-		prints("ok           login", `FAILED       scratch      policy \x1b[2J\nok`, "setting: max-length", "cure: Remove it.")
+		prints("ok           login", `FAILED       scratch      policy \x1b[2J\nok`, "setting: max-length", "fix: Remove it.")
 	startDoctor(t, nil, review, "--json").ends(1).omits("\x1b", "\u202e").prints(`"status":"failed"`, `"setting":"max-length\u202e"`)
 }
 

@@ -50,7 +50,7 @@ func (f faulty) Examine(string) (*exam.Exam, error) {
 	return &exam.Exam{
 		Scratch: f, Login: f.Connect,
 		Review:  func(context.Context) []exam.Finding { return nil },
-		Explain: func(f *exam.Finding, _ error) { f.Cure = "Mend it." },
+		Explain: func(f *exam.Finding, _ error) { f.Fix = "Mend it." },
 		Remove:  func(context.Context) ([]string, error) { return nil, nil },
 	}, nil
 }

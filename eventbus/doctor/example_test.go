@@ -19,6 +19,6 @@ func ExampleRun() {
 		log.Fatal(err) // a bad setting, or the context ended
 	}
 	for _, f := range report.Failures() {
-		log.Printf("%s: %q; see %q. %s", f.Check, f.Detail, f.Setting, f.Cure)
+		log.Printf("%s: %q; see %q. %s", f.Check, f.Detail, f.Setting, f.Fix)
 	}
 }

@@ -16,8 +16,8 @@ type Finding struct {
 	// Setting is the setting that causes it, or is likely to, under the broker's own name for it.
 	Setting string `json:"setting,omitempty"`
 
-	// Cure says what to do about it, if the doctor knows.
-	Cure string `json:"cure,omitempty"`
+	// Fix says what to do about it, if the doctor knows.
+	Fix string `json:"fix,omitempty"`
 }
 
 // Status is how a check came out.
@@ -34,7 +34,7 @@ const (
 
 func export(found []exam.Finding) (all []Finding) {
 	for _, f := range found {
-		all = append(all, Finding{Check: f.Check, Status: Status(f.Status), Detail: f.Detail, Setting: f.Setting, Cure: f.Cure})
+		all = append(all, Finding{Check: f.Check, Status: Status(f.Status), Detail: f.Detail, Setting: f.Setting, Fix: f.Fix})
 	}
 	return all
 }

@@ -47,7 +47,7 @@ type report struct {
 
 func (r report) String() (text string) {
 	for _, f := range r.Findings {
-		text += fmt.Sprintf("\n%s | %s | %s | %s | %s", f.Status, f.Check, f.Detail, f.Setting, f.Cure)
+		text += fmt.Sprintf("\n%s | %s | %s | %s | %s", f.Status, f.Check, f.Detail, f.Setting, f.Fix)
 	}
 	return text
 }
@@ -93,7 +93,7 @@ func review(t *testing.T, tr transport.Transport, managementURL string) report {
 func (r report) has(status doctor.Status, name, setting string, parts ...string) report {
 	r.t.Helper()
 	if !slices.ContainsFunc(r.Findings, func(f doctor.Finding) bool {
-		return f.Status == status && f.Check == name && strings.Contains(f.Setting, setting) && (status != doctor.Failed || f.Cure != "") &&
+		return f.Status == status && f.Check == name && strings.Contains(f.Setting, setting) && (status != doctor.Failed || f.Fix != "") &&
 			!slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(f.Detail, part) })
 	}) {
 		r.t.Errorf("no finding is %s | %s | %q | %s", status, name, parts, setting)

@@ -158,7 +158,7 @@ func (v *visit) cleanUp(ctx context.Context) {
 	f := exam.Finding{Check: exam.CleanUp, Status: exam.OK, Detail: "all that the doctor made is deleted"}
 	if err != nil {
 		f.Status, f.Detail = exam.Failed, fmt.Sprintf("%v; these may be left: %s", err, strings.Join(left, ", "))
-		f.Cure = "Delete them by hand. No service uses them."
+		f.Fix = "Delete them by hand. No service uses them."
 		v.Explain(&f, err)
 	}
 	v.findings = append(v.findings, f)

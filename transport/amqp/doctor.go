@@ -128,22 +128,22 @@ func (e *examination) noteVersion() {
 func (e *examination) noteChoices(n node) {
 	if !e.real.cfg.allQuorum() {
 		e.found.Add("", exam.Finding{
-			Status: exam.Note, Setting: "QueueType", Cure: "On a cluster, use quorum queues.",
+			Status: exam.Note, Setting: "QueueType", Fix: "On a cluster, use quorum queues.",
 			Detail: "a classic queue lives on one node, and while that is down its events are held, refused or, on RabbitMQ 3.10, lost",
 		})
 	}
 	if password := n.uri.Password; strings.HasPrefix(password, "eyJ") && strings.Count(password, ".") == 2 { // the form of a JWT
 		e.found.Add("", exam.Finding{
-			Status: exam.Note, Setting: "Credentials", Cure: "Supply it by Credentials, so that it is renewed.",
+			Status: exam.Note, Setting: "Credentials", Fix: "Supply it by Credentials, so that it is renewed.",
 			Detail: "the URL's password looks like an OAuth 2 token, and events are held from when it expires",
 		})
 	}
 }
 
-const usualCure = "Give the namespace a policy of its own with a higher priority, and leave it out of an operator policy's pattern."
+const usualFix = "Give the namespace a policy of its own with a higher priority, and leave it out of an operator policy's pattern."
 
 func (e *examination) explain(f *exam.Finding, err error) {
-	blame := func(setting, cure string) { f.Setting, f.Cure = setting, strings.TrimSpace(f.Cure+" "+cure) }
+	blame := func(setting, fix string) { f.Setting, f.Fix = setting, strings.TrimSpace(f.Fix+" "+fix) }
 	says := func(words ...string) bool { // the broker has no codes for these
 		return slices.ContainsFunc(words, func(w string) bool { return strings.Contains(err.Error(), w) })
 	}
@@ -171,18 +171,18 @@ func (e *examination) explain(f *exam.Finding, err error) {
 	case errors.Is(err, transport.ErrQuota):
 		blame("max-length or max-length-bytes", "Raise the limit if the backlog can be longer.")
 	case says("dead-lettered it: maxlen"):
-		blame("max-length or max-length-bytes", usualCure+" With Queue.RejectWhenFull, a new group's queue refuses what does not fit.")
+		blame("max-length or max-length-bytes", usualFix+" With Queue.RejectWhenFull, a new group's queue refuses what does not fit.")
 	case says("dead-lettered it: expired"):
-		blame("message-ttl", usualCure)
+		blame("message-ttl", usualFix)
 	case says("dead-lettered it: delivery_limit"):
-		blame("delivery-limit", usualCure)
+		blame("delivery-limit", usualFix)
 	case lost && f.Check == exam.Redelivery:
-		blame("delivery-limit, message-ttl or delayed-retry-type", usualCure)
+		blame("delivery-limit, message-ttl or delayed-retry-type", usualFix)
 	case errors.Is(err, exam.ErrEarly):
-		blame("message-ttl, or max-length with an overflow of drop-head", usualCure)
+		blame("message-ttl, or max-length with an overflow of drop-head", usualFix)
 	case lost && (f.Check == exam.Retry || f.Check == exam.Delay):
-		blame("max-length, expires, dead-letter-routing-key or overflow", usualCure)
+		blame("max-length, expires, dead-letter-routing-key or overflow", usualFix)
 	case lost:
-		blame("message-ttl or expires", usualCure)
+		blame("message-ttl or expires", usualFix)
 	}
 }

@@ -110,7 +110,7 @@ func (e *examination) readPolicies(ctx context.Context, path, kind string) (usab
 			continue
 		}
 		e.found.Add(p.title, exam.Finding{
-			Status: exam.Unchecked, Cure: "See what it matches with: rabbitmqctl list_queues name policy operator_policy",
+			Status: exam.Unchecked, Fix: "See what it matches with: rabbitmqctl list_queues name policy operator_policy",
 			Detail: fmt.Sprintf("the doctor cannot read the pattern %q, and takes it to match nothing; it sets %s", p.Pattern, strings.Join(slices.Sorted(maps.Keys(p.Definition)), ", ")),
 		})
 	}
@@ -137,7 +137,7 @@ func (e *examination) reviewPolicies(ctx context.Context, n node) bool {
 	if err != nil {
 		e.found.Add("", exam.Finding{
 			Status: exam.Failed, Detail: "the policies cannot be read: " + err.Error(),
-			Setting: "the management URL", Cure: "Check its address and login. The user needs the tag policymaker, and permissions in the vhost.",
+			Setting: "the management URL", Fix: "Check its address and login. The user needs the tag policymaker, and permissions in the vhost.",
 		})
 		return false
 	}
@@ -207,7 +207,7 @@ func (e *examination) reviewLimits(ctx context.Context, path, owner string, queu
 		for _, name := range slices.Sorted(maps.Keys(limits.Value)) {
 			if limit := limits.Value[name]; limit >= 0 && needs[name] != "" {
 				e.found.Add(owner, exam.Finding{
-					Status: exam.Note, Setting: name, Cure: "Keep it above what the services need; beyond it they are refused by name.",
+					Status: exam.Note, Setting: name, Fix: "Keep it above what the services need; beyond it they are refused by name.",
 					Detail: fmt.Sprintf("%s is %d; %s", name, limit, needs[name]),
 				})
 			}

@@ -33,7 +33,7 @@ func (e *examination) tryRights(ctx context.Context, l *link) error {
 	lacks := func(name, right string, status exam.Status) {
 		e.found.Add(fmt.Sprintf("exchange %q", name), exam.Finding{
 			Check: exam.Rights, Status: status, Detail: "the account lacks the right to " + right,
-			Setting: "permissions", Cure: "To publish it needs write on the exchange, and to subscribe, read.",
+			Setting: "permissions", Fix: "To publish it needs write on the exchange, and to subscribe, read.",
 		})
 	}
 	for _, x := range cfg.fixedExchanges() {

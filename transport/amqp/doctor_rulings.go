@@ -15,15 +15,15 @@ import (
 
 // ruling is what a policy's key does to a queue or an exchange. The zero ruling is that it does nothing.
 type ruling struct {
-	status       exam.Status
-	effect, cure string
+	status      exam.Status
+	effect, fix string
 }
 
-func harmful(effect, cure string) ruling { return ruling{exam.Failed, effect, cure} }
-func copedWith(effect string) ruling     { return ruling{status: exam.Note, effect: effect} }
+func harmful(effect, fix string) ruling { return ruling{exam.Failed, effect, fix} }
+func copedWith(effect string) ruling    { return ruling{status: exam.Note, effect: effect} }
 
 func (r ruling) finding(key, what string) exam.Finding {
-	return exam.Finding{Status: r.status, Setting: key, Detail: what + "; " + r.effect, Cure: r.cure}
+	return exam.Finding{Status: r.status, Setting: key, Detail: what + "; " + r.effect, Fix: r.fix}
 }
 
 var (
@@ -93,14 +93,14 @@ func (e *examination) ruleOnQueue(q resource, key string, keys map[string]policy
 			return ruling{exam.Note, "a publish that does not fit fails with ErrQuota, and a retry or delayed event that finds no room comes minutes late", "Set Queue.RejectWhenFull for a group that can fill up, so that its retries wait for room."}
 		}
 		return harmful("a publish is confirmed and the oldest event is dropped; the oldest dead letters are deleted, and retries come early",
-			usualCure+" An overflow of reject-publish cures it too, as Queue.RejectWhenFull does for a new group's queue.")
+			usualFix+" An overflow of reject-publish fixes it too, as Queue.RejectWhenFull does for a new group's queue.")
 	case "message-ttl":
-		return harmful("waiting events are dead-lettered, dead letters are deleted, and longer retries and delays end early", usualCure)
+		return harmful("waiting events are dead-lettered, dead letters are deleted, and longer retries and delays end early", usualFix)
 	case "expires":
-		return harmful("a queue with no consumer is deleted with all that it holds", usualCure)
+		return harmful("a queue with no consumer is deleted with all that it holds", usualFix)
 	case "delivery-limit":
 		if n < math.MaxInt32 && (n >= 0 || !e.since(4)) {
-			return harmful("lost connections dead-letter healthy events, and listings delete dead letters", usualCure)
+			return harmful("lost connections dead-letter healthy events, and listings delete dead letters", usualFix)
 		}
 	case "consumer-timeout":
 		if limit := e.real.cfg.AckTimeout; n < float64(limit.Milliseconds()) {
@@ -108,7 +108,7 @@ func (e *examination) ruleOnQueue(q resource, key string, keys map[string]policy
 		}
 	case "delayed-retry-type":
 		if value != "disabled" {
-			return harmful("returned events are hidden for a while, so later ones pass them and a replay can miss dead letters", usualCure)
+			return harmful("returned events are hidden for a while, so later ones pass them and a replay can miss dead letters", usualFix)
 		}
 	default:
 		if key != "alternate-exchange" && !harmlessKeys.MatchString(key) {

@@ -80,7 +80,7 @@ func (e *examination) review(ctx context.Context) []exam.Finding {
 func (e *examination) tryScratch(ctx context.Context, s *session) (f exam.Finding, barred bool) {
 	f = exam.Finding{Check: exam.Scratch, Status: exam.Unchecked}
 	if e.cfg.NoCreateTopics {
-		f.Detail, f.Setting, f.Cure = "the doctor makes no topic either", "NoCreateTopics", "To test the paths, examine a transport without it."
+		f.Detail, f.Setting, f.Fix = "the doctor makes no topic either", "NoCreateTopics", "To test the paths, examine a transport without it."
 		return f, true
 	}
 	if e.keepsTopics {
@@ -104,7 +104,7 @@ func (e *examination) tryScratch(ctx context.Context, s *session) (f exam.Findin
 }
 
 func (e *examination) explain(f *exam.Finding, err error) {
-	blame := func(setting, cure string) { f.Setting, f.Cure = setting, strings.TrimSpace(f.Cure+" "+cure) }
+	blame := func(setting, fix string) { f.Setting, f.Fix = setting, strings.TrimSpace(f.Fix+" "+fix) }
 	switch {
 	case f.Check == exam.Login && is[loginError](err):
 		blame("SASL", "Check the user, the password or token, and the mechanism.")

@@ -57,9 +57,9 @@ func (c settings) number(name string) int64 {
 }
 
 // flag reports a setting if it is bad.
-func (c settings) flag(bad bool, status exam.Status, name, harm, cure string) {
+func (c settings) flag(bad bool, status exam.Status, name, harm, fix string) {
 	if bad {
-		c.found.Add(c.object, exam.Finding{Status: status, Detail: fmt.Sprintf("%s is %s, so %s", name, c.values[name], harm), Setting: name, Cure: cure})
+		c.found.Add(c.object, exam.Finding{Status: status, Detail: fmt.Sprintf("%s is %s, so %s", name, c.values[name], harm), Setting: name, Fix: fix})
 	}
 }
 
@@ -136,8 +136,8 @@ func (e *examination) judgeBroker(c settings, brokers int) {
 
 	// By default a session is of 10 seconds, or 15 for an ordered group.
 	shortest, longest := cmp.Or(e.cfg.SessionTimeout, 10*time.Second), cmp.Or(e.cfg.SessionTimeout, 15*time.Second)
-	const harm, cure = "Subscribe is refused", "Set SessionTimeout within the broker's bounds."
+	const harm, fix = "Subscribe is refused", "Set SessionTimeout within the broker's bounds."
 	least := c.number("group.min.session.timeout.ms")
-	c.flag(least < math.MaxInt64 && least > shortest.Milliseconds(), exam.Failed, "group.min.session.timeout.ms", harm, cure)
-	c.flag(c.number("group.max.session.timeout.ms") < longest.Milliseconds(), exam.Failed, "group.max.session.timeout.ms", harm, cure)
+	c.flag(least < math.MaxInt64 && least > shortest.Milliseconds(), exam.Failed, "group.min.session.timeout.ms", harm, fix)
+	c.flag(c.number("group.max.session.timeout.ms") < longest.Milliseconds(), exam.Failed, "group.max.session.timeout.ms", harm, fix)
 }

@@ -114,7 +114,7 @@ func (e *examination) judgeRights(topic metadata.ResponseTopic) {
 		if topic.TopicAuthorizedOperations>>operation&1 == 0 {
 			e.found.Add(fmt.Sprintf("topic %q", topic.Name), exam.Finding{
 				Check: exam.Rights, Status: exam.Failed, Detail: fmt.Sprintf("the account lacks the right to %v", operation),
-				Setting: "ACLs", Cure: "Allow Describe, Read, Write and Create on the namespace's topics.",
+				Setting: "ACLs", Fix: "Allow Describe, Read, Write and Create on the namespace's topics.",
 			})
 		}
 	}

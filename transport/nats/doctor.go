@@ -123,7 +123,7 @@ func (e *examination) tryRights(ctx context.Context, s *session) error {
 		} else if !allowed {
 			e.found.Add(prefix+">", exam.Finding{
 				Check: exam.Rights, Status: exam.Failed, Detail: "the account may not publish to all of it",
-				Setting: "permissions", Cure: "Allow it.",
+				Setting: "permissions", Fix: "Allow it.",
 			})
 		}
 	}
@@ -181,7 +181,7 @@ func (e *examination) remove(ctx context.Context) (left []string, err error) {
 }
 
 func (e *examination) explain(f *exam.Finding, err error) {
-	blame := func(setting, cure string) { f.Setting, f.Cure = setting, strings.TrimSpace(f.Cure+" "+cure) }
+	blame := func(setting, fix string) { f.Setting, f.Fix = setting, strings.TrimSpace(f.Fix+" "+fix) }
 	onlyScratch := func(so bool) {
 		if so && f.Status == exam.Failed && f.Check != exam.CleanUp {
 			f.Status = exam.Unchecked

@@ -23,9 +23,9 @@ import (
 var settingName = regexp.MustCompile(`\b(subjects|retention|discard|sealed|mirror|storage|backoff|[a-z]+_[a-z_.]+)\b`)
 
 // report adds a finding for each of the transport's own remarks about an object.
-func (e *examination) report(object string, status exam.Status, remarks findings, format, cure string) {
+func (e *examination) report(object string, status exam.Status, remarks findings, format, fix string) {
 	for _, remark := range remarks {
-		e.found.Add(object, exam.Finding{Status: status, Detail: fmt.Sprintf(format, remark), Setting: settingName.FindString(remark), Cure: cure})
+		e.found.Add(object, exam.Finding{Status: status, Detail: fmt.Sprintf(format, remark), Setting: settingName.FindString(remark), Fix: fix})
 	}
 }
 
@@ -44,7 +44,7 @@ func (e *examination) reviewStreams(ctx context.Context, s *session) {
 		stream, err := s.findStream(ctx, want.Name)
 		switch object := fmt.Sprintf("stream %q", want.Name); {
 		case errors.Is(err, natsgo.ErrPermissionViolation):
-			e.found.Add(object, exam.Finding{Check: exam.Rights, Status: exam.Failed, Detail: err.Error(), Setting: "permissions", Cure: "Allow it."})
+			e.found.Add(object, exam.Finding{Check: exam.Rights, Status: exam.Failed, Detail: err.Error(), Setting: "permissions", Fix: "Allow it."})
 		case errors.Is(err, jetstream.ErrStreamNotFound):
 			e.found.Add(object, exam.Finding{Status: exam.Unchecked, Detail: "it does not exist yet"})
 		case err != nil:
@@ -82,7 +82,7 @@ func (e *examination) reviewJoined(ctx context.Context, s *session) {
 		stream, err := s.findStream(ctx, name)
 		switch object := fmt.Sprintf("stream %q", name); {
 		case errors.Is(err, jetstream.ErrStreamNotFound):
-			e.found.Add(object, exam.Finding{Status: exam.Failed, Detail: "it does not exist", Setting: "Streams", Cure: "Correct the name."})
+			e.found.Add(object, exam.Finding{Status: exam.Failed, Detail: "it does not exist", Setting: "Streams", Fix: "Correct the name."})
 		case err != nil:
 			e.found.Unchecked(object, err)
 		default:
@@ -97,18 +97,18 @@ func (e *examination) reviewJoined(ctx context.Context, s *session) {
 
 func (e *examination) judgeStream(object string, info *jetstream.StreamInfo, want jetstream.StreamConfig) {
 	got, n := info.Config, e.real.names
-	const cure = "Change it with: nats stream edit. What cannot be edited needs a new stream."
+	const fix = "Change it with: nats stream edit. What cannot be edited needs a new stream."
 	refusal := "%s; a service does not start with that"
 	if want.Name == n.later() {
 		refusal = "%s; delayed events are refused"
 	}
-	e.report(object, exam.Failed, reasons(n.checkStream(got, want)), refusal, cure)
+	e.report(object, exam.Failed, reasons(n.checkStream(got, want)), refusal, fix)
 	losses := slices.Concat(n.losses(got), e.real.hindrances(got))
 	if after := got.ConsumerLimits.InactiveThreshold; want.Name != n.events() {
 		losses.add(after > 0 && (after < time.Minute || after <= e.real.cfg.AckTimeout),
 			"consumer_limits.inactive_threshold is %v, and Holdfast's own consumers need a minute, and more than AckTimeout", after)
 	}
-	e.report(object, exam.Failed, losses, "%s", cure)
+	e.report(object, exam.Failed, losses, "%s", fix)
 
 	var limits findings
 	limits.add(got.MaxMsgs > 0, "max_msgs is %d, and it holds %d", got.MaxMsgs, info.State.Msgs)
@@ -145,7 +145,7 @@ func (e *examination) judgeConsumer(info *jetstream.ConsumerInfo) {
 	partitions := partitionCount(c)
 	g := &group{name: info.Name, partitions: partitions, source: c.Metadata[streamKey], sub: transport.Subscription{Ordered: partitions > 0}}
 	if plan := planOf(info); plan != nil {
-		e.found.Add(object, exam.Finding{Status: exam.Failed, Detail: plan.unfinished().Error(), Cure: "Run the same reshape again."})
+		e.found.Add(object, exam.Finding{Status: exam.Failed, Detail: plan.unfinished().Error(), Fix: "Run the same reshape again."})
 		return
 	}
 	refused := reasons(g.check(c))
@@ -176,7 +176,7 @@ func (e *examination) reviewAccount(ctx context.Context, s *session) (spareStrea
 	tier, tiered := account.Tiers[fmt.Sprint("R", max(e.real.cfg.Replicas, 1))]
 	if !tiered && len(account.Tiers) > 0 {
 		e.found.Add("the account", exam.Finding{
-			Status: exam.Failed, Setting: "Replicas", Cure: "Set Replicas to one of them.",
+			Status: exam.Failed, Setting: "Replicas", Fix: "Set Replicas to one of them.",
 			Detail: "it has limits only for " + strings.Join(slices.Sorted(maps.Keys(account.Tiers)), ", "),
 		})
 	}

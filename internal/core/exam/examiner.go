@@ -30,7 +30,7 @@ type Exam struct {
 	// a finding for the check "scratch", that says why Scratch must not be used.
 	Review func(ctx context.Context) []Finding
 
-	// Explain adds the likely setting and its cure to f, which is about err. It may lower the status to
+	// Explain adds the likely setting and its fix to f, which is about err. It may lower the status to
 	// [Unchecked] if only the scratch namespace is affected.
 	Explain func(f *Finding, err error)
 
@@ -40,9 +40,9 @@ type Exam struct {
 
 // Finding is the result of one check. Package doctor has its public form, and describes the fields.
 type Finding struct {
-	Check                 string
-	Status                Status
-	Detail, Setting, Cure string
+	Check                string
+	Status               Status
+	Detail, Setting, Fix string
 }
 
 // Status is how a check came out. Package doctor has constants with the same values, and describes them.
