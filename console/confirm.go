@@ -114,7 +114,7 @@ func (v *visit) confirmRun(p *page, c *confirmPage) (err error) {
 		return nil
 	}
 	if c.Scan.Outdated {
-		p.notify(warn, "Dead letters have come or gone since the scan that this page goes by, so fewer may be left of these.")
+		p.notify(warn, "Dead letters have come or gone since this page's scan, so fewer of these may be left.")
 	}
 	// A dead letter that comes later is newer than this, and so is left alone. So is the next death of one that is replayed. Those
 	// that another program has put there may have no time, or any.

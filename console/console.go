@@ -1,8 +1,8 @@
-// Package console is a set of web pages for the person on call: what is stuck, why, and how to repair it. It shows a namespace's
-// groups and their dead letters and, if it is given them, the event log, an outbox and sagas.
+// Package console serves web pages on which the person on call can see what is stuck and why, and repair it. The
+// pages show a namespace's groups and their dead letters and, if configured, the event log, an outbox and sagas.
 //
-// A [Console] is an [http.Handler]. Mount it under any path, behind your own login. It loads nothing from another host, and
-// changes nothing unless [Config.AllowChanges] is set.
+// [New] returns a [Console], which is an [http.Handler]. Mount it under any path, behind your own login. It loads
+// nothing from another host, and changes nothing unless [Config.AllowChanges] is set.
 package console
 
 import (
@@ -37,13 +37,14 @@ type Config struct {
 	// The check keeps another site from reaching the console through a visitor's browser.
 	Hosts []string
 
-	// Token, if set, is asked of each visitor, for a console with no login in front of it. It has at least 16 characters.
+	// Token, if set, is required from each visitor. Use it for a console with no login in front of it. It must have at
+	// least 16 characters.
 	Token string
 
 	// User, if set, says who made a request, for the log of changes.
 	User func(*http.Request) string
 
-	// Events, Outbox and Sagas each give their pages.
+	// Events, Outbox and Sagas each add their pages, if set.
 	Events *eventlog.Reader
 	Outbox *outbox.Outbox
 	Sagas  *saga.Store
@@ -51,7 +52,7 @@ type Config struct {
 	// Contracts are services' AsyncAPI documents, as package contract writes them. They add publishers to the map.
 	Contracts [][]byte
 
-	// Logger is the bus's when unset.
+	// Logger defaults to the bus's logger.
 	Logger *slog.Logger
 }
 
@@ -74,8 +75,8 @@ func Provide(bus *eventbus.Bus, cfg Config) (*Console, func(), error) {
 	return c, c.desk.Close, nil
 }
 
-// New returns the console of bus's namespace, which hides what the bus's [eventbus.Config.Redact] does. It asks nothing of the
-// broker or a database until somebody looks.
+// New returns the console of bus's namespace, which hides the fields that the bus's [eventbus.Config.Redact]
+// names. It does not query the broker or a database until a page is opened.
 func New(bus *eventbus.Bus, cfg Config) (*Console, error) {
 	if bus == nil {
 		return nil, errors.New("console: the bus is nil")
@@ -101,8 +102,8 @@ func New(bus *eventbus.Bus, cfg Config) (*Console, error) {
 // Close stops the console's scans and replays, and waits for them. Call it before the bus's Close. A replay that it stops has
 // lost nothing.
 //
-// If ctx ends first, Close returns an error that wraps ctx's, and the work goes on stopping in the background. Calling it again
-// is fine, and waits again.
+// If ctx ends first, Close returns an error that wraps ctx's, and the work continues to stop in the background. It
+// is safe to call again, and then waits again.
 func (c *Console) Close(ctx context.Context) error {
 	c.desk.Cancel()
 	stopped := make(chan struct{})
@@ -128,7 +129,7 @@ var (
 	posts = map[string]func(*visit) error{"change": (*visit).change, "scan": (*visit).scan}
 )
 
-// ServeHTTP goes by the last part of the request's path, so it works with or without [http.StripPrefix].
+// ServeHTTP routes by the last part of the request's path, so it works with or without [http.StripPrefix].
 func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	v := &visit{Console: c, w: w, r: r, name: lastPart(r.URL.Path)}
 	if r.URL.Path == "" { // the prefix has been stripped, and no slash followed it

@@ -49,7 +49,7 @@ func TestDeadLettersHaveFiltersAndPages(t *testing.T) {
 func TestAChangeTouchesOnlyWhatWasShownHoweverOftenItIsSent(t *testing.T) {
 	inMemory(t, func(t *testing.T, s *service, a site) {
 		s.bury(10)
-		confirm := a.get(a.get(a.get(mail).link("no account")).link("Purge all 2")).is(http.StatusOK, "Purge 2 dead letters of mail?", "order-5", "order-10", "for good")
+		confirm := a.get(a.get(a.get(mail).link("no account")).link("Purge all 2")).is(http.StatusOK, "Purge 2 dead letters of mail?", "order-5", "order-10", "deleted permanently")
 		time.Sleep(time.Second)
 		s.bury(5)
 		a.await(a.submit(confirm), "2 of 2 dead letters purged", "Finished")

@@ -83,7 +83,7 @@ func TestAScanGivesWayToAnotherProcess(t *testing.T) {
 	removed, err := s.Group("mail").Remove(t.Context(), eventbus.DeadFilter{IDs: []string{"moved-1999"}})
 	check.OK(t, err)
 	check.Equal(t, "removed", removed, 1)
-	a.await(mail, "gave way")
+	a.await(mail, "was stopped for a replay")
 }
 
 func TestASlowReplayOutlastsRabbitMQsAckTimeout(t *testing.T) {

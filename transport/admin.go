@@ -6,22 +6,22 @@ import (
 	"time"
 )
 
-// ErrNoGroup is wrapped beside [ErrPermanent] when the broker has no durable group of the given name.
+// ErrNoGroup is wrapped together with [ErrPermanent] when the broker has no durable group of the given name.
 var ErrNoGroup = errors.New("no such group")
 
-// Admin looks into a durable group and repairs it, knowing only its name. It never creates or joins the
-// group. Its methods are safe for concurrent use, and return by ctx's deadline.
+// Admin inspects and repairs a durable group, given only its name. It never creates or joins the group. Its
+// methods are safe for concurrent use, and return by ctx's deadline.
 type Admin interface {
-	// Inspect counts what the group has at about this moment.
+	// Inspect returns an approximate snapshot of the group's backlog, members and dead letters.
 	Inspect(ctx context.Context, group string) (GroupStatus, error)
 
-	// Sweep goes through the dead letters that a group had when it began, oldest first. Those that it keeps
-	// stay as they are, however often it runs. One that is replayed leaves the dead letters only after the
-	// broker has confirmed its copy, so a sweep that is cut short loses nothing, though the next may replay
-	// some again. Two sweeps of one group at once lose nothing either. Where one would hide dead letters from the
-	// other they take turns, so Decide must not start a sweep of its own group.
+	// Sweep visits the dead letters that the group had when the sweep began, oldest first. Those that it keeps are
+	// unchanged, however often it runs. A replayed dead letter is removed only after the broker has confirmed its
+	// copy, so an interrupted sweep loses nothing, though the next may replay some again. Concurrent sweeps of one
+	// group lose nothing either. If one would hide dead letters from the other, they run one at a time, so Decide must
+	// not start a sweep of its own group.
 	//
-	// Its memory is bounded in bytes, however many dead letters there are.
+	// Its memory use is bounded in bytes, however many dead letters there are.
 	Sweep(ctx context.Context, s Sweep) error
 }
 
@@ -43,8 +43,8 @@ type GroupStatus struct {
 
 // Dead is a message in a group's dead letters.
 type Dead struct {
-	// Message is the event as published, with its original topic. One that came with no ID has the same
-	// made-up ID in every sweep.
+	// Message is the event as published, with its original topic. An event that arrived with no ID gets the same
+	// generated ID in every sweep.
 	Message  *Message
 	Cause    string
 	Attempts int
@@ -52,16 +52,16 @@ type Dead struct {
 }
 
 // Sweep is one pass over a group's dead letters. Its functions are called one at a time, on the caller's
-// goroutine, and may take long.
+// goroutine, and may be slow.
 type Sweep struct {
 	Group string
 
-	// Decide says what becomes of a dead letter, and whether to go on to the next. The dead letter is
-	// Decide's own: changing it does not change what is replayed.
+	// Decide chooses what to do with a dead letter, and whether to continue to the next. It gets its own copy:
+	// changing that does not change what is replayed.
 	Decide func(Dead) (fate Fate, more bool)
 
-	// Done, if set, is told each time that n more replays or removals have taken effect. When Sweep returns
-	// nil, all have.
+	// Done, if set, is called each time n more replays or removals have taken effect. When Sweep returns nil, all
+	// have.
 	Done func(n int)
 }
 
@@ -70,7 +70,7 @@ type Fate int
 
 // The fates of a dead letter.
 const (
-	Keep   Fate = iota // leave it in its place
+	Keep   Fate = iota // leave it in the dead letters
 	Replay             // deliver it to this group only, with no retries counted and with [Delivery.DeadAt] set
-	Remove             // forget it
+	Remove             // delete it
 )

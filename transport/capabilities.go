@@ -6,38 +6,39 @@ import (
 	"time"
 )
 
-// Capabilities holds what only some brokers can do. The bus refuses a setting or an event that needs more.
+// Capabilities lists the features that only some brokers have. The bus refuses a setting or an event that needs a
+// missing one.
 type Capabilities struct {
 	// System names the broker as OpenTelemetry's messaging.system does, such as "rabbitmq".
 	System string
 
-	// MaxDelay is the longest [Settlement.Delay] that the transport can give.
+	// MaxDelay is the longest [Settlement.Delay] that the transport supports.
 	MaxDelay time.Duration
 
-	// MaxHold is the longest that an ordered subscription may keep a delivery unsettled while it retries
-	// in place. 0 says that the transport has no [Subscription.Ordered].
+	// MaxHold is the longest that an ordered subscription may keep a delivery unsettled while it retries in place. 0
+	// means that the transport does not support [Subscription.Ordered].
 	MaxHold time.Duration
 
-	// MaxDeliverAfter is how far ahead [Message.DeliverAt] may be. 0 says that it has no delayed publish.
+	// MaxDeliverAfter is how far ahead [Message.DeliverAt] may be. 0 means that the transport has no delayed publish.
 	MaxDeliverAfter time.Duration
 
 	// CountsReturns says that a durable group's deliveries carry an exact [Delivery.Returns].
 	CountsReturns bool
 
-	// Priorities says that it carries [Message.Priority].
+	// Priorities says that the transport supports [Message.Priority].
 	Priorities bool
 
-	// History says that it knows [Subscription.Start]. Subscribe still refuses one, by name and as [ErrUnsupported],
-	// where the broker keeps no history.
+	// History says that the transport supports [Subscription.Start]. Where the broker keeps no history, Subscribe
+	// still fails with an [ErrUnsupported] that names Start.
 	History bool
 
-	// ReadOnly says that it knows [Subscription.ReadOnly].
+	// ReadOnly says that the transport supports [Subscription.ReadOnly].
 	ReadOnly bool
 
-	// Replies is nil if it has no request/reply.
+	// Replies is nil if the transport has no request/reply.
 	Replies Replies
 
-	// Admin is nil if groups and their dead letters cannot be looked into.
+	// Admin is nil if groups and their dead letters cannot be inspected.
 	Admin Admin
 
 	// Registry is nil if groups cannot be listed, changed or deleted.
@@ -46,16 +47,16 @@ type Capabilities struct {
 	// Coordinator is nil if a group can neither be paused nor share a rate.
 	Coordinator Coordinator
 
-	// Check, if set, says without I/O why the broker could not carry a valid message, so that it is
-	// refused at once even during an outage. Its errors are [ErrPermanent] or [ErrUnsupported].
+	// Check, if set, returns the reason why the broker cannot accept an otherwise valid message, or nil. It does no
+	// I/O, so the message is refused at once even during an outage. Its errors are [ErrPermanent] or [ErrUnsupported].
 	Check func(m *Message) error
 }
 
 // privateHeader marks a body that is still to be encrypted, which no broker may be given.
 const privateHeader = "hf-private"
 
-// Admit returns the reason why a transport with these capabilities refuses m, or nil. The bus asks before
-// it accepts an event, and a transport's Publish gives the same answer.
+// Admit returns the reason why a transport with these capabilities refuses m, or nil. The bus calls it before
+// accepting an event, and a transport's Publish gives the same answer.
 func (c Capabilities) Admit(m *Message) error {
 	if err := m.Validate(); err != nil {
 		return err
@@ -67,9 +68,9 @@ func (c Capabilities) Admit(m *Message) error {
 	case delayed && c.MaxDeliverAfter == 0:
 		return fmt.Errorf("%w: DeliverAt is set, but this transport has no delayed publish", ErrUnsupported)
 	case delayed:
-		return fmt.Errorf("%w: DeliverAt is more than this transport's %v ahead", ErrUnsupported, c.MaxDeliverAfter)
+		return fmt.Errorf("%w: DeliverAt is more than this transport's %v ahead; set an earlier time", ErrUnsupported, c.MaxDeliverAfter)
 	case m.Priority != 0 && !c.Priorities:
-		return fmt.Errorf("%w: Priority is set, but this transport has no priorities", ErrUnsupported)
+		return fmt.Errorf("%w: Priority is set, but this transport has no priorities; leave it at 0", ErrUnsupported)
 	case m.ReplyTo != "" && c.Replies == nil:
 		return fmt.Errorf("%w: ReplyTo is set, but this transport has no request/reply", ErrUnsupported)
 	case c.Check != nil:
@@ -78,13 +79,13 @@ func (c Capabilities) Admit(m *Message) error {
 	return nil
 }
 
-// Replies is the way back for request/reply. A request is an ordinary message with ReplyTo set; where the
-// broker tells that no group is subscribed to it, its publish fails with [ErrPermanent]. The bus matches
-// replies to requests and keeps the deadlines.
+// Replies carries the replies of request/reply. A request is an ordinary message with ReplyTo set; if the broker
+// reports that no group is subscribed to it, its publish fails with [ErrPermanent]. The bus matches replies to
+// requests and enforces the deadlines.
 type Replies interface {
-	// Listen makes a new address, and calls receive with each message that is sent to it, whichever
-	// client sent it. receive returns quickly. ctx bounds the set-up only: the address lasts as long as
-	// the connection, and leaves nothing behind.
+	// Listen makes a new address, and calls receive with each message that is sent to it, whichever client sent it.
+	// receive must return quickly. ctx bounds the set-up only: the address lasts as long as the connection, and leaves
+	// nothing behind.
 	Listen(ctx context.Context, receive func(*Message)) (ReplyBox, error)
 
 	// Reply sends m to an address, and returns once the broker has it. It is no error if the address is
@@ -96,6 +97,6 @@ type Replies interface {
 type ReplyBox struct {
 	Address string
 
-	// Open ends, with the cause, when the address stops working.
+	// Open is cancelled, with the cause, when the address stops working.
 	Open context.Context
 }

@@ -9,14 +9,14 @@ import (
 
 // Credentials are a login to a broker. They print and log without their secret.
 type Credentials struct {
-	// User is the name to log in with. Unset is the one in the URL, if it has one.
+	// User is the name to log in with. It defaults to the user in the URL, if there is one.
 	User string
 
 	// Secret is the password or the token, of up to 256 KiB.
 	Secret string
 
-	// Expires is when Secret stops working. New credentials are asked for after three quarters of the time
-	// until then, or if the broker refuses these. If it is unset, they are asked for at each connect.
+	// Expires is when Secret stops working. The transport asks for new credentials after three quarters of the
+	// remaining time, or if the broker refuses these. If Expires is unset, it asks at each connect.
 	Expires time.Time
 }
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// The classes of error. Each error from a transport matches one of them with [errors.Is], and wraps
-// the client's own error where there is one. The buffer takes an error of no class as ErrUnavailable.
+// The classes of error. Each error from a transport matches one of them with [errors.Is], and wraps the client's
+// own error where there is one. The buffer treats an error with no class as ErrUnavailable.
 var (
 	// ErrUnavailable means that the broker is down, blocked or did not answer in time. Trying again
 	// may work.
@@ -27,12 +27,12 @@ var (
 	ErrUnsupported = errors.New("not supported")
 )
 
-// ErrNotSent is wrapped beside the class when a message certainly did not reach the broker.
+// ErrNotSent is wrapped together with the class when a message certainly did not reach the broker.
 var ErrNotSent = errors.New("not sent")
 
-// MayHaveArrived reports whether a message whose publish failed with err may reach a subscriber all
-// the same. For a [*BatchError] it reports whether any of the failed messages may. An error
-// that covers several attempts can give the answer itself, with a method MayHaveArrived() bool.
+// MayHaveArrived reports whether a message whose publish failed with err may still reach a subscriber. For a
+// [*BatchError] it reports whether any of the failed messages may. An error that covers several attempts can give
+// the answer itself, with a method MayHaveArrived() bool.
 func MayHaveArrived(err error) bool {
 	if batch, ok := errors.AsType[*BatchError](err); ok {
 		return slices.ContainsFunc(batch.Errs, MayHaveArrived)

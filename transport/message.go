@@ -36,15 +36,15 @@ type Message struct {
 	// Version is the version of the entity that Key names; 0 is none.
 	Version int64
 
-	// CorrelationID is shared by all the events that one first event led to. CausationID is the ID of
-	// the event whose handler published this one. A bus fills them in for what a handler publishes.
+	// CorrelationID is shared by an event and all the events that it led to. CausationID is the ID of the event whose
+	// handler published this one. A bus fills them in for what a handler publishes.
 	CorrelationID, CausationID string
 
-	// DeliverAt, if set, has the broker keep the event until then. The event gives up its place in its
-	// key's order. See [Capabilities.MaxDeliverAfter].
+	// DeliverAt, if set, makes the broker keep the event until then. The event is no longer ordered with the other
+	// events of its key. See [Capabilities.MaxDeliverAfter].
 	DeliverAt time.Time
 
-	// Priority lets the event pass waiting ones of a lower priority. See [Capabilities.Priorities].
+	// Priority lets the event overtake waiting events of a lower priority. See [Capabilities.Priorities].
 	Priority uint8
 
 	// ReplyTo makes the event a request, and is the address for its reply. See [Capabilities.Replies].
@@ -66,7 +66,7 @@ func (m *Message) Clone() *Message {
 	return &c
 }
 
-// Size is the number of bytes that m counts for against a limit: its body and all its text.
+// Size returns the number of bytes that count towards a size limit: its body and all its text.
 func (m *Message) Size() int {
 	return len(m.ID) + len(m.Topic) + len(m.Key) + len(m.Body) + len(m.ContentType) + len(m.Source) +
 		len(m.CorrelationID) + len(m.CausationID) + len(m.ReplyTo) + m.headerBytes()
@@ -79,12 +79,13 @@ func (m *Message) headerBytes() (n int) {
 	return n
 }
 
-// Expired reports whether m has a lifetime, and it is over.
+// Expired reports whether ExpiresAt is set and has been reached.
 func (m *Message) Expired() bool {
 	return !m.ExpiresAt.IsZero() && !time.Now().Before(m.ExpiresAt)
 }
 
-// Validate returns an [ErrPermanent] that names the first field that no transport carries.
+// Validate returns an [ErrPermanent] that names the first invalid field, or nil. These limits apply to every
+// transport.
 //
 // Key is at most 1,024 bytes. Every other text field, and each header's name, is UTF-8 of at most 255
 // bytes. There are at most 256 headers, of 64 KiB together.
@@ -112,11 +113,11 @@ func (m *Message) Validate() error {
 	case m.Version < 0:
 		return invalid("Version is %d; it cannot be negative", m.Version)
 	case !fourDigitYear(m.Time):
-		return invalid("Time is in the year %d", m.Time.Year())
+		return invalid("Time is in the year %d; the year must be from 0 to 9999", m.Time.Year())
 	case !fourDigitYear(m.ExpiresAt):
-		return invalid("ExpiresAt is in the year %d", m.ExpiresAt.Year())
+		return invalid("ExpiresAt is in the year %d; the year must be from 0 to 9999", m.ExpiresAt.Year())
 	case !fourDigitYear(m.DeliverAt):
-		return invalid("DeliverAt is in the year %d", m.DeliverAt.Year())
+		return invalid("DeliverAt is in the year %d; the year must be from 0 to 9999", m.DeliverAt.Year())
 	case !m.ExpiresAt.IsZero() && !m.DeliverAt.IsZero() && !m.ExpiresAt.After(m.DeliverAt):
 		return invalid("ExpiresAt is not after DeliverAt, so the event could never be handled")
 	}

@@ -5,13 +5,13 @@ import (
 	"errors"
 )
 
-// ErrInUse is wrapped beside [ErrPermanent] when a group's members or events stand in the way of a change.
+// ErrInUse is wrapped together with [ErrPermanent] when a group's members or events prevent a change.
 var ErrInUse = errors.New("the group is in use")
 
-// Registry lists the durable groups of a namespace, and changes them. It needs only their names, and never joins one.
-// Publishers go on meanwhile. Its methods are safe for concurrent use, return by ctx's deadline, and fail with
-// [ErrNoGroup] for a name that the broker does not know. A change that was cut short has lost nothing, and the same call
-// finishes it.
+// Registry lists the durable groups of a namespace, and changes them. It needs only their names, and never joins
+// one. Publishing continues meanwhile. Its methods are safe for concurrent use, return by ctx's deadline, and fail
+// with [ErrNoGroup] for a name that the broker does not know. An interrupted change loses nothing, and repeating
+// the call finishes it.
 //
 // It never deletes or changes an object that another program owns, such as a queue or stream that a group only reads.
 // Kafka has exceptions: Change adds partitions to a topic unless it is listed as Existing, and Delete removes a
@@ -23,25 +23,26 @@ type Registry interface {
 	// Describe says what a group is subscribed to. It creates nothing.
 	Describe(ctx context.Context, group string) (GroupDescription, error)
 
-	// Unbind takes one of its patterns from a group, whether or not it has members. The group gets no event that is
-	// published afterwards, unless another of its patterns matches. Those that wait may still be delivered: see
-	// [TopicUnbound]. A member that subscribes to the pattern binds it again.
+	// Unbind removes one pattern from a group, whether or not it has members. The group gets no event that is
+	// published afterwards, unless another of its patterns matches. Events that are already waiting may still be
+	// delivered: see [TopicUnbound]. A member that subscribes to the pattern binds it again.
 	//
-	// It is fine if the pattern has been unbound already. One that the group is known never to have had is an
-	// [ErrPermanent] that names the group's patterns.
+	// Unbinding a pattern twice is not an error. If the group is known never to have had the pattern, Unbind returns
+	// an [ErrPermanent] that names the group's patterns.
 	Unbind(ctx context.Context, group, pattern string) error
 
-	// Change renames a group, orders it, or changes its partitions. It fails with [ErrInUse] if the group has members.
+	// Change renames a group, makes it ordered, or changes its partitions. It fails with [ErrInUse] if the group has
+	// members.
 	//
 	// The group keeps its patterns, its pause, its dead letters, and every event that waits or is published meanwhile,
-	// those that wait for a retry included. An event may come twice. If the group is ordered afterwards, the events of a
-	// key first arrive in the order they were published, apart from those that had been retried through the broker.
-	// It is fine if the group is as c asks already.
+	// those that wait for a retry included. An event may come twice. If the group is ordered afterwards, the events of
+	// a key first arrive in the order they were published, apart from those that had been retried through the broker.
+	// It is not an error if the group already matches c.
 	Change(ctx context.Context, c GroupChange) error
 
-	// Delete removes a group with its events, its dead letters and all that the transport made for it alone. A
-	// member that is still running may make the group again. Retries that wait where other groups' do, as on RabbitMQ,
-	// may reach a new group of the same name.
+	// Delete removes a group with its events, its dead letters and all that the transport made for it alone. A member
+	// that is still running may recreate the group. Retries that wait in queues shared with other groups, as on
+	// RabbitMQ, may reach a new group of the same name.
 	Delete(ctx context.Context, group string) error
 }
 
@@ -50,17 +51,17 @@ type GroupNames struct {
 	// Names are sorted.
 	Names []string
 
-	// Caveat says in a sentence why there may be more groups. It is empty if there are none.
+	// Caveat says in a sentence why the list may be incomplete. It is empty if the list is complete.
 	Caveat string
 }
 
 // GroupDescription is what a group is subscribed to, and how.
 type GroupDescription struct {
-	// Topics are the patterns that the group is bound to, sorted. Members add theirs, and only [Registry.Unbind] takes
-	// one away.
+	// Topics are the patterns that the group is bound to, sorted. Members add theirs, and only [Registry.Unbind]
+	// removes one.
 	Topics []string
 
-	// Served are the patterns that its present members subscribe to, sorted, as far as the broker can tell.
+	// Served are the patterns that its current members subscribe to, sorted, as far as the broker can tell.
 	Served []string
 
 	Ordered bool
@@ -71,11 +72,11 @@ type GroupDescription struct {
 	// Objects name what [Registry.Delete] would remove, such as `queue "holdfast.q.billing"`.
 	Objects []string
 
-	// Caveat says in a sentence what the broker could not tell. It is empty if it told all.
+	// Caveat says in a sentence what the broker could not report. It is empty if the description is complete.
 	Caveat string
 }
 
-// GroupChange is a change of a group. What is unset stays as it is.
+// GroupChange is the argument of [Registry.Change]. An unset field changes nothing.
 type GroupChange struct {
 	Group string
 
@@ -85,11 +86,11 @@ type GroupChange struct {
 	// Ordered turns [Subscription.Ordered] on.
 	Ordered bool
 
-	// Partitions is the new [Subscription.Partitions], of a group that is ordered afterwards.
+	// Partitions is the new [Subscription.Partitions]. The group must be ordered, already or by this change.
 	Partitions int
 }
 
-// Validate returns an error that names the first field that no transport could honour.
+// Validate returns an error that names the first field that is invalid on every transport.
 func (c GroupChange) Validate() error {
 	if err := checkName("group", c.Group); err != nil {
 		return err

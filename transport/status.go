@@ -11,7 +11,7 @@ const (
 	Connected              // working
 	Blocked                // connected, but the broker takes no publishes for now
 	Down                   // not connected, and trying
-	Closed                 // closed for good
+	Closed                 // closed permanently
 )
 
 // String returns the state's name in lower case.
@@ -28,24 +28,24 @@ type Status struct {
 	Err   error // why the transport is Blocked or Down
 }
 
-// Observer hears what a transport cannot return from a call. Its functions are called on the
-// transport's goroutines: they return quickly and do not call the transport. Any may be nil. A
-// transport recovers their panics.
+// Observer receives the state changes and errors that a transport cannot return from a call. Its functions are
+// called on the transport's goroutines: they must return quickly and must not call the transport. Any may be nil.
+// A transport recovers their panics.
 type Observer struct {
 	// Status is called, in order, each time the state changes.
 	Status func(Status)
 
-	// StillUnavailable is called with the present cause while the state stays Down or Blocked, as after each attempt to
-	// connect that fails. What keeps an outage going is often not what began it. A transport need not call it.
+	// StillUnavailable is called with the current cause while the state stays Down or Blocked, as after each attempt
+	// to connect that fails. The cause often changes during an outage. A transport need not call it.
 	StillUnavailable func(Status)
 
-	// Unrouted is called for a confirmed message that no group was subscribed to, if the broker tells.
+	// Unrouted is called for a confirmed message that no group was subscribed to, if the broker reports that.
 	Unrouted func(topic string)
 
 	// Problem is called for a fault that the transport is working around, such as a lost consumer.
 	Problem func(error)
 
-	// Notice is called when the transport works, but in a lesser way, as when the broker denies it an
-	// optional feature. A bus logs it and stays healthy.
+	// Notice is called when the transport works with reduced function, as when the broker denies it an optional
+	// feature. A bus logs it and stays healthy.
 	Notice func(text string)
 }

@@ -8,9 +8,9 @@ import (
 
 // Subscriber joins groups.
 type Subscriber interface {
-	// Subscribe creates the group if need be and joins it. The group gets every matching message
-	// published after Subscribe returns, and its members share them. ctx bounds the set-up only: the
-	// consumer lasts, through reconnects, until it is closed.
+	// Subscribe creates the group if need be and joins it. The group gets every matching message published after
+	// Subscribe returns, and its members share them. ctx bounds the set-up only: the consumer keeps working across
+	// reconnects until it is closed.
 	Subscribe(ctx context.Context, s Subscription) (Consumer, error)
 }
 
@@ -28,11 +28,12 @@ type Subscription struct {
 	// no wildcard matches the prefix. Only a [Yielder] needs them.
 	Handles []string
 
-	// Start is where a new group begins. A group that exists goes on from where it is. See [Capabilities.History].
+	// Start is where a new group begins. A group that exists continues from its current position. See
+	// [Capabilities.History].
 	Start Start
 
-	// ReadOnly is for an account that may read the group's queue, stream or topics, and keep its place in them, but
-	// nothing else. The transport creates and publishes nothing for it. The receiver retries in place, so it holds
+	// ReadOnly is for an account that may read the group's queue, stream or topics, and store its position in them,
+	// but nothing else. The transport creates and publishes nothing for it. The receiver retries in place, so it holds
 	// deliveries as an ordered one does and never asks for a Retry. A DeadLetter ends the delivery with no copy. See
 	// [Capabilities.ReadOnly].
 	ReadOnly bool
@@ -42,23 +43,24 @@ type Subscription struct {
 	Prefetch int
 
 	// PrefetchBytes bounds what the consumer holds in memory, over all of its partitions: it hands out no more
-	// while their bodies and headers come to this. One delivery may be larger. What a broker sends all the same
-	// must wait outside memory. Unset is [DefaultPrefetchBytes].
+	// deliveries while their bodies and headers total this much. One delivery may be larger. Anything more that the
+	// broker sends must wait outside memory. Unset is [DefaultPrefetchBytes].
 	PrefetchBytes int
 
 	// Ephemeral asks for a private group that leaves nothing behind. It may miss what is published
 	// while it is disconnected, and its dead letters are discarded.
 	Ephemeral bool
 
-	// Ordered asks that a key's unsettled deliveries are all with one member, which receives them in the
-	// order they were stored. Their Claims end together, and whoever gets the key next starts from the
-	// oldest that is unsettled. The receiver never releases one, and a Retry gives up its place.
+	// Ordered asks that a key's unsettled deliveries are all with one member, which receives them in the order they
+	// were stored. Their Claims end together, and whoever gets the key next starts from the oldest that is unsettled.
+	// The receiver never releases one, and a delivery settled as a Retry is no longer ordered with the other events of
+	// its key.
 	//
 	// Subscribe refuses a group that exists with another Ordered or Partitions, if that could break the
 	// order. See [Capabilities.MaxHold].
 	Ordered bool
 
-	// Partitions is how many shares an ordered, durable group's keys are dealt into, up to 64. Unset is
+	// Partitions is the number of partitions that an ordered, durable group's keys are hashed to, up to 64. Unset is
 	// the transport's default.
 	Partitions int
 
@@ -67,7 +69,7 @@ type Subscription struct {
 	Delays []time.Duration
 }
 
-// Start is a place in a broker's history. The zero value is the present.
+// Start is a position in a broker's history. The zero value is the present.
 type Start struct {
 	// Oldest begins at the oldest event that the broker still has.
 	Oldest bool
@@ -79,13 +81,13 @@ type Start struct {
 // IsZero reports whether s is the present.
 func (s Start) IsZero() bool { return !s.Oldest && s.At.IsZero() }
 
-// Validate returns an error that names the first field that no transport could honour.
+// Validate returns an error that names the first field that is invalid on every transport.
 func (s Subscription) Validate() error {
 	switch {
 	case s.Ephemeral && s.Group != "":
 		return invalid("Group %q is set, but an ephemeral subscription has no group", s.Group)
 	case len(s.Topics) == 0:
-		return invalid("Topics is empty")
+		return invalid("Topics is empty; give at least one topic or pattern")
 	case len(s.Topics) > maxPatterns:
 		return invalid("Topics has %d patterns; the limit is %d", len(s.Topics), maxPatterns)
 	case s.Prefetch < 1 || s.Prefetch > maxPrefetch:
@@ -95,7 +97,7 @@ func (s Subscription) Validate() error {
 	case s.Partitions < 0 || s.Partitions > maxPartitions:
 		return invalid("Partitions is %d; it must be from 1 to %d", s.Partitions, maxPartitions)
 	case s.Partitions > 0 && (!s.Ordered || s.Ephemeral):
-		return invalid("Partitions is set, but only an ordered, durable group has them")
+		return invalid("Partitions is set, but only an ordered, durable group has them; set Ordered on a durable group, or leave Partitions unset")
 	case len(s.Handles) > maxPatterns:
 		return invalid("Handles has %d patterns; the limit is %d", len(s.Handles), maxPatterns)
 	case s.Start.Oldest && !s.Start.At.IsZero():
@@ -103,7 +105,7 @@ func (s Subscription) Validate() error {
 	case s.Start.At.After(time.Now()):
 		return invalid("Start.At is %v, which is in the future", s.Start.At.Format(time.RFC3339))
 	case s.ReadOnly && s.Ephemeral:
-		return invalid("ReadOnly is set, but an ephemeral subscription has to make its own queue")
+		return invalid("ReadOnly is set, but an ephemeral subscription has to make its own queue; set only one of ReadOnly and Ephemeral")
 	}
 	for _, p := range slices.Concat(s.Topics, s.Handles) {
 		if err := ValidatePattern(p); err != nil {
@@ -116,7 +118,7 @@ func (s Subscription) Validate() error {
 	return checkName("group", s.Group)
 }
 
-// DefaultPrefetchBytes is an unset [Subscription.PrefetchBytes].
+// DefaultPrefetchBytes is the default for [Subscription.PrefetchBytes].
 const DefaultPrefetchBytes = 32 << 20
 
 const (
@@ -128,12 +130,11 @@ const (
 // Consumer is one member of a group. Its methods are safe for concurrent use. It may be a [Suspender] and
 // a [Yielder] too.
 type Consumer interface {
-	// Receive waits for the next delivery, through outages. It fails only with ctx's error or with
-	// [ErrClosed].
+	// Receive waits for the next delivery, even during an outage. It fails only with ctx's error or with [ErrClosed].
 	Receive(ctx context.Context) (*Delivery, error)
 
-	// Close leaves the group by ctx's deadline. Settlements made so far are sent, and unsettled
-	// deliveries go back to the group. A durable group and its messages stay. Closing twice is fine.
+	// Close leaves the group by ctx's deadline. Settlements made so far are sent, and unsettled deliveries go back to
+	// the group. A durable group and its messages stay. It is safe to call twice.
 	Close(ctx context.Context) error
 }
 
@@ -148,15 +149,16 @@ type Delivery struct {
 	// PostponedAt is the [Settlement.PostponedAt] that this message was last retried with.
 	PostponedAt time.Time
 
-	// DeadAt is zero unless the message was replayed. Then it is the [Dead.Time] that it had, through its retries too.
+	// DeadAt is zero unless the message was replayed. Then it is the [Dead.Time] of its dead letter, and later retries
+	// keep it.
 	DeadAt time.Time
 
 	// Returns is how often the message went back unsettled or released since it was published or
 	// last retried. See [Capabilities.CountsReturns].
 	Returns int
 
-	// Tombstone says that the sender gave no body at all, on a broker that tells that from an empty one. On Kafka it
-	// means that the key was deleted.
+	// Tombstone says that the sender gave no body at all, on a broker that distinguishes that from an empty body. On
+	// Kafka it means that the key was deleted.
 	Tombstone bool
 
 	// Claim ends when the broker takes the delivery back, as it does when the connection is lost.
@@ -175,10 +177,10 @@ type Action int
 
 // The ways to settle a delivery. Ack and Release do not wait for the broker.
 const (
-	Ack        Action = iota + 1 // forget the message
+	Ack        Action = iota + 1 // acknowledge the message
 	Retry                        // deliver it again, to this group only, after Delay and never sooner
 	DeadLetter                   // move it to the group's dead letters
-	Release                      // hand it back as it came
+	Release                      // return it to the broker unchanged
 )
 
 // Settlement is how a delivery ends.
@@ -193,7 +195,8 @@ type Settlement struct {
 	// next delivery, or before the last one.
 	Retries int
 
-	// PostponedAt is stored with a Retry that is no failure: it is when the message was first put off.
+	// PostponedAt is stored with a Retry that postpones the message without using an attempt. It is when the message
+	// was first postponed.
 	PostponedAt time.Time
 
 	// Cause is stored with a DeadLetter. A transport may shorten it.

@@ -3,11 +3,11 @@ package transport
 import "context"
 
 // Yielder is a [Consumer] of a durable group that knows what the other members handle. The receiver uses it for a
-// delivery that it has no handler for, as happens while two deploys of a service share the group. It tells what it
-// handles itself in [Subscription.Handles].
+// delivery that it has no handler for, as happens while two deploys of a service share the group. Each member
+// declares what it handles in [Subscription.Handles].
 type Yielder interface {
-	// Coverage says whether another member handles topic. It is called for each such delivery, so it answers from what it
-	// learned in the last second or two. Within about a minute it stops counting a member that has died. If the
+	// Coverage says whether another member handles topic. It is called for each such delivery, so it answers from a
+	// cache that is a second or two old. Within about a minute it stops counting a member that has crashed. If the
 	// broker does not let it find out, it fails with [ErrUnsupported] or [ErrPermanent].
 	//
 	// For an event of a later schema, topic begins with a word for the version, as in "~v2.order.placed". Only a pattern
@@ -15,8 +15,8 @@ type Yielder interface {
 	Coverage(ctx context.Context, topic string) (Coverage, error)
 
 	// Yield is for a delivery whose Coverage is [HandledByOther]. If the transport ties d to this member, as it ties a
-	// partition, it begins to move that to a member that handles topic, and keeps it there while that member lasts or
-	// until that one yields it. The Claims of the partition may end. Otherwise it does nothing.
+	// partition, it starts moving the partition to a member that handles topic, and keeps it there until that member
+	// leaves or yields it. The Claims of the partition may end. Otherwise it does nothing.
 	//
 	// The receiver calls it again about once a second while d's key waits. If the group is not ordered it calls it once,
 	// and then settles d as a Retry, which must be able to reach that member.

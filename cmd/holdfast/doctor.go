@@ -21,7 +21,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check that a broker's settings keep Holdfast's promises",
+		Short: "Check that a broker's settings support Holdfast's guarantees",
 		Long: "Check the login, the rights and the broker's settings, and send test events down each path.\n" +
 			"They go to a scratch namespace, which no real group reads and which is deleted afterwards.",
 		Example: "  holdfast doctor --namespace shop",

@@ -12,7 +12,7 @@ func (a *app) groupCommand() *cobra.Command {
 	return family("group", "List, pause, change and delete groups",
 		a.listGroupsCommand(), a.unbindCommand(), a.renameCommand(), a.orderCommand(), a.deleteGroupCommand(),
 		a.pauseCommand("pause", "Stop a group on every replica, and leave its events in the broker", "paused", eventbus.Group.Pause),
-		a.pauseCommand("resume", "Let a paused group go on", "running", eventbus.Group.Resume))
+		a.pauseCommand("resume", "Resume a paused group on every replica", "running", eventbus.Group.Resume))
 }
 
 // pauseCommand returns a command that calls change, after which the group has the given state.

@@ -130,14 +130,14 @@ func (a *app) unbindCommand() *cobra.Command {
 		return p, err
 	})
 	cmd.Flags().Var((*nameFlag)(&topic), "topic", "the topic or `pattern`, exactly as it was subscribed")
-	cmd.Flags().BoolVar(&c.force, "force", false, "go on though a member still subscribes to it")
+	cmd.Flags().BoolVar(&c.force, "force", false, "continue even if a member still subscribes to it")
 	return cmd
 }
 
 func (a *app) deleteGroupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "delete --group NAME",
-		Short:   "Delete a group for good, with all its objects",
+		Short:   "Delete a group permanently, with all its objects",
 		Example: "  holdfast group delete --group mail --dry-run",
 	}
 	c := a.changeCommand(cmd, func(ctx context.Context, c *groupChange, g remoteGroup) (plan, error) {
@@ -145,11 +145,11 @@ func (a *app) deleteGroupCommand() *cobra.Command {
 		what := fmt.Sprintf("delete group %q for good, which has %s", g.name, contents(info))
 		p := plan{what: strings.Join(append([]string{what}, info.Objects...), "\n  "), do: g.Delete, done: fmt.Sprintf("deleted group %q", g.name)}
 		if !c.force && (info.Members > 0 || info.Backlog > 0 || info.Dead > 0) {
-			p.refusal = fmt.Errorf("group %q has %s; give --force to delete it all the same", g.name, contents(info))
+			p.refusal = fmt.Errorf("group %q has %s; give --force to delete it anyway", g.name, contents(info))
 		}
 		return p, err
 	})
-	cmd.Flags().BoolVar(&c.force, "force", false, "go on though it has members, events or dead letters")
+	cmd.Flags().BoolVar(&c.force, "force", false, "continue even if it has members, events or dead letters")
 	return cmd
 }
 

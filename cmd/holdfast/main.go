@@ -1,4 +1,5 @@
-// Holdfast publishes, watches and repairs events from a shell. docs/reference/command.md describes it.
+// Holdfast publishes, watches and repairs events from a shell. Run "holdfast --help" for its commands, or see
+// docs/reference/command.md.
 package main
 
 import (

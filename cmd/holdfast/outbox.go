@@ -21,7 +21,7 @@ func (a *app) outboxCommand() *cobra.Command {
 	cmd := family("outbox", "Show what waits in an outbox, and retry or discard a row that has failed",
 		a.outboxStatusCommand(), a.outboxListCommand(),
 		a.outboxRepairCommand(rowRepair{"retry", "Have the relay try failed rows again now", "will be tried again", false}),
-		a.outboxRepairCommand(rowRepair{"discard", "Give up failed rows, so that their keys go on", "discarded", true}))
+		a.outboxRepairCommand(rowRepair{"discard", "Give up failed rows, to unblock their keys", "discarded", true}))
 	a.addTimeoutFlag(cmd)
 	return cmd
 }

@@ -53,7 +53,7 @@ So does a dead letter on another broker that shares the store.`,
 	flags := cmd.Flags()
 	flags.Var((*nameFlag)(&r.olderThan), "older-than", "only the bodies of this `age` or more, such as 36h or 14d")
 	flags.StringArrayVar(&r.namespaces, "also-namespace", nil, "another `namespace` of this broker that uses the store; repeat it for more")
-	flags.BoolVar(&r.force, "force", false, "go on even if events that it cannot see may need the bodies")
+	flags.BoolVar(&r.force, "force", false, "continue even if events that it cannot see may need the bodies")
 	r.flags.addStoreFlag(cmd)
 	r.consent.addFlags(cmd)
 	r.screen.addJSONFlag(cmd)
@@ -141,7 +141,7 @@ func (r *pruning) refusal(risks []string) error {
 	if r.force || len(risks) == 0 {
 		return nil
 	}
-	return fmt.Errorf("events may still need old bodies, so nothing was changed; put this right, or give --force:\n%s", strings.Join(risks, "\n"))
+	return fmt.Errorf("events may still need old bodies, so nothing was changed; fix this, or give --force:\n%s", strings.Join(risks, "\n"))
 }
 
 func (r *pruning) rehearse(picked, risks []string) (err error) {

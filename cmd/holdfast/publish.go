@@ -32,7 +32,7 @@ func (a *app) publishCommand() *cobra.Command {
 		Long: `Publish each line of standard input as an event, in order. Blank lines are
 skipped, and a line may be up to 16 MiB. With --json, each JSON value is one
 event, however many lines it has. With --file alone, a whole file is one event.
-Given keys it encrypts, and given a store it puts large bodies there.
+With keys it encrypts bodies, and with a store it puts large bodies there.
 
 It waits through an outage. The exit status is 0 only if the broker confirmed
 every event; the lines that failed are named on standard error. With --spool
@@ -71,7 +71,7 @@ it does not wait, and an event that is safe in the spool counts as a success.`,
 	flags.Var((*nameFlag)(&file), "file", "publish all of this `file` as one event, of up to 256 MiB; - is standard input")
 	flags.BoolVar(&asJSON, "json", false, "publish each JSON value of standard input, or of --file, as one event of type application/json")
 	pack.addFlags(cmd)
-	delivery.addFlags(cmd, "keep events in this `file` while the broker is away, and first send what it has")
+	delivery.addFlags(cmd, "keep events in this `file` while the broker is unavailable, and first send those already in it")
 	return cmd
 }
 

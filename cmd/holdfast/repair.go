@@ -23,12 +23,12 @@ type repair struct {
 
 var (
 	replay = repair{
-		fate: transport.Replay, verb: "replay", past: "replayed", help: "Give dead letters to their group again, and to no other",
+		fate: transport.Replay, verb: "replay", past: "replayed", help: "Deliver dead letters to their group again, and to no other",
 		plan:       "replay %s to group %q, and to no other",
 		afterError: "nothing is lost: run it again for the rest, and a few may then come twice",
 	}
 	purge = repair{
-		fate: transport.Remove, verb: "purge", past: "purged", help: "Delete dead letters for good",
+		fate: transport.Remove, verb: "purge", past: "purged", help: "Delete dead letters permanently",
 		plan:       "delete %s of group %q for good",
 		afterError: "run it again for the rest",
 	}
@@ -79,8 +79,8 @@ and leaves alone the dead letters that arrive meanwhile.`,
 	r.selection.addFlags(cmd)
 	cmd.Flags().BoolVar(&r.selection.All, "all", false, "every dead letter of the group")
 	if kind.fate == transport.Replay {
-		cmd.Flags().Float64Var(&care.Rate, "rate", 0, "replay with care: at most `N` a second, only while the group takes events, and stop if they die again")
-		cmd.Flags().BoolVar(&care.KeepGoing, "keep-going", false, "with --rate, keep only to the rate")
+		cmd.Flags().Float64Var(&care.Rate, "rate", 0, "replay at most `N` a second, only while the group takes events, and stop if they are dead-lettered again")
+		cmd.Flags().BoolVar(&care.KeepGoing, "keep-going", false, "with --rate, only limit the rate: do not wait for the group, or stop for new dead letters")
 	}
 	r.consent.addFlags(cmd)
 	r.screen.addFlags(cmd)
@@ -122,7 +122,7 @@ func (r *repairing) run(ctx context.Context, g remoteGroup) error {
 		r.app.console.say("warning: the broker failed meanwhile, so up to %s may be handled twice", counted(result.Repeated, "event"))
 	}
 	if result.DiedAgain > 0 && !errors.Is(err, ops.ErrDiesAgain) {
-		r.app.console.say("warning: %d of the replayed events died again", result.DiedAgain)
+		r.app.console.say("warning: %d of the replayed events were dead-lettered again", result.DiedAgain)
 	}
 	switch tally := fmt.Sprintf("%s %d of %s", r.past, done, counted(total, "dead letter")); {
 	case errors.Is(err, ops.ErrDiesAgain):

@@ -19,7 +19,7 @@ func (a *app) spoolCommand() *cobra.Command {
 	var d delivery
 	drain := &cobra.Command{
 		Use:   "drain --spool PATH",
-		Short: "Send what is left in a spool, and end",
+		Short: "Send what is left in a spool, and exit",
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return a.drain(cmd.Context(), d) },
 	}

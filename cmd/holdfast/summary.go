@@ -16,7 +16,7 @@ func (a *app) deadSummaryCommand() *cobra.Command {
 	screen := a.newScreen()
 	cmd := &cobra.Command{
 		Use:   "summary --group NAME",
-		Short: "Count dead letters by cause, with IDs and numbers folded, and leave them in place",
+		Short: "Count dead letters by cause, ignoring IDs and numbers in it, and leave them in place",
 		Long: `Count dead letters by cause, the most frequent first, and leave them in place.
 
 A star in a cause stands for an ID, a number or a value. The other commands of

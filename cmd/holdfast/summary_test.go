@@ -56,7 +56,7 @@ func TestAReplayWithARateStopsIfItsEventsDieAgain(t *testing.T) {
 
 		y.dead("", "replay", "--all", "--yes", "--rate", "0").ends(1, "the rate is 0")
 		y.dead("", "replay", "--all", "--yes", "--keep-going").ends(1, "needs --rate")
-		y.dead("", "replay", "--all", "--yes", "--rate", "100", "--json").ends(1, "die again", "replayed 10 of 40").prints(`"done":10`)
+		y.dead("", "replay", "--all", "--yes", "--rate", "100", "--json").ends(1, "being dead-lettered again", "replayed 10 of 40").prints(`"done":10`)
 		synctest.Wait()
 		y.dead("", "replay", "--all", "--yes", "--rate", "100", "--keep-going").ends(0, "replayed 40")
 		synctest.Wait()

@@ -37,8 +37,8 @@ what is published while it is not connected.`,
 	screen.addRawFlag(cmd)
 	screen.addPayloadFlags(cmd)
 	screen.unpacking.limit.flag = "--store-timeout"
-	cmd.Flags().DurationVar(&screen.unpacking.limit.value, "store-timeout", 30*time.Second, "go on without a stored body that takes this long to fetch; 0 is never")
-	cmd.Flags().Uint64Var(&count, "count", 0, "end after `N` events; 0 is no end")
+	cmd.Flags().DurationVar(&screen.unpacking.limit.value, "store-timeout", 30*time.Second, "continue without a stored body that takes this long to fetch; 0 is never")
+	cmd.Flags().Uint64Var(&count, "count", 0, "exit after `N` events; 0 is no limit")
 	return cmd
 }
 

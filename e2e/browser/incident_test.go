@@ -101,7 +101,7 @@ func TestAnIncidentIsFoundAndRepairedOnRabbitMQ(t *testing.T) {
 	b.follow("#title", "Resume")
 	b.follow("#ask", "Resume")
 	b.open(replay)
-	b.sees("#run", "Stopped itself", "of the replayed events died again")
+	b.sees("#run", "Stopped itself", "of the replayed events were dead-lettered again")
 	b.await(`document.querySelector("#progress").value < 108`)
 	b.examine("replay")
 

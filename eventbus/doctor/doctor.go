@@ -1,4 +1,4 @@
-// Package doctor finds out whether a broker, as somebody has set it up, keeps Holdfast's promises.
+// Package doctor checks that a broker's configuration supports Holdfast's guarantees.
 //
 // [Run] checks the login, reads what settings it can, and sends test events down each path. It does that in a
 // scratch namespace, so that no real group gets them, and deletes all that it made.
@@ -43,17 +43,17 @@ type Report struct {
 	Findings         []Finding `json:"findings"`
 }
 
-// Failures returns the findings that show a broken promise, or something that the doctor could not delete.
+// Failures returns the findings that show a broken guarantee, or something that the doctor could not delete.
 func (r Report) Failures() []Finding {
 	return slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return f.Status != Failed })
 }
 
-// Run examines t's broker. What is wrong with the broker is in the report; the error is for a bad cfg, or a ctx
-// that ended. Even then Run deletes what it made before it returns, and reports on that.
+// Run examines t's broker. Problems with the broker are in the report; an error means that cfg is invalid or ctx
+// ended. Even then Run deletes what it created before it returns, and reports on the clean-up.
 //
-// It has connections of its own, so t may be in use, and stays as it is. It examines the RabbitMQ, NATS and Kafka
-// transports in full, also through a wrapper that keeps their [transport.Capabilities.Admin]. It only connects any other
-// transport, and reports the rest as [Unchecked].
+// Run opens its own connections, so t may be in use and is not changed. It examines the RabbitMQ, NATS and Kafka
+// transports in full, also through a wrapper that keeps their [transport.Capabilities.Admin]. For any other
+// transport it only checks the connection, and reports the other checks as [Unchecked].
 func Run(ctx context.Context, t transport.Transport, cfg Config) (Report, error) {
 	switch {
 	case t == nil:
@@ -67,7 +67,7 @@ func Run(ctx context.Context, t transport.Transport, cfg Config) (Report, error)
 	examiner, ok := can.Admin.(exam.Examiner)
 	if !ok {
 		if cfg.ManagementURL != "" {
-			return Report{}, errors.New("doctor: a management URL is set, but this transport has no use for one")
+			return Report{}, errors.New("doctor: a management URL is set, but this transport has no use for one; leave ManagementURL unset")
 		}
 		v.Exam = &exam.Exam{Login: t.Connect}
 		v.login(ctx)

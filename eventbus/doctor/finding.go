@@ -7,7 +7,7 @@ type Finding struct {
 	// Check is the name of the check, such as "login" or "retry". One check may have several findings.
 	Check string `json:"check"`
 
-	// Status is how the check came out.
+	// Status is the result of the check.
 	Status Status `json:"status"`
 
 	// Detail says what was found.
@@ -20,7 +20,7 @@ type Finding struct {
 	Fix string `json:"fix,omitempty"`
 }
 
-// Status is how a check came out.
+// Status is the result of a check.
 type Status string
 
 // The statuses.
@@ -29,7 +29,7 @@ const (
 	Note        Status = "note"        // there is a limit or a risk that Holdfast copes with, or reports
 	Unsupported Status = "unsupported" // the transport does not have the feature
 	Unchecked   Status = "unchecked"   // the doctor could not check it
-	Failed      Status = "failed"      // a promise is broken, or the doctor could not delete what it made
+	Failed      Status = "failed"      // a guarantee is broken, or the doctor could not delete what it made
 )
 
 func export(found []exam.Finding) (all []Finding) {

@@ -121,7 +121,7 @@ func (g *group) receive(ctx context.Context, handle handler) error {
 func (g *group) sweep(ctx context.Context, fate transport.Fate) (letters []transport.Dead, err error) {
 	admin := g.Scratch.Capabilities().Admin
 	if admin == nil {
-		return nil, fmt.Errorf("%w: this transport cannot look into dead letters", transport.ErrUnsupported)
+		return nil, fmt.Errorf("%w: this transport cannot inspect dead letters", transport.ErrUnsupported)
 	}
 	err = g.call(ctx, func(ctx context.Context) error {
 		return admin.Sweep(ctx, transport.Sweep{Group: g.sub.Group, Decide: func(d transport.Dead) (transport.Fate, bool) {

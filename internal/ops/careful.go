@@ -34,7 +34,7 @@ const (
 )
 
 // ErrDiesAgain ends a careful replay.
-var ErrDiesAgain = errors.New("the replayed events die again")
+var ErrDiesAgain = errors.New("the replayed events are being dead-lettered again")
 
 // Care makes a replay go slowly at first, wait for a group that is not handling events, and stop if they die again.
 type Care struct {

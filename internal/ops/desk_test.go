@@ -156,7 +156,7 @@ func TestABrokerThatSaysNothingIsReportedBeforeAnyCallTimesOut(t *testing.T) {
 		d.Overview(r.Context())
 		r.silent.Store(true)
 		pass(minPollRest + Silence + time.Second)
-		check.Names(r, d.BrokerTrouble(), "said nothing")
+		check.Names(r, d.BrokerTrouble(), "has not responded")
 	})
 }
 

@@ -148,7 +148,7 @@ func (d *Desk) BrokerTrouble() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if silent := time.Since(s.heard); s.failure == nil && s.asking > 0 && silent > Silence {
-		return fmt.Errorf("it has said nothing for %v", silent.Round(time.Second))
+		return fmt.Errorf("it has not responded for %v", silent.Round(time.Second))
 	}
 	return s.failure
 }

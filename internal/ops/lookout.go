@@ -109,7 +109,7 @@ func (l *lookout) obstacle() string {
 	case l.trialIsQueued(), l.now.Backlog > l.lowestBacklog+maxAhead:
 		return "the group to work off its backlog"
 	case l.onTrial():
-		return fmt.Sprintf("the first %d events to show whether they die again, which takes %v", trialSize, l.trialTime().Round(time.Second))
+		return fmt.Sprintf("the first %d events to show whether they are dead-lettered again, which takes %v", trialSize, l.trialTime().Round(time.Second))
 	}
 	return ""
 }

@@ -53,7 +53,7 @@ type Progress struct {
 func (r Repair) Run(ctx context.Context, bus *eventbus.Bus) (Progress, error) {
 	can := inside.Of(bus).Can
 	if can.Admin == nil {
-		return Progress{}, fmt.Errorf("%w: this transport cannot look into groups", transport.ErrUnsupported)
+		return Progress{}, fmt.Errorf("%w: this transport cannot inspect groups", transport.ErrUnsupported)
 	}
 	if r.Count < 1 || r.Count > MaxPicked {
 		return Progress{}, fmt.Errorf("the count is %d; it must be from 1 to %d", r.Count, MaxPicked)

@@ -89,7 +89,7 @@ func (d *Desk) Start(ctx context.Context, r Run, sel Selection) (begun bool, err
 		}
 	}
 	if active >= maxActive {
-		return false, fmt.Errorf("%d replays or purges are under way here, which is the limit", maxActive)
+		return false, fmt.Errorf("%d replays or purges are under way here, which is the limit; wait for one to end", maxActive)
 	}
 	running, stop := context.WithCancelCause(d.life)
 	r.Stage, r.Started, r.What, r.By = Starting, time.Now(), Shorten(r.What, 400), Shorten(r.By, 100)

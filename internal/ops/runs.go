@@ -33,7 +33,7 @@ const (
 )
 
 var (
-	errNoMeeting = errors.New("this transport has no way to pass notes")
+	errNoMeeting = errors.New("this transport cannot send messages between replicas")
 	errUnheard   = errors.New("it did not begin, because the broker takes no messages now; start another when it is back")
 )
 

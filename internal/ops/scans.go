@@ -33,8 +33,8 @@ const (
 )
 
 var (
-	errGaveWay = errors.New("it gave way to a replay or another reader")
-	errTooLong = errors.New("it reached its limit of time")
+	errGaveWay = errors.New("it was stopped for a replay or another reader")
+	errTooLong = errors.New("it reached its time limit")
 	errTooMany = fmt.Errorf("it reached its limit of %d dead letters", MaxPicked)
 )
 

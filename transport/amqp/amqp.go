@@ -1,7 +1,7 @@
-// Package amqp is the RabbitMQ transport.
+// Package amqp connects a bus to RabbitMQ. Call [New] with a [Config], and give the transport to the bus.
 //
 // Events are persistent, confirmed messages with the body as it is. By default they go through one
-// topic exchange, with the topic as routing key; [Exchange] and [Queue] describe any other system. A
+// topic exchange, with the topic as routing key; [Exchange] and [Queue] describe any other topology. A
 // group is a queue. Retries wait in the broker, in queues with a TTL, and each group has a dead-letter
 // queue.
 package amqp

@@ -76,7 +76,7 @@ func (c *consumer) lookBack(ctx context.Context, p *pipeline) (backlog bool, err
 		return false, err
 	}
 	if changing, _ := look(g.cfg.marker(g.Group, reshapingMark)); changing {
-		return true, fmt.Errorf("%w: group %q is being renamed or ordered; if that was cut short, repeat it", transport.ErrPermanent, g.Group)
+		return true, fmt.Errorf("%w: group %q is being renamed or ordered; if that was interrupted, repeat it", transport.ErrPermanent, g.Group)
 	}
 	return true, err
 }

@@ -91,7 +91,7 @@ func (c *Config) sources(pattern string) ([]source, error) {
 			case !e.PerTopic && (e.Kind == Topic || e.Kind == Fanout || e.Kind != Headers && e.RoutingKey != ""):
 				all = append(all, e.source(pattern))
 			default:
-				return nil, fmt.Errorf("%w: the pattern %q cannot be bound on the %s exchange %q; name the topics, there or here, or give Queue.Bindings",
+				return nil, fmt.Errorf("%w: the pattern %q cannot be bound on the %s exchange %q; list exact topics in the subscription or in the exchange's Topics, or give Queue.Bindings",
 					transport.ErrUnsupported, pattern, e.Kind, e.Name)
 			}
 			if covers(carried, pattern) {

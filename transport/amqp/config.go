@@ -27,8 +27,8 @@ type Config struct {
 	// vhost apart. Unset is "holdfast".
 	Namespace string
 
-	// Credentials, if set, supplies the password or the OAuth 2 token in place of the URLs. One that has an
-	// expiry is also renewed on the open connections.
+	// Credentials, if set, supplies the password or the OAuth 2 token instead of the URLs. A secret that has an expiry
+	// is also renewed on the open connections.
 	Credentials transport.CredentialsFunc
 
 	// ManagementURL is RabbitMQ's HTTP API, as https://user:password@host:port. It is optional, and only read: it
@@ -42,8 +42,8 @@ type Config struct {
 	// QueueType is the kind of queue to declare. Unset is [Quorum].
 	QueueType QueueType
 
-	// Exchanges take topics away from the namespace's exchange. An event goes to the first whose Topics
-	// match it.
+	// Exchanges route some topics through other exchanges than the namespace's own. An event goes to the first whose
+	// Topics match it.
 	Exchanges []Exchange
 
 	// NameFrom says where a message's topic is, unless its exchange says otherwise. Unset is [RoutingKey].
@@ -52,7 +52,8 @@ type Config struct {
 	// Queues changes the queues of the groups that it names.
 	Queues map[string]Queue
 
-	// Topology says what is done about exchanges, queues and bindings. Unset is [Declare].
+	// Topology says whether exchanges, queues and bindings are declared, only checked, or assumed to exist. Unset is
+	// [Declare].
 	Topology TopologyMode
 
 	// RequireRoute fails an event that reaches no queue, with [transport.ErrPermanent].
@@ -75,13 +76,13 @@ type Config struct {
 	// ConnectTimeout bounds the attempt on each URL, and each call of Credentials. Unset is 5 seconds.
 	ConnectTimeout time.Duration
 
-	// Heartbeat is in whole seconds. A silent link is noticed after one and a half of them. Unset is
-	// 6 seconds.
+	// Heartbeat is in whole seconds. A silent network link is noticed after one and a half heartbeats. Unset is 6
+	// seconds.
 	Heartbeat time.Duration
 
-	// AckTimeout is the broker's consumer_timeout. A prefetched delivery that has waited for between a
-	// quarter and a half of it is released and fetched anew. An ordered partition gives everything back
-	// at nine tenths of it. Unset is 30 minutes, the broker's default.
+	// AckTimeout is the broker's consumer_timeout. A prefetched delivery that has waited for between a quarter and a
+	// half of it is released and fetched anew. An ordered partition releases all its deliveries at nine tenths of it.
+	// Unset is 30 minutes, the broker's default.
 	AckTimeout time.Duration
 }
 
@@ -98,8 +99,8 @@ const (
 // TopologyMode is what a transport does about the exchanges, queues and bindings that it needs.
 type TopologyMode string
 
-// The topology modes. The last two need no configure right, and refuse ephemeral subscriptions,
-// requests and delayed events, which need queues of their own.
+// The topology modes. The last two need no configure permission, and refuse ephemeral subscriptions, requests and
+// delayed events, which need queues of their own.
 const (
 	Declare    TopologyMode = "declare" // make what is missing
 	CheckOnly  TopologyMode = "check"   // fail if an exchange or queue is missing

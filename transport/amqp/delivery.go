@@ -56,11 +56,11 @@ func (d *delivery) apply(ctx context.Context, o transport.Settlement) error {
 			return d.reject(true)
 		}
 	case o.Action == transport.Retry && g.ReadOnly:
-		return fmt.Errorf("%w: a ReadOnly subscription stores no retries", transport.ErrUnsupported)
+		return fmt.Errorf("%w: a ReadOnly subscription cannot store a retry", transport.ErrUnsupported)
 	case o.Action == transport.Retry, o.Action == transport.DeadLetter:
 		switch err := d.storeCopy(ctx, o); {
 		case errors.Is(err, errUncopyable) && f.cursor != nil:
-			f.consumer.t.hub.Problem(fmt.Errorf("message %q is passed over, and stays at offset %d of stream %q: %w", d.raw.MessageId, d.offset, f.queue, err))
+			f.consumer.t.hub.Problem(fmt.Errorf("message %q is skipped, and stays at offset %d of stream %q: %w", d.raw.MessageId, d.offset, f.queue, err))
 		case errors.Is(err, errUncopyable):
 			f.consumer.t.hub.Problem(fmt.Errorf("the broker dead-letters message %q from queue %q as it is: %w", d.raw.MessageId, f.queue, err))
 			return d.reject(false)

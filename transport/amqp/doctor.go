@@ -129,13 +129,13 @@ func (e *examination) noteChoices(n node) {
 	if !e.real.cfg.allQuorum() {
 		e.found.Add("", exam.Finding{
 			Status: exam.Note, Setting: "QueueType", Fix: "On a cluster, use quorum queues.",
-			Detail: "a classic queue lives on one node, and while that is down its events are held, refused or, on RabbitMQ 3.10, lost",
+			Detail: "a classic queue lives on one node, and while that is down its events are buffered, refused or, on RabbitMQ 3.10, lost",
 		})
 	}
 	if password := n.uri.Password; strings.HasPrefix(password, "eyJ") && strings.Count(password, ".") == 2 { // the form of a JWT
 		e.found.Add("", exam.Finding{
 			Status: exam.Note, Setting: "Credentials", Fix: "Supply it by Credentials, so that it is renewed.",
-			Detail: "the URL's password looks like an OAuth 2 token, and events are held from when it expires",
+			Detail: "the URL's password looks like an OAuth 2 token, and once it expires, events stay buffered",
 		})
 	}
 }

@@ -207,7 +207,7 @@ func (e *examination) reviewLimits(ctx context.Context, path, owner string, queu
 		for _, name := range slices.Sorted(maps.Keys(limits.Value)) {
 			if limit := limits.Value[name]; limit >= 0 && needs[name] != "" {
 				e.found.Add(owner, exam.Finding{
-					Status: exam.Note, Setting: name, Fix: "Keep it above what the services need; beyond it they are refused by name.",
+					Status: exam.Note, Setting: name, Fix: "Keep it above what the services need; beyond it they get an error that names the limit.",
 					Detail: fmt.Sprintf("%s is %d; %s", name, limit, needs[name]),
 				})
 			}

@@ -56,7 +56,7 @@ func (e *examination) tryRights(ctx context.Context, l *link) error {
 		denied("", func(ch *amqp091.Channel) error { _, err := ch.QueueDelete(absent, false, false, false); return err })
 	}
 	if unknown != nil {
-		return fmt.Errorf("the doctor asks for them with a made-up group, and got no answer that holds for real ones: %w", unknown)
+		return fmt.Errorf("the doctor asks for them with a made-up group, and the answer does not apply to real groups: %w", unknown)
 	}
 	e.found.Pass(exam.Rights, "the account has them for a new group's queue")
 	return nil

@@ -22,7 +22,7 @@ type Exchange struct {
 	// Kind is [Topic] when unset.
 	Kind ExchangeKind
 
-	// Topics are the patterns that go through it. With none it is only there for [Queue.Bindings].
+	// Topics are the patterns that go through it. With none, the exchange is only used by [Queue.Bindings].
 	Topics []string
 
 	// PerTopic makes an exchange for each topic, named Name followed by the topic.
@@ -31,7 +31,7 @@ type Exchange struct {
 	// NameFrom says where its messages have their topic. Unset is [Config.NameFrom].
 	NameFrom NameSource
 
-	// RoutingKey, if set, is used in place of the topic, which NameFrom must then find elsewhere.
+	// RoutingKey, if set, is used instead of the topic, which NameFrom must then find elsewhere.
 	RoutingKey string
 
 	// Existing says that somebody else declares it, so it is only checked.
@@ -50,7 +50,7 @@ const (
 	Default ExchangeKind = "default" // the nameless exchange, whose routing key is a queue's name
 )
 
-// NameSource is where a message has its topic. A message that has none there goes by its routing key.
+// NameSource says which part of a message contains its topic. If that part is empty, the routing key is used.
 type NameSource string
 
 // The places for a topic, besides [Header].
@@ -61,7 +61,7 @@ const (
 
 const headerSource = "header:"
 
-// Header is the header of this name, as a [NameSource].
+// Header returns a [NameSource] that reads the topic from the named header.
 func Header(name string) NameSource { return NameSource(headerSource + name) }
 
 func (n NameSource) header() string {
@@ -108,7 +108,7 @@ func (e Exchange) validate(earlier []Exchange) error {
 		}
 		for i, other := range earlier {
 			if slices.ContainsFunc(other.Topics, func(outer string) bool { return covers(outer, pattern) }) {
-				return fmt.Errorf("the Topics entry %q would get nothing, because Exchanges[%d] takes it first", pattern, i)
+				return fmt.Errorf("the Topics entry %q would get nothing, because Exchanges[%d] takes it first; remove the entry, or list its exchange earlier", pattern, i)
 			}
 		}
 	}

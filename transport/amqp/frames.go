@@ -97,7 +97,7 @@ func (f *frames) Read(p []byte) (int, error) {
 	}
 	// The broker hangs up if a write takes it 30 seconds, however steadily the bytes move.
 	if err != nil && f.frameMax > 0 && f.size >= int64(f.frameMax) && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)) {
-		err = fmt.Errorf("%w in a large message; if that repeats on a thin link, raise the broker's tcp_listen_options.send_timeout", err)
+		err = fmt.Errorf("%w in a large message; if that repeats on a slow network link, raise the broker's tcp_listen_options.send_timeout", err)
 	}
 	return n, err
 }

@@ -88,7 +88,7 @@ func (l *link) connect(ctx context.Context, name string) error {
 		return errors.New("the connection was lost while logging in")
 	case refusedWith(err, amqp091.AccessRefused):
 		n.refused()
-		return fmt.Errorf("wrong user name or password, or a token that is not valid: %w", err)
+		return fmt.Errorf("wrong user name or password, or a token that is not valid; check the URL or Credentials: %w", err)
 	case refusedWith(err, amqp091.NotAllowed): // the vhost, which a token's scopes may not cover
 		n.refused()
 	}
@@ -205,7 +205,7 @@ func classify(err error) error {
 	case refusedWith(err, amqp091.PreconditionFailed):
 		return fmt.Errorf("%w: %w", transport.ErrPermanent, err)
 	case errors.Is(err, amqp091.ErrChannelMax):
-		return fmt.Errorf("%w: each subscription takes one of the broker's channel_max channels: %w", transport.ErrQuota, err)
+		return fmt.Errorf("%w: each subscription takes one of the broker's channel_max channels; raise that limit: %w", transport.ErrQuota, err)
 	}
 	return event.Unavailable(err)
 }

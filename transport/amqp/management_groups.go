@@ -55,7 +55,7 @@ func (m *management) complete(ctx context.Context, a *anatomy) error {
 		foreign := a.settings.Existing || a.stream != ""
 		for name, value := range b.Arguments {
 			if _, isText := value.(string); !foreign && (!isText || name == "x-match" && value != "all" && value != "any") {
-				a.odd = fmt.Errorf("%w: a binding of group %q to exchange %q has %q set to %v, which cannot be carried over; remove it, and make it again afterwards",
+				a.odd = fmt.Errorf("%w: a binding of group %q to exchange %q has %q set to %v, which cannot be carried over; remove it, and recreate it afterwards",
 					transport.ErrUnsupported, a.Group, b.Source, name, value)
 			}
 			if r.Headers == nil {

@@ -109,7 +109,7 @@ func (c Config) checkParameters(query url.Values, secure bool) error {
 	case query.Has("certfile") != query.Has("keyfile"):
 		return errors.New("certfile and keyfile go together")
 	case query.Get("heartbeat") == "0":
-		return errors.New("heartbeat cannot be 0: a silent link would never be noticed")
+		return errors.New("heartbeat cannot be 0: a silent link would never be noticed; leave it out, or give a number of seconds")
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ const maxNotes = 1000
 func (c coordinator) Join(ctx context.Context, group string, receive func([]byte)) (transport.Broadcast, error) {
 	t := c.t
 	if t.cfg.Topology != Declare {
-		return transport.Broadcast{}, fmt.Errorf("%w: a member declares a queue to share a Rate, but Topology is %q", transport.ErrUnsupported, t.cfg.Topology)
+		return transport.Broadcast{}, fmt.Errorf("%w: a member declares a queue to share a Rate, but Topology is %q; set Topology to Declare", transport.ErrUnsupported, t.cfg.Topology)
 	}
 	return meeting.Join(ctx, t.goodbye, &t.hub, meeting.Members, func(ctx context.Context) (meeting.Line, error) {
 		s, err := t.loop.Current(ctx)

@@ -181,7 +181,7 @@ func (p *patrol) search(watched map[object]bool) {
 func (p *patrol) mend(gone object, ours bool) {
 	s := p.s
 	if !ours {
-		s.t.hub.Problem(fmt.Errorf("%s was deleted, and is not Holdfast's to declare; events for it are held or lost until it is back", gone))
+		s.t.hub.Problem(fmt.Errorf("%s was deleted, and is not Holdfast's to declare; events for it are buffered or lost until it is back", gone))
 		p.missing[gone] = true
 		return
 	}

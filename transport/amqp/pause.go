@@ -55,7 +55,7 @@ func (c coordinator) SetPaused(ctx context.Context, name string, paused bool) er
 	case found == unmarked && !paused:
 		return nil
 	case found == unmarked && !v.awaitsMembers(ctx):
-		return fmt.Errorf("%w: no member of group %q would hear of a pause, since the %s is missing; run this release once with the Topology Declare, and restart the members",
+		return fmt.Errorf("%w: no member of group %q would learn of a pause, since the %s is missing; run this release once with the Topology Declare, and restart the members",
 			transport.ErrUnsupported, name, v.cfg.marker(name, runningMark))
 	}
 	if !paused {

@@ -118,7 +118,7 @@ func (c *cursor) awaitTurn() (err error) {
 			return c.lost()
 		}
 		if err := json.Unmarshal(d.Body, &c.saved); err != nil {
-			return fmt.Errorf("%w: the first message of %q is no position; purge that queue to begin at Start: %w", transport.ErrPermanent, g.position(), err)
+			return fmt.Errorf("%w: the first message of %q is not a stored position; purge that queue to begin at Start: %w", transport.ErrPermanent, g.position(), err)
 		}
 		f.consumer.position.Store(new(c.saved))
 		if f.deliveries, err = consumeStream(f.ch, g.stream, g.member, g.Prefetch, c.saved.argument()); err != nil {

@@ -80,11 +80,11 @@ func withRest(msgs []*transport.Message, errs []error, send func([]*transport.Me
 // check refuses what would make the broker close the channel, or be misread on arrival.
 func (t *Transport) check(m *transport.Message) error {
 	if len(m.Body) > t.cfg.MaxBodyBytes {
-		return fmt.Errorf("%w: the body is %d bytes; MaxBodyBytes is %d", transport.ErrPermanent, len(m.Body), t.cfg.MaxBodyBytes)
+		return fmt.Errorf("%w: the body is %d bytes; MaxBodyBytes is %d; send a smaller body, or raise MaxBodyBytes and the broker's max_message_size", transport.ErrPermanent, len(m.Body), t.cfg.MaxBodyBytes)
 	}
 	for name := range m.Headers {
 		if reserved(name) {
-			return fmt.Errorf("%w: the header name %q is reserved on RabbitMQ", transport.ErrPermanent, name)
+			return fmt.Errorf("%w: the header name %q is reserved on RabbitMQ; use another name", transport.ErrPermanent, name)
 		}
 	}
 	delayed := !m.DeliverAt.IsZero() && time.Until(m.DeliverAt) > 0
@@ -93,7 +93,7 @@ func (t *Transport) check(m *transport.Message) error {
 		return fmt.Errorf("%w: the exchange name %q is over %d bytes", transport.ErrPermanent, e.Name, maxShortString)
 	case delayed && t.cfg.Topology != Declare:
 		// Without its binding, which cannot be checked, the event would be confirmed and then lost.
-		return fmt.Errorf("%w: DeliverAt needs queues and a binding to be declared, but Topology is %q", transport.ErrUnsupported, t.cfg.Topology)
+		return fmt.Errorf("%w: DeliverAt needs queues and a binding to be declared, but Topology is %q; set Topology to Declare", transport.ErrUnsupported, t.cfg.Topology)
 	case delayed && e.Kind == Default:
 		return fmt.Errorf("%w: DeliverAt is set, but nothing can be bound to the default exchange", transport.ErrUnsupported)
 	}
@@ -150,7 +150,7 @@ func (s *session) address(ctx context.Context, m *transport.Message) (outgoing, 
 func (s *session) fits(m *transport.Message) error {
 	room := s.frameSize() - min(copyHeadroom, s.frameSize()/2)
 	if size := m.Size() - len(m.Body) + fieldOverhead*len(m.Headers) + propertyOverhead; size > room {
-		return fmt.Errorf("%w: the headers take %d bytes; the broker's frame_max leaves room for %d", transport.ErrPermanent, size, room)
+		return fmt.Errorf("%w: the headers take %d bytes; the broker's frame_max leaves room for %d; send smaller headers, or raise frame_max", transport.ErrPermanent, size, room)
 	}
 	return nil
 }

@@ -31,8 +31,9 @@ type Queue struct {
 	// [transport.ErrQuota]. A quorum queue lets a burst overshoot them.
 	MaxLength, MaxBytes int
 
-	// RejectWhenFull is for a queue that a policy limits. What does not fit fails with [transport.ErrQuota], where
-	// a classic queue would push out its oldest event, and retries wait for room. MaxLength and MaxBytes imply it.
+	// RejectWhenFull is for a queue that a policy limits. A publish that does not fit fails with [transport.ErrQuota],
+	// and retries wait for room. Without it, a classic queue would discard its oldest event. MaxLength and MaxBytes
+	// imply it.
 	RejectWhenFull bool
 
 	// DeadLetterOverflow also puts an event that did not fit in dead letters. It needs a [Classic] queue.
@@ -84,7 +85,7 @@ func (q Queue) validate() error {
 	}
 	for name, value := range q.Args {
 		if slices.Contains(ownArgs, name) {
-			return fmt.Errorf("the argument %s is Holdfast's to set, from Queue's other fields", name)
+			return fmt.Errorf("the argument %s is Holdfast's to set, from Queue's other fields; remove it from Args", name)
 		}
 		if (amqp091.Table{name: value}).Validate() != nil || len(name) > maxShortString || encodedSize(value) > maxArgBytes {
 			return fmt.Errorf("the argument %.300q is too large, or AMQP has no type for a %T", name, value)
@@ -104,7 +105,7 @@ func (q Queue) validate() error {
 	case q.MaxPriority > 0 && q.Type != Classic:
 		return errors.New("MaxPriority needs a classic queue")
 	case q.Existing && len(q.args()) > 0:
-		return errors.New("an Existing queue keeps its own limits, TTL, priorities and arguments")
+		return errors.New("an Existing queue keeps its own limits, TTL, priorities and arguments; leave those fields unset")
 	}
 	return nil
 }

@@ -30,7 +30,7 @@ type replies struct{ t *Transport }
 
 func (r replies) Listen(ctx context.Context, receive func(*transport.Message)) (transport.ReplyBox, error) {
 	if mode := r.t.cfg.Topology; mode != Declare {
-		return transport.ReplyBox{}, fmt.Errorf("%w: a request declares a queue for its reply, but Topology is %q", transport.ErrUnsupported, mode)
+		return transport.ReplyBox{}, fmt.Errorf("%w: a request declares a queue for its reply, but Topology is %q; set Topology to Declare", transport.ErrUnsupported, mode)
 	}
 	defer r.t.loop.Hold()()
 	s, err := r.t.loop.Current(ctx)

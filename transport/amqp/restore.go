@@ -76,7 +76,7 @@ func (r *restoration) run() {
 	}
 	restorers.Wait()
 	if err := s.apply(s.ctx, s.declaringLink(), s.t.routes.all()); err != nil && s.alive() {
-		s.t.hub.Problem(fmt.Errorf("retries or delayed events may be missing their way: %w", err))
+		s.t.hub.Problem(fmt.Errorf("retries or delayed events may have no route to their queue: %w", err))
 	}
 }
 

@@ -21,7 +21,7 @@ func (g *group) tier(d time.Duration) (time.Duration, error) {
 	if i, _ := slices.BinarySearch(planned, d); i < len(planned) {
 		return planned[i], nil
 	}
-	return 0, fmt.Errorf("%w: a delay of %v needs a new queue, but Topology is %q", transport.ErrUnsupported, d, g.cfg.Topology)
+	return 0, fmt.Errorf("%w: a delay of %v needs a new queue, but Topology is %q; set Topology to Declare", transport.ErrUnsupported, d, g.cfg.Topology)
 }
 
 func (g *group) plannedTiers() (tiers []time.Duration) {

@@ -43,7 +43,7 @@ func (g *group) recognise(ctx context.Context, s *session) error {
 	case !stream && g.settings.Type == Stream:
 		return fmt.Errorf("%w: the Type of Queues[%q] is %q, but %q is a classic or quorum queue", transport.ErrPermanent, g.Group, Stream, name)
 	case !stream && !g.Start.IsZero():
-		return fmt.Errorf("%w: Start is set, but %q is no stream, so it keeps no history", transport.ErrUnsupported, name)
+		return fmt.Errorf("%w: Start is set, but %q is no stream, so it keeps no history; leave Start unset", transport.ErrUnsupported, name)
 	case !stream:
 		return nil
 	case g.ReadOnly:

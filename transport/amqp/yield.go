@@ -28,7 +28,7 @@ const (
 var errYielded = fmt.Errorf("%w: the partition was left to a member that has a handler for its next event", transport.ErrUnavailable)
 
 // errUnrecorded is from a member that the registry will not have. The other members are likely to be missing too.
-var errUnrecorded = fmt.Errorf("%w: members know of each other only with the Topology Declare, no ReadOnly, and the rights to the registry", transport.ErrUnsupported)
+var errUnrecorded = fmt.Errorf("%w: members can find each other only with the Topology Declare, no ReadOnly, and the rights to the registry", transport.ErrUnsupported)
 
 var _ transport.Yielder = (*consumer)(nil)
 

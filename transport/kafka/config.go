@@ -21,36 +21,36 @@ import (
 // Config says where Kafka is and how to use it. Only URLs is required. It prints and logs without its
 // passwords.
 type Config struct {
-	// URLs name some brokers of one cluster: kafka://host:port, or kafkas:// for TLS, with
-	// user:password@ for SASL. All have the same scheme and login, which serve for every broker.
+	// URLs name some brokers of one cluster: kafka://host:port, or kafkas:// for TLS, with user:password@ for SASL.
+	// All have the same scheme and login, which are used for every broker.
 	//
-	// An entry may also be a bootstrap.servers list, with commas. Its addresses are a bare host:port, which has TLS if
-	// that is set, or begin with PLAINTEXT://, SSL://, SASL_PLAINTEXT:// or SASL_SSL://.
+	// An entry may also be a bootstrap.servers list, with commas. Each address in it is either a bare host:port, which
+	// uses TLS if the TLS field is set, or begins with PLAINTEXT://, SSL://, SASL_PLAINTEXT:// or SASL_SSL://.
 	URLs []string
 
 	// Namespace begins the name of each topic and group, which keeps two systems on one cluster apart.
 	// Unset is "holdfast", in which events' topics and groups have no prefix.
 	Namespace string
 
-	// TLS is for URLs that have it. With a client certificate it is mutual TLS.
+	// TLS configures the URLs that use TLS. With a client certificate it is mutual TLS.
 	TLS *tls.Config
 
 	// SASL is the way to log in, in any letter case. Unset is [Plain]. With [OAuthBearer] the password is the token.
 	SASL Mechanism
 
-	// Credentials supplies a password or token that may change, in place of one in the URLs. It is asked
-	// for each connection, unless its last answer has an expiry and is not yet due for renewal.
+	// Credentials supplies a password or token that may change, instead of one in the URLs. It is called for each
+	// connection, unless its last answer has an expiry and is not yet due for renewal.
 	Credentials transport.CredentialsFunc
 
-	// OAuthExtensions go to the broker beside an [OAuthBearer] token. Some hosted clusters want their own
-	// name there.
+	// OAuthExtensions are sent to the broker with an [OAuthBearer] token. Some hosted clusters want their own name
+	// there.
 	OAuthExtensions map[string]string
 
 	// Compression is applied to each batch that is sent. Unset is none. Any kind can be read.
 	Compression Compression
 
-	// Families put several topics in one Kafka topic. The first that matches a topic takes it. All
-	// who publish or subscribe to those topics need the same list.
+	// Families put several topics in one Kafka topic. The first that matches a topic takes it. Every service that
+	// publishes or subscribes to those topics needs the same list.
 	Families []Family
 
 	// Existing are families in Kafka topics that others own. Each Topic is the whole name, which may be any that Kafka
@@ -59,11 +59,11 @@ type Config struct {
 	// In the default namespace, a topic such as "order_events" needs no entry to be read and written under that name.
 	Existing []Family
 
-	// GroupIDs gives a group, by its name, the ID of a consumer group that another client began. It goes on from that
-	// one's offsets. In the default namespace a group's ID is its name already.
+	// GroupIDs gives a group, by its name, the ID of a consumer group that another client created. The group continues
+	// from that consumer group's offsets. In the default namespace a group's ID is its name already.
 	GroupIDs map[string]string
 
-	// Partitions is how many a new topic of events gets. Unset is 6.
+	// Partitions is the number of partitions of a new Kafka topic for events. Unset is 6.
 	Partitions int
 
 	// Replicas is the replication factor of a new topic. Unset is 3, or the number of brokers if that

@@ -156,7 +156,7 @@ func (c *conn) deliver(frame []byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.pending) == 0 || c.pending[0].id != int32(binary.BigEndian.Uint32(frame[4:])) {
-		return errors.New("the broker answered out of turn")
+		return errors.New("the broker answered out of order")
 	}
 	e := c.pending[0]
 	c.pending[0], c.pending, c.used = nil, c.pending[1:], time.Now()

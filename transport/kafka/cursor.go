@@ -87,7 +87,7 @@ func (c *cursor) checkLog(ctx context.Context, s *session, at leader) (*jump, er
 	if err != nil || end.offset < 0 || end.offset >= c.offset {
 		return nil, err
 	}
-	return &jump{end, fmt.Errorf("the new leader of %v has lost offsets %d to %d, as after an unclean election; reading goes on from %[2]d",
+	return &jump{end, fmt.Errorf("the new leader of %v has lost offsets %d to %d, as after an unclean election; reading continues from %[2]d",
 		c.partition, end.offset, c.offset-1)}, nil
 }
 

@@ -120,7 +120,7 @@ func (d dialer) secure(ctx context.Context, tcp net.Conn, addr string) (net.Conn
 	case ctx.Err() != nil:
 		return nil, fmt.Errorf("TLS handshake: %w", context.Cause(ctx))
 	case hungUp(err):
-		return nil, fmt.Errorf("the broker hung up at the TLS handshake, as on a port without TLS, or for a missing or untrusted client certificate: %w", err)
+		return nil, fmt.Errorf("the broker hung up at the TLS handshake, which may mean a port without TLS, or a missing or untrusted client certificate: %w", err)
 	case is[*net.OpError](err): // an alert, which Kafka 2.4 sends in a form that cannot be read
 		return nil, refusedTLS(err)
 	default:
@@ -137,7 +137,7 @@ func asAlert(err error) error {
 }
 
 func refusedTLS(err error) error {
-	return loginError{fmt.Errorf("the broker refused the TLS connection, as for a missing or untrusted client certificate: %w", err)}
+	return loginError{fmt.Errorf("the broker refused the TLS connection, which may mean a missing or untrusted client certificate: %w", err)}
 }
 
 // greet makes one of the requests that set a connection up. ConnectTimeout bounds them all, through ctx.

@@ -247,7 +247,7 @@ func (s *session) awaitBrokers(ctx context.Context, topics []string, wanted func
 				break
 			}
 			if time.Since(began) > brokerTimeout {
-				return event.Unavailable(errors.New("the broker at " + addr + " has not taken up a change of " + topics[0]))
+				return event.Unavailable(errors.New("the broker at " + addr + " has not yet applied a change of " + topics[0]))
 			}
 			pace.Sleep(ctx, min(pauses.NextBackOff(), beatInterval/2))
 		}

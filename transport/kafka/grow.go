@@ -47,7 +47,7 @@ func (s *session) growEvents(ctx context.Context, c catalog, o order) error {
 	refused := errors.Is(err, transport.ErrPermanent) || errors.Is(err, transport.ErrQuota)
 	switch {
 	case ctx.Err() != nil, asked && err != nil && !refused:
-		return fmt.Errorf("%w; its publishers hold their events for up to %v, or until this is asked for again", err, holdTime)
+		return fmt.Errorf("%w; its publishers buffer their events for up to %v, or until this change is repeated", err, holdTime)
 	case errors.Is(err, errOtherHold):
 		return err
 	}

@@ -162,7 +162,7 @@ func (w *holdWatch) look(got sighting) {
 	}
 	for topic, h := range now.latest {
 		if !h.running() {
-			s.t.complaints.once(fmt.Errorf("adding partitions to Kafka topic %q was cut short, and publishing goes on; "+
+			s.t.complaints.once(fmt.Errorf("adding partitions to Kafka topic %q was interrupted, and publishing continues; "+
 				"order its group again, which deletes the topic %q", topic, s.t.names.hold()))
 		} else if !was.latest[topic].running() {
 			s.t.hub.Notice(fmt.Sprintf("events for Kafka topic %q are held for up to %v, while partitions are added", topic, holdTime))
@@ -207,7 +207,7 @@ func (w *holdWatch) read(sighted layout, held bool) (map[string]hold, error) {
 
 // errHeld is the outcome of an event whose caller could not wait until the hold was over.
 func errHeld(cause error) error {
-	return event.Unavailable(fmt.Errorf("its events are held while partitions are added: %w", cause))
+	return event.Unavailable(fmt.Errorf("its events are buffered while partitions are added: %w", cause))
 }
 
 // heedHolds takes the last look for a round. It reports whether the call has had to forget its layouts.

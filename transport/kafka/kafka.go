@@ -1,4 +1,4 @@
-// Package kafka is the Apache Kafka transport.
+// Package kafka connects a bus to Apache Kafka. Call [New] with a [Config], and give the transport to the bus.
 //
 // Events are records with CloudEvents headers, partitioned by key as Java clients do it and confirmed
 // by all in-sync replicas, from an idempotent producer. A group is a consumer group that commits only what

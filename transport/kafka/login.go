@@ -26,9 +26,9 @@ func (c *conn) logIn(ctx context.Context, a *account) error {
 	case err != nil:
 		return fmt.Errorf("begin SASL: %w", err)
 	case kafkago.Error(offer.ErrorCode) == kafkago.IllegalSASLState:
-		return loginError{fmt.Errorf("a login is set, but the broker has no SASL on this port: %w", kafkago.IllegalSASLState)}
+		return loginError{fmt.Errorf("a login is set, but the broker has no SASL on this port; use its SASL port, or remove the login: %w", kafkago.IllegalSASLState)}
 	case offer.ErrorCode != 0:
-		return loginError{fmt.Errorf("SASL is %s, and the broker offers %q: %w", login.Name(), offer.Mechanisms, kafkago.Error(offer.ErrorCode))}
+		return loginError{fmt.Errorf("SASL is %s, and the broker offers %q; set SASL to a mechanism that it offers: %w", login.Name(), offer.Mechanisms, kafkago.Error(offer.ErrorCode))}
 	}
 	fault := "wrong user name or password"
 	if a.kind == OAuthBearer {
@@ -41,7 +41,7 @@ func (c *conn) logIn(ctx context.Context, a *account) error {
 		switch {
 		case hungUp(lost): // how some brokers refuse
 			refused()
-			return fmt.Errorf("the broker hung up at the login, as for a %s: %w", fault, lost)
+			return fmt.Errorf("the broker hung up at the login, which may mean a %s: %w", fault, lost)
 		case lost != nil:
 			return lost
 		case answer.ErrorCode != 0:

@@ -102,7 +102,7 @@ func (m *member) mend(s *session, err error, failures int) {
 	if dropped && len(m.claims) > 0 {
 		m.c.report(s, fmt.Errorf("this member was dropped, and joins again: %w", err))
 	} else if worthReporting(failures, err) {
-		m.c.complain(s, fmt.Errorf("keep this member's place and offsets: %w", err))
+		m.c.complain(s, fmt.Errorf("keep this member's membership and offsets: %w", err))
 	}
 	if !dropped {
 		m.coordinator = ""

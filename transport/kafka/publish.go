@@ -67,7 +67,7 @@ func (partitionOrder) Order(earlier, next *transport.Message) window.Order {
 // route returns the Kafka topic for a valid message, or why Kafka could not carry it.
 func (t *Transport) route(m *transport.Message) (home, error) {
 	if len(m.Body) > t.cfg.MaxBodyBytes {
-		return home{}, fmt.Errorf("%w: the body is %d bytes; MaxBodyBytes is %d", transport.ErrPermanent, len(m.Body), t.cfg.MaxBodyBytes)
+		return home{}, fmt.Errorf("%w: the body is %d bytes; MaxBodyBytes is %d; send a smaller body, or raise MaxBodyBytes and the broker's message.max.bytes", transport.ErrPermanent, len(m.Body), t.cfg.MaxBodyBytes)
 	}
 	return t.names.home(m.Topic)
 }

@@ -75,7 +75,7 @@ func (s *session) reorder(ctx context.Context, c catalog, g *storedGroup, to tra
 	switch {
 	case o.Topic != "":
 	case !to.Ordered:
-		return fmt.Errorf("%w: Partitions is set, but the group is not Ordered", transport.ErrPermanent)
+		return fmt.Errorf("%w: Partitions is set, but the group is not Ordered; set Ordered too", transport.ErrPermanent)
 	default:
 		if o.Topic, err = s.soleTopic(ctx, g); err != nil {
 			return err
@@ -91,7 +91,7 @@ func (s *session) reorder(ctx context.Context, c catalog, g *storedGroup, to tra
 	has := int32(len(l.leaders))
 	switch o.Partitions = cmp.Or(int32(to.Partitions), has); {
 	case o.Partitions < has:
-		return aboutTopic(o.Topic, fmt.Errorf("%w: Partitions is %d, but it has %d, and Kafka takes none away", transport.ErrPermanent, o.Partitions, has))
+		return aboutTopic(o.Topic, fmt.Errorf("%w: Partitions is %d, but it has %d, and Kafka cannot remove partitions", transport.ErrPermanent, o.Partitions, has))
 	case o.Partitions > has && c.othersOwn(s.t.names, o.Topic):
 		return aboutTopic(o.Topic, fmt.Errorf("%w: Partitions is %d, but it has %d, and another program owns it", transport.ErrPermanent, o.Partitions, has))
 	}

@@ -156,11 +156,11 @@ func TestAHoldThatWasCutShortRunsOutAndIsReported(t *testing.T) {
 		}
 	})
 	registry := r.registry()
-	check.Names(t, registry.Change(ctx, grow), "hold their events for up to 30s")
+	check.Names(t, registry.Change(ctx, grow), "buffer their events for up to 30s")
 
 	tr := r.open()
 	r.send(tr, "other", "is not held")
-	r.awaitProblem("are held")
+	r.awaitProblem("are buffered")
 	brief, stop := context.WithTimeout(r.ctx, 100*time.Millisecond)
 	defer stop()
 	check.Is(t, tr.Publish(brief, events("n", "k", "refused")...), transport.ErrUnavailable, transport.ErrNotSent)
@@ -168,7 +168,7 @@ func TestAHoldThatWasCutShortRunsOutAndIsReported(t *testing.T) {
 	// This is the marker as it is half a minute later.
 	check.OK(t, r.client().ProduceSync(r.ctx, &kgo.Record{Topic: r.own("hold"), Key: []byte(r.topic("n")), Timestamp: time.Now().Add(-30 * time.Second)}).FirstErr())
 	r.send(tr, "n", "a")
-	r.awaitProblem("was cut short")
+	r.awaitProblem("was interrupted")
 	check.OK(t, registry.Change(r.ctx, grow))
 	check.List(t, "partitions of the topic and the marker", []int{r.partitions(r.topic("n")), r.partitions(r.own("hold"))}, 2, 0)
 	r.expect(r.subscribe(ordered("g", "n")), "a")
@@ -182,6 +182,6 @@ func TestPublishersGoOnHoldingIfItIsUnknownWhetherPartitionsWereAdded(t *testing
 	script(r, func(*kmsg.CreatePartitionsRequest) kmsg.Response {
 		return &kmsg.CreatePartitionsResponse{Topics: []kmsg.CreatePartitionsResponseTopic{{Topic: "n", ErrorCode: kerr.RequestTimedOut.Code}}}
 	})
-	check.Names(t, r.registry().Change(r.ctx, transport.GroupChange{Group: "g", Partitions: 2}), "in time", "hold their events")
+	check.Names(t, r.registry().Change(r.ctx, transport.GroupChange{Group: "g", Partitions: 2}), "in time", "buffer their events")
 	check.Equal(t, "partitions of the marker", r.partitions(r.own("hold")), 1)
 }

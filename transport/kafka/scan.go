@@ -66,7 +66,7 @@ func (s *session) advanceBy(ctx context.Context, p partition, from int64, bytes 
 			return nil, first, edgeErr
 		}
 	case err != nil && limited.Err() != nil && ctx.Err() == nil:
-		return nil, from, event.Unavailable(fmt.Errorf("%v gives nothing from offset %d; a transaction may be open there, or a quota spent", p, from))
+		return nil, from, event.Unavailable(fmt.Errorf("%v gives nothing from offset %d; a transaction may be open there, or a quota may be used up", p, from))
 	}
 	return got.records, got.next.offset, aboutTopic(p.topic, err)
 }

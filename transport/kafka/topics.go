@@ -35,7 +35,7 @@ type topicSpec struct {
 // blame names the topic in the error of its layout. One who cannot create or see it may well mean its real name.
 func (spec topicSpec) blame(l layout) error {
 	if l.err != nil && l.alias == "" && spec.real != "" && (spec.partitions == 0 || errors.Is(l.err, event.ErrDenied)) {
-		return aboutTopic(spec.real, fmt.Errorf("the account sees none of that name; %w", aboutTopic(spec.name, l.err)))
+		return aboutTopic(spec.real, fmt.Errorf("the account can see no topic of that name; %w", aboutTopic(spec.name, l.err)))
 	}
 	return aboutTopic(cmp.Or(l.alias, spec.name), l.err)
 }
@@ -115,7 +115,7 @@ func (s *session) ensureAll(ctx context.Context, specs ...topicSpec) map[string]
 		case spec.partitions == 0:
 			layouts[spec.name] = layout{err: fmt.Errorf("%w: it does not exist", transport.ErrPermanent)}
 		default:
-			layouts[spec.name] = layout{err: fmt.Errorf("%w: it does not exist, and NoCreateTopics is set", transport.ErrPermanent)}
+			layouts[spec.name] = layout{err: fmt.Errorf("%w: it does not exist, and NoCreateTopics is set; have an administrator create it", transport.ErrPermanent)}
 		}
 	}
 	if toCreate != nil {

@@ -52,7 +52,7 @@ func (b *broker) declare(s transport.Subscription) (*group, error) {
 		}
 	}
 	if g.ordered != s.Ordered {
-		return nil, fmt.Errorf("%w: group %q exists with Ordered %t", transport.ErrPermanent, g.name, g.ordered)
+		return nil, fmt.Errorf("%w: group %q exists with Ordered %t; subscribe with the same setting, or use another group", transport.ErrPermanent, g.name, g.ordered)
 	}
 	for _, p := range s.Topics {
 		if !slices.Contains(g.patterns, p) {

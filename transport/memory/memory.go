@@ -1,6 +1,6 @@
-// Package memory is a broker inside the process, for development, tests and programs that need no
-// other. It has a real broker's groups, retries and dead letters, and a switch that takes it down.
-// Nothing in it outlives the process.
+// Package memory runs a broker inside the process, for development, tests and programs that need no external
+// broker. Call [New], and give the transport to the bus. It has a real broker's groups, retries and dead letters,
+// and [Transport.SetDown] simulates an outage. Nothing in it outlives the process.
 package memory
 
 import (
@@ -16,13 +16,13 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Config bounds each group, and apart from that its dead letters. Past a bound, a publish fails with
+// Config limits each group's events and, separately, its dead letters. Past a limit, a publish fails with
 // [transport.ErrQuota].
 type Config struct {
 	// MaxEvents is the most unacknowledged events of a group. Unset is 1,000,000.
 	MaxEvents int
 
-	// MaxBytes is their greatest size together. Unset is 256 MiB.
+	// MaxBytes limits their total size. Unset is 256 MiB.
 	MaxBytes int
 }
 
@@ -172,7 +172,7 @@ func (t *Transport) Subscribe(ctx context.Context, s transport.Subscription) (tr
 	return c, nil
 }
 
-// Close implements [transport.Transport]. The broker lives on for t's peers.
+// Close implements [transport.Transport]. The broker keeps running for t's peers.
 func (t *Transport) Close(context.Context) error {
 	t.broker.mu.Lock()
 	defer t.broker.mu.Unlock()

@@ -60,7 +60,7 @@ func (r registry) Change(ctx context.Context, change transport.GroupChange) erro
 		case len(g.members) > 0:
 			return event.InUse("%q has members; stop them first", g.name)
 		case change.Partitions > 0 && !change.Ordered && !g.ordered:
-			return fmt.Errorf("%w: Partitions is set, but group %q is not ordered", transport.ErrPermanent, g.name)
+			return fmt.Errorf("%w: Partitions is set, but group %q is not ordered; set Ordered too", transport.ErrPermanent, g.name)
 		case named[change.NewName] != nil:
 			return fmt.Errorf("%w: there is a group %q already", transport.ErrPermanent, change.NewName)
 		case change.NewName != "":

@@ -83,11 +83,11 @@ func (g *group) change(ctx context.Context, s *session, edit func(*jetstream.Con
 	case err != nil:
 		return nil, err
 	case running && !missing && len(lacking) > 0:
-		s.t.hub.Problem(fmt.Errorf("consumer %q had lost the patterns %q, which have been put back; its group missed their events between", g.name, lacking))
+		s.t.hub.Problem(fmt.Errorf("consumer %q had lost the patterns %q, which have been put back; its group missed their events in the meantime", g.name, lacking))
 	case running && missing && config.DeliverPolicy != jetstream.DeliverNewPolicy:
-		s.t.hub.Problem(fmt.Errorf("consumer %q was gone and has been made again; its group goes on with what stream %q still has", g.name, g.source))
+		s.t.hub.Problem(fmt.Errorf("consumer %q was gone and has been made again; its group continues with what stream %q still has", g.name, g.source))
 	case running && missing && !g.sub.Ephemeral:
-		s.t.hub.Problem(fmt.Errorf("consumer %q was gone and has been made again; its group missed the events between", g.name))
+		s.t.hub.Problem(fmt.Errorf("consumer %q was gone and has been made again; its group missed the events in the meantime", g.name))
 	}
 	if overridden != nil {
 		s.t.hub.Notice(fmt.Sprintf("consumer %q had %s, which could stall or delete its group; that has been lifted", g.name, strings.Join(overridden, ", ")))

@@ -23,8 +23,8 @@ type Config struct {
 	// host:port, with tls:// for TLS and ws:// or wss:// for WebSocket. An entry may be a list with commas. They
 	// must lead to the same server or cluster, or to a standby for it.
 	//
-	// Parameters can stand for settings: ?stream=, domain=, inbox_prefix=, handshake_first=true, credentials_file=
-	// and nkey_file=, and for TLS ca_file=, cert_file= and key_file=. One that any URL has holds for all.
+	// URL parameters can replace settings: ?stream=, domain=, inbox_prefix=, handshake_first=true, credentials_file=
+	// and nkey_file=, and for TLS ca_file=, cert_file= and key_file=. A parameter in any URL applies to all of them.
 	URLs []string
 
 	// Namespace begins each stream's name and each subject, which keeps two systems in one account
@@ -42,16 +42,16 @@ type Config struct {
 	// HandshakeFirst begins with the TLS handshake, for a server that has handshake_first.
 	HandshakeFirst bool
 
-	// Credentials is asked for the login at each connect. With a user, from it or from the URL, the secret is
-	// a password. Otherwise it is what its form shows: the text of a .creds file, a user's JWT, an NKey seed,
-	// or else a token.
+	// Credentials is called for the login at each connect. If it or the URL gives a user, the secret is a password.
+	// Otherwise the secret's format decides what it is: the text of a .creds file, a user's JWT, an NKey seed, or else
+	// a token.
 	Credentials transport.CredentialsFunc
 
 	// CredentialsFile is the path of a .creds file, with a user's JWT and seed. It is read at each
 	// connect.
 	CredentialsFile string
 
-	// NKeyFile is the path of a user's NKey seed. It is read at each connect. Beside Credentials or
+	// NKeyFile is the path of a user's NKey seed. It is read at each connect. Together with Credentials or
 	// CredentialsFile, it signs for the JWT that they supply.
 	NKeyFile string
 
@@ -86,8 +86,8 @@ type Config struct {
 	// ConnectTimeout bounds the attempt on each URL. Unset is 5 seconds.
 	ConnectTimeout time.Duration
 
-	// Heartbeat is the time between pings. A silent link is noticed within three of them, and one that
-	// moves bytes is alive. Unset is 2.5 seconds.
+	// Heartbeat is the time between pings. A silent network link is noticed within three heartbeats. A link that is
+	// transferring data counts as alive. Unset is 2.5 seconds.
 	Heartbeat time.Duration
 
 	// AckTimeout is how long the deliveries of a lost member wait before they come again, and the term

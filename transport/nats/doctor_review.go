@@ -190,7 +190,7 @@ func (e *examination) reviewAccount(ctx context.Context, s *session) (spareStrea
 	var noted findings
 	limits := tier.Limits
 	e.reserved = limits.MaxStore > 0 && int64(tier.ReservedStore)+needed > limits.MaxStore
-	noted.add(limits.MaxStore > 0, "max_file is %d bytes, of which %d are used and %d reserved; when it is full, publishing fails with ErrQuota and groups go on",
+	noted.add(limits.MaxStore > 0, "max_file is %d bytes, of which %d are used and %d reserved; when it is full, publishing fails with ErrQuota and groups continue",
 		limits.MaxStore, tier.Store, tier.ReservedStore)
 	noted.add(limits.MaxStreams > 0, "max_streams is %d, and it has %d", limits.MaxStreams, tier.Streams)
 	noted.add(limits.MaxConsumers > 0, "max_consumers is %d, and it has %d", limits.MaxConsumers, tier.Consumers)

@@ -124,7 +124,7 @@ func (f *forwarder) move(ctx context.Context, due []waitingEvent) []error {
 		switch {
 		case errors.Is(out.err, jetstream.ErrMsgNotFound): // another transport has forwarded it, or an operator removed it
 		case out.err == nil && out.sequence == 0:
-			errs[i] = errors.New("the server takes it for a duplicate, but has not stored the first")
+			errs[i] = errors.New("the server treats it as a duplicate, but has not stored the first")
 		default:
 			errs[i] = classify(out.err)
 		}

@@ -100,7 +100,7 @@ func (id identity) explain(err error) error {
 	case !isRefusal(err):
 		return err
 	case id.option == nil:
-		return fmt.Errorf("the login was refused: the server needs a password, token, NKey or credentials file: %w", err)
+		return fmt.Errorf("the login was refused: the server needs a password, token, NKey or credentials file; put a login in the URL, or set Token, NKeyFile or CredentialsFile: %w", err)
 	}
 	return fmt.Errorf("the login was refused: wrong %s: %w", id.offers, err)
 }

@@ -1,4 +1,4 @@
-// Package nats is the NATS JetStream transport.
+// Package nats connects a bus to NATS JetStream. Call [New] with a [Config], and give the transport to the bus.
 //
 // Events are acknowledged messages in one stream, with the body as it is and CloudEvents headers. A
 // group is a durable pull consumer. Retries wait in the broker, and dead letters have a stream of

@@ -74,7 +74,7 @@ func (c Config) node(u *url.URL) (node, error) {
 	case strings.Trim(u.Path, "/") != "" && !webSocket:
 		return node{}, errors.New("a NATS URL has no path, unless it is ws:// or wss://")
 	case c.TLS != nil && !secure:
-		return node{}, errors.New("TLS is set, but the URL is not tls:// or wss://")
+		return node{}, errors.New("TLS is set, but the URL is not tls:// or wss://; change its scheme, or leave TLS unset")
 	case c.files != (tlsFiles{}) && !secure:
 		return node{}, errors.New("ca_file, cert_file or key_file is given, but the URL is not tls:// or wss://")
 	case (c.files.cert == "") != (c.files.key == ""):

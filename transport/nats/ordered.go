@@ -15,7 +15,7 @@ import (
 // An ordered feed begins by rewinding its consumer, and then takes only an unbroken run of deliveries.
 // Whatever breaks the run ends the feed, and the next one rewinds again.
 
-var errOutOfStep = event.Unavailable(errors.New("a delivery went astray, so the partition starts again from its oldest open event"))
+var errOutOfStep = event.Unavailable(errors.New("a delivery went missing, so the partition starts again from its oldest open event"))
 
 // isOld reports whether a server is from before 2.14.
 func isOld(version string) bool {
@@ -27,7 +27,7 @@ func isOld(version string) bool {
 // checkRewinds refuses a server from before the consumer reset API.
 func checkRewinds(version string) error {
 	if isOld(version) {
-		return fmt.Errorf("%w: Ordered needs nats-server 2.14 or later, and this is %s", transport.ErrUnsupported, version)
+		return fmt.Errorf("%w: Ordered needs nats-server 2.14 or later, and this is %s; upgrade the server", transport.ErrUnsupported, version)
 	}
 	return nil
 }

@@ -177,7 +177,7 @@ func TestADeliveryThatGoesAstrayIsNotPassed(t *testing.T) {
 	r.ack(first)
 	r.ack(r.expect(c, "1"))
 	r.ack(r.expect(c, "2"))
-	r.awaitProblem("went astray")
+	r.awaitProblem("went missing")
 }
 
 func TestARedeliveryOfAHeldEventKeepsItsPlace(t *testing.T) {

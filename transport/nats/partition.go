@@ -35,9 +35,9 @@ func partitionsOf(sub transport.Subscription, source string) (int, error) {
 	case !sub.Ordered:
 		return 0, nil
 	case sub.Partitions > 1 && source != "":
-		return 0, fmt.Errorf("%w: Partitions is %d, but the subjects of stream %q do not tell an event's key, so it gives 1", transport.ErrUnsupported, sub.Partitions, source)
+		return 0, fmt.Errorf("%w: Partitions is %d, but the subjects of stream %q do not include an event's key, so it gives 1; set Partitions to 1", transport.ErrUnsupported, sub.Partitions, source)
 	case sub.Partitions > 1 && sub.ReadOnly:
-		return 0, fmt.Errorf("%w: Partitions is %d, but a ReadOnly group cannot write leases, so it has 1", transport.ErrUnsupported, sub.Partitions)
+		return 0, fmt.Errorf("%w: Partitions is %d, but a ReadOnly group cannot write leases, so it has 1; set Partitions to 1", transport.ErrUnsupported, sub.Partitions)
 	case sub.Ephemeral, sub.ReadOnly, source != "":
 		return 1, nil
 	case sub.Partitions > keySlots:

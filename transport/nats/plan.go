@@ -62,7 +62,7 @@ func (p *plan) made(info *jetstream.ConsumerInfo) bool {
 }
 
 func (p *plan) unfinished() error {
-	return fmt.Errorf("%w: a reshape of group %q (name %q, %d partitions) has not finished; if it was cut short, run it again",
+	return fmt.Errorf("%w: a reshape of group %q (name %q, %d partitions) has not finished; if it was interrupted, run it again",
 		transport.ErrPermanent, p.Group, p.Name, p.Partitions)
 }
 

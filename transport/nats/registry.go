@@ -76,7 +76,7 @@ func (r registry) Describe(ctx context.Context, group string) (transport.GroupDe
 		var caveats findings
 		caveats.add(roll.silent > 0, "%d of its members did not say what they subscribe to, as ReadOnly ones and those of the first release do not.", roll.silent)
 		caveats.add(v.isBorrowed(), "Another program made its consumer on stream %q, whose filters decide what it gets.", v.source)
-		caveats.add(planOf(keeper) != nil, "A reshape of it has not finished, and keeps its events in the stream; if it was cut short, run it again.")
+		caveats.add(planOf(keeper) != nil, "A reshape of it has not finished, and keeps its events in the stream; if it was interrupted, run it again.")
 		shape.Caveat = strings.Join(caveats, " ")
 		shape.Objects, err = v.objects(ctx, keeper)
 		return err

@@ -93,7 +93,7 @@ func (s *session) declareStreams(ctx context.Context) error {
 			return fmt.Errorf("JetStream is not enabled, or not ready, in the Domain %q: %w", s.t.cfg.Domain, err)
 		}
 		if errors.Is(err, natsgo.ErrNoResponders) {
-			return fmt.Errorf("JetStream is not enabled, or not ready, or needs a Domain: %w", err)
+			return fmt.Errorf("JetStream is not enabled, or not ready, or needs a Domain; enable it for the server and the account, or set Domain: %w", err)
 		}
 		if errors.Is(err, natsgo.ErrPermissionViolation) && len(s.t.cfg.Streams) == 0 {
 			err = fmt.Errorf("%w; an account that may only read connects by its ReadOnly subscription", err)

@@ -21,11 +21,11 @@ const publishDeadline = 1500 * time.Millisecond
 
 var blockWhenFull = buffer.Config{WhenFull: buffer.Block}
 
-// RideOut publishes without pause through an outage, from two buses. The one that waits when its buffer
-// is full must lose nothing. The one with the defaults must report each event that goes missing. First
-// arrivals must be in order for both, and no call may outlive its deadline.
+// RideOut publishes continuously during an outage, from two buses. The bus that waits when its buffer is full must
+// lose nothing. The bus with the default settings must report each event that goes missing. First arrivals must be
+// in order for both, and no call may outlive its deadline.
 //
-// [Run] does this for the faults of a [Broker]. Call it for others that a transport knows.
+// [Run] does this for the faults of a [Broker]. Call it yourself for other faults that your broker can have.
 func RideOut(t *testing.T, b Broker, outage Fault) {
 	r := &rig{T: t, Broker: b}
 	reader := r.connected(eventbus.Config{})

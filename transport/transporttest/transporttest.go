@@ -1,10 +1,11 @@
-// Package transporttest is the conformance suite that every transport runs, a third party's too.
+// Package transporttest checks that a transport, including your own, meets the contract of package transport. Call
+// [Run] from a test:
 //
 //	func TestConformance(t *testing.T) {
 //		transporttest.Run(t, func(t *testing.T) transporttest.Broker { ... })
 //	}
 //
-// Each subtest is named for the promise that it holds. One is skipped only when the transport's
+// Each subtest is named for the promise that it checks. A subtest is skipped only when the transport's
 // [transport.Capabilities] say that it does not make that promise.
 package transporttest
 
@@ -14,15 +15,16 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-// Broker is one test's own empty namespace on a real broker. If it can order events across topics only by a setting, it
-// has that for the topics that begin with "deploy.". Every field but DeadLetters and Objects is
+// Broker is one test's own empty namespace on a real broker. If the broker needs a setting to order events across
+// topics, turn that on for the topics that begin with "deploy.". Every field but DeadLetters and Objects is
 // required.
 type Broker struct {
 	// Open returns a new transport to the namespace, as another process would have. The suite closes it.
 	Open func() transport.Transport
 
-	// DeadLetters returns a group's dead letters, and leaves them in place. It lets a plain client check what
-	// is stored. Unset, the suite asks the transport's own [transport.Admin], so one with none needs it.
+	// DeadLetters returns a group's dead letters, and leaves them in place. It lets a plain client check what is
+	// stored. If it is unset, the suite uses the transport's own [transport.Admin], so a transport with no Admin must
+	// set it.
 	DeadLetters func(group string) []transport.Dead
 
 	// Objects names all that the broker has in the namespace, as its own tools list it: queues, bindings, consumers,
@@ -32,11 +34,11 @@ type Broker struct {
 	// Cut closes the connections of this Broker's transports, and refuses new ones.
 	Cut Fault
 
-	// Silence drops all their bytes, and closes nothing. A broker with no link may give its Cut.
+	// Silence drops all their bytes, and closes nothing. A broker with no network link may use its Cut here.
 	Silence Fault
 
-	// Restart kills the server; its end starts it again on the same data. No other subtest runs
-	// meanwhile, so they may all share one server.
+	// Restart kills the server; ending the fault starts it again on the same data. No other subtest runs meanwhile, so
+	// they may all share one server.
 	Restart Fault
 }
 

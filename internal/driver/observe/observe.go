@@ -1,4 +1,4 @@
-// Package observe carries a transport's news to its observer.
+// Package observe delivers a transport's state changes and errors to the Observer.
 package observe
 
 import (

@@ -75,7 +75,7 @@ func (w *Watch) run(ctx context.Context, watchers map[*watcher]struct{}) {
 		if err := w.look(ctx, present); err == nil || ctx.Err() != nil || w.Hub.Away() {
 			failures = 0
 		} else if failures++; failures%worthReporting == 0 {
-			w.Hub.Problem(fmt.Errorf("members cannot find out whether their groups are paused, and go on as they were: %w", err))
+			w.Hub.Problem(fmt.Errorf("members cannot find out whether their groups are paused, and keep their last known state: %w", err))
 		}
 	}
 }
