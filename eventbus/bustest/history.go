@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/match"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -25,7 +26,7 @@ func (b *broker) remember(m *transport.Message) {
 func (g *group) rewind(start transport.Start) {
 	b := g.b
 	for _, old := range b.history {
-		if old.at.Before(start.At) || !transport.MatchAny(g.sub.Topics, old.msg.Topic) {
+		if old.at.Before(start.At) || !match.Any(g.sub.Topics, old.msg.Topic) {
 			continue
 		}
 		m, shift := *old.msg, b.ahead()-old.skipped
@@ -46,7 +47,7 @@ func (g *group) rewind(start transport.Start) {
 // wasSent reports whether the memory broker has given g the event that was just published.
 func (g *group) wasSent(topic string) bool {
 	if g.sub.Ephemeral {
-		return g.held < maxBacklog && transport.MatchAny(g.sub.Topics, topic)
+		return g.held < maxBacklog && match.Any(g.sub.Topics, topic)
 	}
 	status, _ := g.b.Transport.Capabilities().Admin.Inspect(context.Background(), g.name)
 	return int(status.Backlog) > g.held
