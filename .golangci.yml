@@ -88,7 +88,6 @@ linters:
           list-mode: lax
           deny:
             - {pkg: github.com/holdfast/holdfast/transport/, desc: the application picks the broker}
-            - {pkg: github.com/holdfast/holdfast/internal/database, desc: the application picks the SQL driver}
         only-programs-open-any-broker:
           files: ["**", "!${base-path}/{cmd,examples}/**", "!$test"]
           deny:

@@ -61,7 +61,7 @@ func TestALetterThatCannotBeCopiedHoldsUpNoOther(t *testing.T) {
 	s.fixed.Store(true)
 	msgs[0].Headers = amqp091.Table{"h": strings.Repeat("v", 130_800)}
 	p.moveIn(s, node, msgs...)
-	p.cfg.AckTimeout = 4 * time.Second // for short rounds
+	p.cfg.AMQP.AckTimeout = 4 * time.Second // for short rounds
 	a := p.site()
 	a.await(a.submit(a.await("confirm?do=replay&group=mail", "Replay 4"), "rate", "0.8", "keep-going", "1"), "3 of 4", "Failed", "moved-0")
 	check.List(t, "the dead letters left", s.dead(), "moved-0")
@@ -91,7 +91,7 @@ func TestASlowReplayOutlastsRabbitMQsAckTimeout(t *testing.T) {
 	node := rabbittest.Start(t, rabbittest.Options{Config: "consumer_timeout = 10000"})
 	node.Ctl(t, "eval", "application:set_env(rabbit, channel_tick_interval, 250).") // how often it checks the timeout
 	p := onRabbitMQ(t, node)
-	p.cfg.AckTimeout = 10 * time.Second
+	p.cfg.AMQP.AckTimeout = 10 * time.Second
 	s, a := p.service().bury(30), p.site()
 	kept := slices.DeleteFunc(s.dead(), func(id string) bool { return !strings.ContainsAny(id[len(id)-1:], "05") })
 	s.fixed.Store(true)

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast/holdfast/internal/database"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/database"
 	"github.com/holdfast/holdfast/middleware/eventlog"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/database"
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/outbox"
-	"github.com/holdfast/holdfast/internal/database"
 	"github.com/holdfast/holdfast/internal/ops"
 )
 

@@ -15,13 +15,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/database"
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/serve"
 	pages "github.com/holdfast/holdfast/console"
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/eventbus/saga"
-	"github.com/holdfast/holdfast/internal/database"
 	"github.com/holdfast/holdfast/internal/ops"
-	"github.com/holdfast/holdfast/internal/serve"
 	"github.com/holdfast/holdfast/middleware/eventlog"
 )
 

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/holdfast/holdfast/cmd/holdfast/internal/database"
 	"github.com/holdfast/holdfast/eventbus/outbox"
-	"github.com/holdfast/holdfast/internal/database"
 	expect "github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -75,7 +75,8 @@ func TestTheConsoleMakesATokenAndIsReadOnlyOnLoopback(t *testing.T) {
 func TestTheConsoleShowsTheTablesThatADatabaseHasAndNamesTheOthers(t *testing.T) {
 	const token = "the-token-from-the-environment"
 	file := filepath.Join(t.TempDir(), "shop.db")
-	db, dialect, err := database.Open(file, database.Create)
+	check(t, os.WriteFile(file, nil, 0o600))
+	db, dialect, err := database.Open(file, database.ReadWrite)
 	check(t, err)
 	defer db.Close()
 	box, err := outbox.New(db, outbox.Config{Dialect: dialect, Table: "sent_later"})

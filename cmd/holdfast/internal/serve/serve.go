@@ -1,4 +1,4 @@
-// Package serve runs a web server for the command and the examples.
+// Package serve runs a web server for the command.
 package serve
 
 import (

@@ -1,4 +1,4 @@
-// Package database opens the SQL database that a URL or a path names, for the command and the examples. It links every driver.
+// Package database opens the SQL database that a URL or a path names, for the command. It links every driver.
 package database
 
 import (
@@ -25,11 +25,10 @@ import (
 // FileMode is how an SQLite file is opened.
 type FileMode string
 
-// The modes. Only Create makes a file.
+// The modes. Neither makes a file.
 const (
 	ReadOnly  FileMode = "mode=ro&_pragma=busy_timeout(5000)"
 	ReadWrite FileMode = "mode=rw&_pragma=busy_timeout(5000)"
-	Create    FileMode = "mode=rwc&_pragma=busy_timeout(30000)&_pragma=journal_mode(WAL)&_txlock=immediate"
 )
 
 // Open does not connect. Its errors quote nothing of a URL: in a malformed one, any part may be the password.
@@ -105,7 +104,7 @@ func openSQLite(path string, mode FileMode) (*sql.DB, error) {
 	if err == nil && !info.Mode().IsRegular() {
 		err = fmt.Errorf("%s is not a regular file", path)
 	}
-	if err == nil || mode == Create && errors.Is(err, fs.ErrNotExist) {
+	if err == nil {
 		path, err = filepath.Abs(path)
 	}
 	if err != nil {
