@@ -84,7 +84,7 @@ func New(t transport.Transport, cfg Config) (*Bus, error) {
 	}
 	b.busInside = inside.Keep(&busParts{
 		Outboxes: new(outboxes.Board[OutboxHealth]), Can: can, Redact: cfg.Redact, Logger: cfg.Logger, Payload: cfg.Payload,
-		CloseTimeout: cfg.CloseTimeout, StopSubscriptions: b.stopSubscriptions,
+		CloseTimeout: cfg.CloseTimeout, StopSubscriptions: b.stopSubscriptions, Closing: make(chan struct{}), FromStart: cfg.Buffer.FromStart,
 	})
 	var watched atomic.Pointer[buffer.Buffer]
 	b.watchers = b.watch(&watched)

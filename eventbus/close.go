@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/core/inside"
 )
 
 const defaultCloseTimeout = 30 * time.Second
@@ -41,6 +43,7 @@ func (b *Bus) stopSubscriptions(ctx context.Context) error {
 		consumers := slices.Collect(maps.Keys(b.consumers))
 		b.mu.Unlock()
 		b.monitor.closing.Store(true)
+		close(inside.Of(b).Closing)
 		return b.stopConsumers(ctx, consumers)
 	})
 }

@@ -21,6 +21,8 @@ type busParts struct {
 
 	CloseTimeout      time.Duration
 	StopSubscriptions func(context.Context) error
+	Closing           chan struct{} // is closed when Close or StopSubscriptions begins
+	FromStart         bool          // the buffer takes events before the first connection
 }
 
 type busInside = inside.Part[*busParts]

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
@@ -53,9 +54,13 @@ func (g *group) start(name string, j job) {
 	var result error
 	go func() {
 		defer close(done)
-		if err := j.run(running, g.bus); err != nil && !isInterruption(running, err) && !isInterruption(g.parent, err) {
+		switch err := j.run(running, g.bus); {
+		case err == nil:
+		case !isInterruption(running, err) && !isInterruption(g.parent, err):
 			result = err
 			g.failed()
+		case err.Error() != context.Canceled.Error(): // it says more, such as which work was cut short
+			inside.Of(g.bus).Logger.Warn("holdfast: a part of the service was interrupted by the stop", "part", name, "error", err)
 		}
 	}()
 	g.stops = append(g.stops, func(ctx context.Context) (err error) {

@@ -28,8 +28,10 @@ func Subscribe(sub eventbus.Subscription, routes ...eventbus.Route) Part {
 	}}
 }
 
-// Task runs f once the subscriptions exist. Its context ends when the service begins to stop, and the bus works until it
-// has returned. An error from f stops the service. If f returns nil, the service keeps running.
+// Task runs f once the subscriptions exist. An error from f stops the service. If f returns nil, the service keeps running.
+//
+// Its context ends when the service begins to stop. The bus works until f has returned, so f can still publish with
+// [context.WithoutCancel]. An error that wraps the context's own is then logged, and is no failure of [Run].
 func Task(f func(context.Context) error) Part {
 	return Part{name: "Task", hasNil: f == nil, task: job{run: func(ctx context.Context, _ *eventbus.Bus) error { return f(ctx) }}}
 }
@@ -50,7 +52,7 @@ func HTTP(server *http.Server) Part {
 	}
 	finish := func(ctx context.Context, _ *eventbus.Bus) error {
 		if err := server.Shutdown(ctx); err != nil {
-			return errors.Join(fmt.Errorf("requests were cut off; have them end sooner, or raise the bus's CloseTimeout: %w", err), server.Close())
+			return errors.Join(fmt.Errorf("open connections were cut off; have requests end sooner, or raise the bus's CloseTimeout: %w", err), server.Close())
 		}
 		return nil
 	}

@@ -26,12 +26,13 @@ const startTimeout = 2 * time.Minute
 // It stops them in this order, within the bus's [eventbus.Config.CloseTimeout] in all:
 //
 //  1. The tasks and the HTTP servers finish, in up to half of that time.
-//  2. All of the bus's subscriptions stop, and their running handlers finish.
+//  2. All of the bus's subscriptions stop, and their running handlers finish. The last sixth of the time is not theirs.
 //  3. Each relay gets up to 3 seconds to send what has been committed, and hands over its lease.
 //  4. The bus sends its buffered events, and disconnects.
 //
-// It returns nil after a clean stop. It fails if the broker or the database is unavailable at the start; after that, the
-// service keeps running through outages. Handlers use the database until the end, so close it after Run has returned.
+// It returns nil after a clean stop. It fails if the database or the broker is unavailable at the start, except that a
+// service with no subscription and with Buffer.FromStart needs no broker yet. After the start, the service keeps running
+// through outages. Handlers use the database until the end, so close it after Run has returned.
 func Run(ctx context.Context, bus *eventbus.Bus, parts ...Part) error {
 	if bus == nil {
 		return errors.New("service: the bus is nil")
@@ -41,19 +42,25 @@ func Run(ctx context.Context, bus *eventbus.Bus, parts ...Part) error {
 	tasks, workers := newGroup(ctx, bus, fail), newGroup(ctx, bus, fail)
 
 	err := prepare(ctx, bus, parts)
-	if err == nil {
+	if err == nil && ctx.Err() == nil {
 		for _, p := range parts {
 			workers.start(p.name, p.worker)
 			tasks.start(p.name, p.task)
 		}
-		<-running.Done()
+		select {
+		case <-running.Done():
+		case <-inside.Of(bus).Closing:
+		}
+		if running.Err() == nil {
+			err = fmt.Errorf("service: the bus was closed while the service ran; end Run's context instead: %w", eventbus.ErrClosed)
+		}
 	} else if isInterruption(ctx, err) {
 		err = nil
 	}
 	return errors.Join(err, stop(context.WithoutCancel(ctx), bus, tasks, workers))
 }
 
-// prepare runs every part's migration, then every check, and then every subscription.
+// prepare runs every part's migration, then every check, and then every subscription. It leaves the bus connected.
 func prepare(ctx context.Context, bus *eventbus.Bus, parts []Part) error {
 	for i, p := range parts {
 		switch {
@@ -74,6 +81,14 @@ func prepare(ctx context.Context, bus *eventbus.Bus, parts []Part) error {
 			}
 		}
 	}
+	if inside.Of(bus).FromStart || bus.Health().Subscriptions > 0 {
+		return nil
+	}
+	// A bus that has never reached its broker would not buffer.
+	connect := step(func(ctx context.Context, bus *eventbus.Bus) error { return bus.Connect(ctx) })
+	if err := connect.within(startTimeout).run(ctx, bus); err != nil {
+		return fmt.Errorf("service: %w", err)
+	}
 	return nil
 }
 
@@ -83,13 +98,15 @@ func stop(ctx context.Context, bus *eventbus.Bus, tasks, workers *group) error {
 	defer cancel()
 	forTasks, cancel := context.WithTimeout(ctx, timeout/2)
 	defer cancel()
+	forHandlers, cancel := context.WithTimeout(ctx, timeout-timeout/6)
+	defer cancel()
 
 	tasksErr := tasks.stop(forTasks)
-	_ = inside.Of(bus).StopSubscriptions(ctx) // Close returns the same error
+	_ = inside.Of(bus).StopSubscriptions(forHandlers) // Close returns the same error
 	return errors.Join(tasksErr, workers.stop(ctx), bus.Close(ctx))
 }
 
-// isInterruption reports whether err is only the result of ctx having ended.
+// isInterruption reports whether err is or wraps the reason why ctx has ended.
 func isInterruption(ctx context.Context, err error) bool {
 	return ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx)))
 }

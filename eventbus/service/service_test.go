@@ -82,7 +82,7 @@ func TestATaskStartsAfterTheSubscriptionsAndEndsBeforeThem(t *testing.T) {
 			check.OK(t, asked.Publish(ctx, r.bus, "first"))
 			<-ctx.Done()
 			time.Sleep(time.Second)
-			check.OK(t, asked.Publish(t.Context(), r.bus, "last"))
+			check.OK(t, asked.Publish(context.WithoutCancel(ctx), r.bus, "last"))
 			time.Sleep(time.Second)
 			return ctx.Err()
 		}), r.echo())
@@ -122,12 +122,14 @@ func TestATaskThatHangsLeavesTheHandlersHalfOfTheTime(t *testing.T) {
 		defer close(hang)
 		stop := r.run(service.Task(func(context.Context) error { <-hang; return nil }),
 			service.Subscribe(own, asked.Route(func(ctx context.Context, s string) error {
-				time.Sleep(9 * time.Second)
+				time.Sleep(8 * time.Second)
 				return answered.Publish(ctx, r.bus, s)
 			})))
 		check.OK(t, asked.Publish(t.Context(), r.bus, "slow"))
 		synctest.Wait()
+		began := time.Now()
 		check.Names(t, stop(), "Task", "CloseTimeout")
+		check.Equal(t, "the simulated time that the stop took", time.Since(began), 8*time.Second)
 		r.wantAnswers("slow")
 	})
 }
@@ -170,6 +172,53 @@ func TestAnUnavailableBrokerFailsTheStart(t *testing.T) {
 	r := newRig(t, eventbus.Config{})
 	r.broker.SetDown(true)
 	check.Is(t, service.Run(t.Context(), r.bus, r.echo()), eventbus.ErrUnavailable)
+
+	r = newRig(t, eventbus.Config{})
+	r.broker.SetDown(true)
+	check.Is(t, service.Run(t.Context(), r.bus, service.Task(func(context.Context) error { return errBroke })), eventbus.ErrUnavailable)
+}
+
+func TestAPublisherThatBuffersFromTheStartNeedsNoBrokerYet(t *testing.T) {
+	r := newRig(t, eventbus.Config{Buffer: buffer.Config{FromStart: true}})
+	r.broker.SetDown(true)
+	stop := r.run()
+	check.OK(t, answered.Publish(t.Context(), r.bus, "early"))
+	r.broker.SetDown(false)
+	check.OK(t, stop())
+	r.wantAnswers("early")
+}
+
+func TestABusThatSomebodyElseClosesEndsTheService(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, eventbus.Config{})
+		check.Is(t, service.Run(t.Context(), r.bus, r.echo(), service.Task(r.bus.Close)), eventbus.ErrClosed)
+	})
+}
+
+func TestWhatATaskSaysOfItsInterruptionIsLogged(t *testing.T) {
+	r := newRig(t, eventbus.Config{})
+	stop := r.run(
+		service.Task(func(ctx context.Context) error { <-ctx.Done(); return errors.Join(ctx.Err(), errBroke) }),
+		service.Task(func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }))
+	check.OK(t, stop())
+	check.List(t, "the warnings, and those with the error", []int{r.log.Count("interrupted"), r.log.Count(errBroke.Error())}, 1, 1)
+}
+
+func TestAHandlerThatHangsLeavesTimeForTheLaterStages(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, eventbus.Config{CloseTimeout: time.Minute})
+		var cancelledAfter check.Record[time.Duration]
+		began := time.Now()
+		stop := r.run(service.Subscribe(own, asked.Route(func(ctx context.Context, _ string) error {
+			<-ctx.Done()
+			cancelledAfter.Add(time.Since(began))
+			return ctx.Err()
+		})))
+		check.OK(t, asked.Publish(t.Context(), r.bus, "hang"))
+		synctest.Wait()
+		check.Is(t, stop(), context.DeadlineExceeded)
+		check.List(t, "the simulated time that the handler had", cancelledAfter.All(), 50*time.Second)
+	})
 }
 
 type migration func(context.Context) error
@@ -180,6 +229,9 @@ func TestAStopDuringTheStartIsClean(t *testing.T) {
 	r := newRig(t, eventbus.Config{})
 	ctx, stop := context.WithCancel(t.Context())
 	check.OK(t, service.Run(ctx, r.bus, service.Migrate(migration(func(ctx context.Context) error { stop(); return ctx.Err() }))))
+
+	r = newRig(t, eventbus.Config{Buffer: buffer.Config{FromStart: true}})
+	check.OK(t, service.Run(ctx, r.bus, service.Task(func(context.Context) error { return errBroke })))
 }
 
 func TestARequestThatIsUnderWayAtTheStopStillPublishes(t *testing.T) {

@@ -17,7 +17,7 @@ const drainPoll = 25 * time.Millisecond
 
 var drainTimeout = 3 * time.Second
 
-// Migrator creates or upgrades tables. An outbox, an inbox, a saga store, a lease and an event log's store each are one.
+// Migrator creates or upgrades tables. An outbox, an inbox, a saga store, a lease and an event log's store are each one.
 type Migrator interface {
 	Migrate(ctx context.Context) error
 }
@@ -62,7 +62,9 @@ func Relay(box *outbox.Outbox, cfg outbox.RelayConfig) Part {
 	return Part{
 		name: "Relay", hasNil: box == nil,
 		check: func(ctx context.Context, bus *eventbus.Bus) error {
-			if _, err := outbox.NewRelay(box, bus, cfg); err != nil {
+			ended, end := context.WithCancel(ctx)
+			end() // so that Serve only checks its settings
+			if err := box.Serve(ended, bus, cfg); err != nil {
 				return err
 			}
 			return box.Check(ctx)

@@ -94,6 +94,7 @@ func TestMissingTablesAndBadSettingsFailBeforeAnyEventIsTaken(t *testing.T) {
 	for want, part := range map[string]service.Part{
 		"holdfast_outbox": service.Relay(box, outbox.RelayConfig{}),
 		"holdfast_inbox":  service.Inbox(inbox),
+		"TTL":             service.Relay(box, outbox.RelayConfig{Lease: leader.Config{TTL: -1}}),
 		"BatchSize":       service.Relay(box, outbox.RelayConfig{BatchSize: -1}),
 	} {
 		r := newRig(t, eventbus.Config{})

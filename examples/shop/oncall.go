@@ -56,7 +56,10 @@ func runOnCall(ctx context.Context, db *Database, broker open.Config, cfg eventb
 	if err != nil {
 		return err
 	}
-	defer func() { _ = pages.Close(context.Background()) }()
+	closePages := service.Task(func(ctx context.Context) error { // before the bus, which its replays use
+		<-ctx.Done()
+		return pages.Close(context.WithoutCancel(ctx))
+	})
 
 	if port := strings.TrimPrefix(address, ":"); !strings.Contains(port, ":") {
 		address = "127.0.0.1:" + port
@@ -65,7 +68,7 @@ func runOnCall(ctx context.Context, db *Database, broker open.Config, cfg eventb
 	server := &http.Server{Addr: address, Handler: pages, ReadTimeout: 15 * time.Second}
 	server.BaseContext = func(l net.Listener) context.Context { listening <- l.Addr(); return context.Background() }
 
-	return shop.Run(ctx, service.HTTP(server), service.Task(func(ctx context.Context) error {
+	return shop.Run(ctx, closePages, service.HTTP(server), service.Task(func(ctx context.Context) error {
 		day, err := beginBadDay(ctx, shop)
 		if err != nil {
 			return err
