@@ -15,8 +15,8 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
-	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
-	"go.opentelemetry.io/otel/semconv/v1.44.0/messagingconv"
+	semconv "go.opentelemetry.io/otel/semconv/v1.41.0"
+	"go.opentelemetry.io/otel/semconv/v1.41.0/messagingconv"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/holdfast/holdfast/buffer"
@@ -90,7 +90,7 @@ func emitAll(t *testing.T) (spans []sdktrace.ReadOnlySpan, metrics map[string]em
 
 		var all metricdata.ResourceMetrics
 		check.OK(t, r.reader.Collect(ctx, &all))
-		check.Equal(t, "the schema", all.ScopeMetrics[0].Scope.SchemaURL, semconv.SchemaURL)
+		check.Equal(t, "the schema", all.ScopeMetrics[0].Scope.SchemaURL, "https://opentelemetry.io/schemas/1.44.0")
 		spans, metrics = r.ended.Ended(), map[string]emitted{}
 		for _, m := range all.ScopeMetrics[0].Metrics {
 			metrics[m.Name] = describe(m)

@@ -15,7 +15,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
-	semconv "go.opentelemetry.io/otel/semconv/v1.44.0"
+	semconv "go.opentelemetry.io/otel/semconv/v1.41.0"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/holdfast/holdfast/middleware"
@@ -23,6 +23,10 @@ import (
 )
 
 const scope = "github.com/holdfast/holdfast/middleware/otel"
+
+// schemaURL is of the conventions that this package follows. Its names come from semconv 1.41, which spells them
+// all alike and does not need the newest OpenTelemetry.
+const schemaURL = "https://opentelemetry.io/schemas/1.44.0"
 
 // ProviderSet gives google/wire a [*Telemetry], from a [Config]. It needs no clean-up: a bus that closes
 // unregisters its own metrics.
@@ -66,13 +70,13 @@ func New(cfg Config) (*Telemetry, error) {
 	if cfg.Propagator == nil {
 		cfg.Propagator = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, global.GetTextMapPropagator())
 	}
-	instruments, err := newInstruments(cfg.MeterProvider.Meter(scope, metric.WithSchemaURL(semconv.SchemaURL)))
+	instruments, err := newInstruments(cfg.MeterProvider.Meter(scope, metric.WithSchemaURL(schemaURL)))
 	if err != nil {
 		return nil, fmt.Errorf("otel: %w", err)
 	}
 	limit := cmp.Or(cfg.MaxNames, 200)
 	return &Telemetry{
-		tracer:     cfg.TracerProvider.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
+		tracer:     cfg.TracerProvider.Tracer(scope, trace.WithSchemaURL(schemaURL)),
 		propagator: cfg.Propagator, instruments: instruments, topics: names{limit: limit}, groups: names{limit: limit},
 		sampled: names{limit: limit},
 	}, nil
