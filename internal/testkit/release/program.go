@@ -12,7 +12,7 @@ import (
 )
 
 // Program is a main package that is built against the release and the release's own dependencies, once for
-// all of a binary's tests. Its paths begin at the module's root.
+// all of a binary's tests. The first build downloads those dependencies. Its paths begin at the module's root.
 type Program struct {
 	// Add is a directory of the current code, which is copied to the same place in the release.
 	Add string

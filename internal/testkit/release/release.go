@@ -13,6 +13,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -83,7 +85,7 @@ func archive(root, commit string) (fs.FS, error) {
 func run(dir, name string, args ...string) ([]byte, error) {
 	var complaints bytes.Buffer
 	cmd := exec.Command(name, args...)
-	cmd.Dir, cmd.Stderr, cmd.Env = dir, &complaints, append(os.Environ(), "GOWORK=off")
+	cmd.Dir, cmd.Stderr, cmd.Env = dir, &complaints, append(os.Environ(), "GOWORK=off", "GOFLAGS="+ownModfile(os.Getenv("GOFLAGS")))
 	out, err := cmd.Output()
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w\n%s%s", cmd, err, out, &complaints)
@@ -91,7 +93,12 @@ func run(dir, name string, args ...string) ([]byte, error) {
 	return out, nil
 }
 
-// Go runs the go command in dir. If that fails, so does the test, with its output.
+// ownModfile removes the -modfile that scripts/newest sets, which would stand in for any other module's go.mod.
+func ownModfile(flags string) string {
+	return strings.Join(slices.DeleteFunc(strings.Fields(flags), func(f string) bool { return strings.HasPrefix(f, "-modfile=") }), " ")
+}
+
+// Go runs the go command in dir, with the go.mod that is there. If that fails, so does the test, with its output.
 func Go(tb testing.TB, dir string, args ...string) string {
 	tb.Helper()
 	out, err := run(dir, "go", args...)

@@ -62,3 +62,12 @@ func TestOnlyACopyWithNoHistoryMaySkip(t *testing.T) {
 		check.Equal(t, c.name, test.ended, c.want)
 	}
 }
+
+func TestAnotherModuleKeepsItsOwnGoModOnTheNewestDependencies(t *testing.T) {
+	other, newest := t.TempDir(), filepath.Join(t.TempDir(), "go.mod")
+	check.OK(t, os.WriteFile(filepath.Join(other, "go.mod"), []byte("module other\n"), 0o600))
+	check.OK(t, os.WriteFile(newest, []byte("module newest\n"), 0o600))
+	t.Setenv("GOFLAGS", "-modfile="+newest+" -trimpath")
+	check.Equal(t, "the module", Go(t, other, "list", "-m"), "other\n")
+	check.Equal(t, "the other flags", Go(t, other, "env", "GOFLAGS"), "-trimpath\n")
+}
