@@ -22,6 +22,9 @@ type absences struct {
 
 // lookForRare is [visit.look] for a queue that comes only with a change of the group's shape.
 func (v *visit) lookForRare(ctx context.Context, queue string) (amqp091.Queue, error) {
+	if err := v.link.checkAskable(object{queueObject, queue}); err != nil {
+		return amqp091.Queue{}, err
+	}
 	if !oversee.IsPolling(ctx) {
 		return v.look(ctx, queue)
 	}

@@ -34,11 +34,14 @@ func (a admin) visit(ctx context.Context, name string) (*visit, error) {
 	return &visit{group: g, session: s}, err
 }
 
-// visitShared is visit on the consumers' connection.
+// visitShared is visit on the consumers' connection. It refuses a group whose name could cost them that connection.
 func (a admin) visitShared(ctx context.Context, name string) (*visit, error) {
 	v, err := a.visit(ctx, name)
 	if err == nil {
 		v.link, err = v.session.consumingLink(ctx)
+	}
+	if err == nil {
+		err = v.link.checkAskable(v.cfg.marker(name, runningMark))
 	}
 	return v, err
 }

@@ -42,6 +42,9 @@ func (a *anatomy) find(ctx context.Context) (err error) {
 		return err
 	}
 	a.exists = a.exists || a.record.Change != nil
+	if err := a.link.checkAskable(a.cfg.marker(a.Group, runningMark)); err != nil {
+		return err
+	}
 	if err := a.findSettings(ctx); err != nil {
 		return err
 	}
@@ -152,6 +155,11 @@ func (a *anatomy) inventory(ctx context.Context) ([]object, error) {
 	}
 	add(queueObject, a.before(), a.position(), a.presence())
 	add(exchangeObject, a.name("rate"), a.name(string(pausedMark)), a.name(string(runningMark)), a.name(string(reshapingMark)))
+	for _, o := range all { // no group has them all
+		if err := a.link.checkAskable(o); err != nil {
+			return nil, err
+		}
+	}
 	add(queueObject, a.deadQueue())
 	if !a.settings.Existing {
 		add(queueObject, a.home())
@@ -194,7 +202,7 @@ func (v *visit) sees(ctx context.Context, o object) (bool, error) {
 // countPartitions is 1 for a group that is not ordered.
 func (v *visit) countPartitions(ctx context.Context) (n int, err error) {
 	for n = 1; n < slots; n++ {
-		if _, err := v.look(ctx, v.queue(nil, n)); errors.Is(err, transport.ErrPermanent) {
+		if err := v.lookAtPartition(ctx, n); errors.Is(err, transport.ErrPermanent) {
 			break
 		} else if err != nil {
 			return 0, err

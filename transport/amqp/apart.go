@@ -45,7 +45,7 @@ func explainCrash(err error) error {
 	if !refusedWith(err, amqp091.InternalError) {
 		return err
 	}
-	return fmt.Errorf("%w; the broker's log says why, and one cause is a message whose routing key is over %d bytes", err, maxShortString)
+	return fmt.Errorf("%w; the broker's log says why, and one cause is a message whose routing key is over %d bytes, and another a refusal that quotes a long name which is not ASCII", err, maxShortString)
 }
 
 // feedChannel opens the channel of one of g's feeds. While the node keeps crashing, each has a connection to

@@ -57,7 +57,7 @@ func isEnd(d *amqp091.Delivery) bool {
 func (c *consumer) lookBack(ctx context.Context, p *pipeline) (backlog bool, err error) {
 	g := c.group
 	look := func(o object) (there, known bool) {
-		if err != nil {
+		if err != nil || p.link.checkAskable(o) != nil {
 			return false, false
 		}
 		answer := p.send(ctx, []step{o.check()})

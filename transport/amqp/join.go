@@ -13,6 +13,9 @@ func (c *consumer) start(ctx context.Context, running *sync.WaitGroup) error {
 	if err != nil {
 		return err
 	}
+	if err := c.group.checkLongName(ctx, s); err != nil {
+		return err
+	}
 	if err := c.group.recognise(ctx, s); err != nil {
 		return err
 	}

@@ -96,6 +96,9 @@ func (s *session) declareMark(ctx context.Context, l *link, group string, m mark
 
 // findMark looks for the running mark again at the end, since a resume may have come between the other two looks.
 func (s *session) findMark(ctx context.Context, l *link, group string) (mark, error) {
+	if err := l.checkAskable(s.t.cfg.marker(group, runningMark)); err != nil {
+		return unmarked, err
+	}
 	for _, m := range []mark{runningMark, pausedMark, runningMark} {
 		if found, err := l.has(ctx, s.t.cfg.marker(group, m)); found || err != nil {
 			return m, err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/core/event"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/driver/delay"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -124,6 +125,14 @@ func (a *anatomy) newRebuilding(ctx context.Context, c *change) (*rebuilding, er
 		return nil, err
 	}
 	if a.record.Change == nil && c.Name != a.Group {
+		if err := a.link.checkAskable(cfg.marker(c.Name, reshapingMark)); err != nil {
+			return nil, err
+		}
+		if a.link.checkAskable(object{exchangeObject, a.ownDelay(delay.Max)}) != nil { // the last stage must be able to list what it deletes
+			if _, err := a.inventory(ctx); err != nil {
+				return nil, err
+			}
+		}
 		if taken, err := a.link.has(ctx, object{queueObject, fresh.deadQueue()}); taken || err != nil {
 			return nil, cmp.Or(err, fmt.Errorf("%w: there is a group %q already", transport.ErrPermanent, c.Name))
 		}

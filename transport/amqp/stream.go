@@ -31,11 +31,8 @@ const (
 func (g *group) recognise(ctx context.Context, s *session) error {
 	stream, name := false, g.queue(s, 0)
 	if g.settings.Existing {
-		l, err := s.consumingLink(ctx)
-		if err != nil {
-			return err
-		}
-		if stream, err = l.isStream(ctx, name); err != nil {
+		var err error
+		if stream, err = s.isStream(ctx, name); err != nil {
 			return err
 		}
 	}

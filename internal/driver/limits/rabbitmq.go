@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
@@ -45,6 +46,25 @@ func RabbitGroupRoom(namespace string) int {
 		longestInfix = ".delay.quorum.604800000ms." // the most that any of a group's names has between the two
 	)
 	return maxQueueName - len(namespace) - len(longestInfix)
+}
+
+// RabbitMissingExcess returns by how many bytes a name is too long for RabbitMQ 4 to say that the queue or exchange is
+// missing, or 0. That answer has room for 255 bytes, but the broker cuts it to 255 characters, and then closes the
+// connection if it does not fit. RabbitMQ 3 cuts it to bytes.
+func RabbitMissingExcess(kind, name, vhost string) int {
+	const (
+		room     = 255
+		ellipsis = "..."
+	)
+	answer := fmt.Sprintf("NOT_FOUND - no %s '%s' in vhost '%s'", kind, name, vhost)
+	sent := answer
+	if chars := []rune(answer); len(chars) > room {
+		sent = string(chars[:room-len(ellipsis)]) + ellipsis
+	}
+	if len(sent) <= room {
+		return 0
+	}
+	return len(answer) - room
 }
 
 func checkRabbitMessage(m *transport.Message) error {

@@ -92,6 +92,7 @@ var otherTrials = []trial{
 
 	subscribing("a group", 1, 256, func(s *eventbus.Subscription, n int) { s.Group = strings.Repeat("g", n) }),
 	subscribing("a group to escape", 1, 256, func(s *eventbus.Subscription, n int) { s.Group = strings.Repeat("$", n) }),
+	subscribing("a group that is not ASCII", 1, 128, func(s *eventbus.Subscription, n int) { s.Group = strings.Repeat("é", n) }),
 	subscribing("a literal pattern", 1, 256, func(s *eventbus.Subscription, n int) { s.Topics = []string{strings.Repeat("p", n)} }),
 	subscribing("a pattern with underscores", 1, 128, func(s *eventbus.Subscription, n int) { s.Topics = []string{strings.Repeat("p_", n)} }),
 	subscribing("a long wildcard", 0, 0, func(s *eventbus.Subscription, _ int) { s.Topics = []string{strings.Repeat("é", 120) + ".*"} }),
