@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/holdfast/holdfast/internal/core/packing"
 	"github.com/holdfast/holdfast/middleware/eventlog"
@@ -54,8 +55,11 @@ type Letter struct {
 // Viewer redacts. It has no key and no store, so it withholds a body that is encrypted or kept elsewhere.
 type Viewer struct{ Policy redact.Policy }
 
-// inflater can only undo compression.
-var inflater, _ = payload.New(payload.Config{MaxBytes: maxInflated}) // the settings are valid
+// inflater can only undo compression. It is made on first use, because most commands never need its decoder.
+var inflater = sync.OnceValue(func() *payload.Packer {
+	p, _ := payload.New(payload.Config{MaxBytes: maxInflated}) // the settings are valid
+	return p
+})
 
 // Letter returns what may be shown of d.
 func (v Viewer) Letter(d transport.Dead) (l Letter) {
@@ -69,7 +73,7 @@ func (v Viewer) Letter(d transport.Dead) (l Letter) {
 func (v Viewer) Dead(d transport.Dead) (shown transport.Dead, unsearched bool) {
 	m := d.Message
 	if packing.LooksPacked(m) {
-		if plain, err := inflater.Unpack(context.Background(), m); err == nil {
+		if plain, err := inflater().Unpack(context.Background(), m); err == nil {
 			m = plain
 			m.ID, m.Topic = d.Message.ID, d.Message.Topic
 		} else {
