@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,12 +64,10 @@ func (s *screen) eachDead(ctx context.Context, g remoteGroup, sel deadSelection,
 		unseen[id] = true
 	}
 	err := a.work(ctx, "reading the dead letters", func(stopped context.Context, p *progress) error {
-		ctx, cancel := ops.WithGrace(stopped, grace) // in which RabbitMQ's dead letters go back in order
-		defer cancel()
 		filter := sel.DeadFilter
 		filter.Limit, filter.Progress = 0, func(read, _ int) { p.report("read %d dead letters, and picked %d", read, picked) }
-		for d, err := range g.Dead(oversee.WithManners(ctx, oversee.Manners{}), filter) {
-			if err = cmp.Or(stopped.Err(), err); err != nil {
+		for d, err := range ops.ReadDead(oversee.WithManners(stopped, oversee.Manners{}), g.Group, filter, grace) {
+			if err != nil {
 				return err
 			}
 			if sel.causeID != "" && s.letter(stopped, d).CauseID != sel.causeID {

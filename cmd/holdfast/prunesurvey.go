@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -103,11 +102,9 @@ func (r *pruning) survey(ctx context.Context, p *progress) (*survey, error) {
 // deadOf yields a group's dead letters, of which the broker has counted that many.
 func (s *survey) deadOf(stopped context.Context, p *progress, g eventbus.Group, name string, count int64) iter.Seq2[eventbus.Dead, error] {
 	return func(yield func(eventbus.Dead, error) bool) {
-		ctx, cancel := ops.WithGrace(stopped, grace) // in which RabbitMQ's dead letters go back in order
-		defer cancel()
 		var read int64
-		for d, err := range g.Dead(ctx, eventbus.DeadFilter{}) {
-			switch err = cmp.Or(stopped.Err(), err); {
+		for d, err := range ops.ReadDead(stopped, g, eventbus.DeadFilter{}, grace) {
+			switch {
 			case errors.Is(err, eventbus.ErrNoGroup):
 				s.risk("%s was being deleted or renamed", name)
 				return

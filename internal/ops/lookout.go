@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"hash/maphash"
@@ -174,11 +173,9 @@ func (l *lookout) isSuspect() bool { return l.couldStop() && !time.Now().Before(
 // check reads the dead letters, to tell the replayed events among them from the group's other failures.
 func (l *lookout) check(stopped context.Context) error {
 	w, began, found := l.replay, time.Now(), 0
-	ctx, cancel := WithGrace(stopped, w.Grace)
-	defer cancel()
 	w.wait("a reading of the new dead letters")
-	for d, err := range l.group.Dead(oversee.WithManners(ctx, oversee.Manners{}), eventbus.DeadFilter{}) {
-		if err = cmp.Or(stopped.Err(), err); err != nil {
+	for d, err := range ReadDead(oversee.WithManners(stopped, oversee.Manners{}), l.group, eventbus.DeadFilter{}, w.Grace) {
+		if err != nil {
 			return err
 		}
 		if _, ours := l.replayed[maphash.String(l.seed, d.Message.ID)]; ours && !l.picks(d) {

@@ -226,10 +226,9 @@ func (s *scans) read(stopped context.Context, name string, g *scanned) error {
 	snapshot.At, g.moved = time.Now(), time.Now()
 	s.mu.Unlock()
 	defer time.AfterFunc(min(longestScan, cmp.Or(s.can.MaxHold, longestScan)), func() { stop(errTooLong) }).Stop()
-	ctx, cancel := WithGrace(stopped, scanGrace)
-	defer cancel()
-	for d, err := range s.Bus.Group(name).Dead(oversee.WithManners(ctx, oversee.Manners{GiveWay: func() { stop(errGaveWay) }}), eventbus.DeadFilter{}) {
-		if err = cmp.Or(stopped.Err(), err); err != nil {
+	ctx := oversee.WithManners(stopped, oversee.Manners{GiveWay: func() { stop(errGaveWay) }})
+	for d, err := range ReadDead(ctx, s.Bus.Group(name), eventbus.DeadFilter{}, scanGrace) {
+		if err != nil {
 			return err
 		}
 		if snapshot.Total == MaxPicked {
