@@ -89,7 +89,7 @@ linters:
           deny:
             - {pkg: github.com/holdfast/holdfast/transport/, desc: the application picks the broker}
         only-programs-open-any-broker:
-          files: ["**", "!${base-path}/{cmd,examples}/**", "!$test"]
+          files: ["**", "!${base-path}/{cmd,examples,internal/testkit}/**", "!$test"]
           deny:
             - {pkg: github.com/holdfast/holdfast/transport/open, desc: it is above all other packages and links every client}
         only-tests-use-the-test-kit:

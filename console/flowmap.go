@@ -2,11 +2,13 @@ package console
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/holdfast/holdfast/internal/ops"
+	"github.com/holdfast/holdfast/middleware/eventlog"
 )
 
 // The picture has three columns of boxes: publishers, topics and groups.
@@ -48,7 +50,7 @@ func (v *visit) flowMap() error {
 	for _, g := range m.Groups {
 		p.goesBy(g.At)
 	}
-	if v.noteBroker(&p); m.Log.Trouble() != nil {
+	if v.noteBroker(&p); m.Log.Trouble() != nil && !errors.Is(m.Log.Trouble(), eventlog.ErrSchema) { // many systems have no event log
 		p.notify(warn, "The event log cannot be read, so publishers may be missing: "+v.errorText(m.Log.Trouble())+asOf(m.Log.At))
 	}
 	has := ops.Mentioning(body.Search)

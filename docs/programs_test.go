@@ -197,7 +197,7 @@ func TestTheTutorialGoesAsItSays(t *testing.T) {
 	// 5. Repair a failure in the console
 	check.OK(t, os.Rename(receipts, receipts+".old"))
 	receipt = r.order("mixer")
-	shop.prints("dead-lettered")
+	shop.prints(r.quoted("handler failed for good"))
 	check.OK(t, os.Rename(receipts+".old", receipts))
 	console := r.start(r.quoted("holdfast console --db shop.db --allow-changes") + " --listen 127.0.0.1:0")
 	console.prints("token=")

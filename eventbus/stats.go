@@ -135,7 +135,7 @@ func (m *monitor) noSubscriber(topic string) {
 	m.mu.Unlock()
 
 	if first {
-		m.log.add(slog.LevelInfo, "holdfast: no group is subscribed to this topic", "topic", topic)
+		m.log.add(slog.LevelInfo, "holdfast: no group is subscribed to this topic", "topic", topic, "effect", "its events are discarded until a group subscribes")
 	}
 }
 

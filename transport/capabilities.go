@@ -66,7 +66,7 @@ func (c Capabilities) Admit(m *Message) error {
 	case m.Headers[privateHeader] != "":
 		return invalid("the event of %s must be encrypted; publish it through a bus or an outbox whose Config.Payload has keys", m.Topic)
 	case delayed && c.MaxDeliverAfter == 0:
-		return fmt.Errorf("%w: DeliverAt is set, but this transport has no delayed publish", ErrUnsupported)
+		return fmt.Errorf("%w: DeliverAt is set, as by PublishAfter, but this transport has no delayed publish; publish through an outbox instead", ErrUnsupported)
 	case delayed:
 		return fmt.Errorf("%w: DeliverAt is more than this transport's %v ahead; set an earlier time", ErrUnsupported, c.MaxDeliverAfter)
 	case m.Priority != 0 && !c.Priorities:

@@ -59,7 +59,7 @@ func (a *app) withGroup(name string, use func(remoteGroup) error) error {
 	case err != nil && strings.Contains(err.Error(), "a name of its own"): // the transport has no sentinel for it
 		return fmt.Errorf("%w; give that name with --queue", err)
 	case errors.Is(err, transport.ErrNoGroup):
-		return fmt.Errorf("%w; check --group and --namespace", err)
+		return fmt.Errorf("%w; check --group and --namespace, or see \"holdfast group list\"", err)
 	}
 	return err
 }

@@ -136,6 +136,9 @@ func (in *Inbox) insert(ctx context.Context, tx Tx, group string, ids ...string)
 		n, err = in.schema.Exec(ctx, tx, in.schema.InsertNew(`{table} (group_name, event_id) VALUES `+sqlstore.List("(?, ?)", len(ids))), args...)
 		return err
 	})
+	if in.schema.IsOutOfReach(err) {
+		err = fmt.Errorf("%w; call the inbox's Migrate, and check the account's rights", err)
+	}
 	if err != nil {
 		return 0, fmt.Errorf("inbox: write to table %s: %w", in.schema.SQL("{table}"), err)
 	}

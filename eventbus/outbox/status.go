@@ -34,7 +34,7 @@ func (o *Outbox) Status(ctx context.Context) (eventbus.OutboxHealth, error) {
 			s.Reasons = append(s.Reasons, "outbox "+s.Table+": "+fmt.Sprintf(format, args...))
 		}
 	}
-	report(s.RelayMissing, "no relay is running; start one with Serve")
+	report(s.RelayMissing, "no relay is running; start one with service.Relay or Outbox.Serve")
 	report(s.Parked > 0, "%d parked, each blocking its key; see \"holdfast outbox list\"", s.Parked)
 	report(s.Oldest > stuckAfter, "the oldest of %d unsent rows has waited %v", s.Backlog, s.Oldest.Round(time.Second))
 	report(s.Overdue > stuckAfter, "a delayed event is %v overdue", s.Overdue.Round(time.Second))
@@ -93,7 +93,7 @@ func (o *Outbox) beat(ctx context.Context) error {
 func (o *Outbox) Watch(ctx context.Context, bus *eventbus.Bus) {
 	show, remove := inside.Of(bus).Outboxes.Add(o.schema.String())
 	defer remove()
-	for first := true; ; first = false {
+	for first, missing := true, false; ; first = false {
 		began := time.Now()
 		call, cancel := context.WithTimeout(ctx, callTimeout)
 		s, err := o.Status(call)
@@ -105,6 +105,10 @@ func (o *Outbox) Watch(ctx context.Context, bus *eventbus.Bus) {
 		}
 		if !first || !s.RelayMissing { // a relay that starts with the watch has yet to show itself
 			show(s)
+			if s.RelayMissing && !missing {
+				inside.Of(bus).Logger.Warn("holdfast: no relay is running, so an outbox's events and timers wait; start one with service.Relay or Outbox.Serve", "table", s.Table)
+			}
+			missing = s.RelayMissing || missing && s.Unknown
 		}
 		if !pace.Sleep(ctx, max(watchEvery, min(20*time.Since(began), callTimeout))) {
 			return

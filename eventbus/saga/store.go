@@ -65,7 +65,7 @@ func NewStore(box *outbox.Outbox, cfg StoreConfig) (*Store, error) {
 		return nil, fmt.Errorf("saga: %w", err)
 	}
 	s := &Store{box: box, parts: parts, schema: schema(table), log: cmp.Or(cfg.Logger, slog.Default())}
-	s.storeInside = inside.Keep(storeParts{Count: s.count, List: s.listExactly, ListInState: s.listInState})
+	s.storeInside = inside.Keep(storeParts{Outbox: box, Count: s.count, List: s.listExactly, ListInState: s.listInState})
 	return s, nil
 }
 

@@ -3,13 +3,16 @@ package saga
 import (
 	"context"
 
+	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/sagas"
 	"github.com/holdfast/holdfast/internal/sqlstore"
 )
 
-// storeParts is what the console and the command ask of a store. Each function reads through all the instances.
+// storeParts is what Holdfast's other packages ask of a store. Each function reads through all the instances.
 type storeParts struct {
+	Outbox *outbox.Outbox
+
 	// Count has those that have not finished first.
 	Count func(context.Context) ([]sagas.Count, error)
 	List  func(context.Context, sagas.Listing) ([]Info, error)

@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/holdfast/holdfast/eventbus"
+	"github.com/holdfast/holdfast/eventbus/outbox"
 )
 
 // Part is something that [Run] starts and stops. The functions of this package make one.
@@ -18,6 +19,8 @@ type Part struct {
 
 	task   job // stops before the subscriptions, since it brings new work
 	worker job // stops after them, since their handlers need it
+
+	relays, needsRelay *outbox.Outbox
 }
 
 // Subscribe handles events, as [eventbus.Bus.SubscribeRoutes] does.

@@ -47,6 +47,9 @@ func Run(ctx context.Context, bus *eventbus.Bus, parts ...Part) error {
 			workers.start(p.name, p.worker)
 			tasks.start(p.name, p.task)
 		}
+		for _, watch := range watches(parts) {
+			workers.start("Saga", watch)
+		}
 		select {
 		case <-running.Done():
 		case <-inside.Of(bus).Closing:

@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/eventbus/saga"
+	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -39,9 +40,12 @@ func Migrate(tables ...Migrator) Part {
 }
 
 // Saga runs a saga's steps, as [saga.Saga.Subscribe] does. What the steps publish, and their timers, need a [Relay] for
-// the store's outbox.
+// the store's outbox, in this service or another. Without one, the log and the bus's health say so.
 func Saga[S any](s saga.Saga[S], store *saga.Store, sub eventbus.Subscription) Part {
-	return Part{name: "Saga", hasNil: store == nil, subscribe: func(ctx context.Context, bus *eventbus.Bus) error {
+	if store == nil {
+		return Part{name: "Saga", hasNil: true}
+	}
+	return Part{name: "Saga", needsRelay: inside.Of(store).Outbox, subscribe: func(ctx context.Context, bus *eventbus.Bus) error {
 		_, err := s.Subscribe(ctx, bus, store, sub)
 		return err
 	}}
@@ -60,7 +64,7 @@ func Inbox(inbox *outbox.Inbox) Part {
 // Rows that are unsent at a stop stay in the table, for another replica or the next start.
 func Relay(box *outbox.Outbox, cfg outbox.RelayConfig) Part {
 	return Part{
-		name: "Relay", hasNil: box == nil,
+		name: "Relay", hasNil: box == nil, relays: box,
 		check: func(ctx context.Context, bus *eventbus.Bus) error {
 			ended, end := context.WithCancel(ctx)
 			end() // so that Serve only checks its settings
@@ -74,6 +78,21 @@ func Relay(box *outbox.Outbox, cfg outbox.RelayConfig) Part {
 			finish: func(ctx context.Context, bus *eventbus.Bus) error { drain(ctx, bus, box); return nil },
 		},
 	}
+}
+
+// watches returns a job for each outbox that a saga writes to and that no part relays, to report if nothing else does.
+func watches(parts []Part) (jobs []job) {
+	seen := map[*outbox.Outbox]bool{nil: true}
+	for _, p := range parts {
+		seen[p.relays] = true
+	}
+	for _, p := range parts {
+		if box := p.needsRelay; !seen[box] {
+			seen[box] = true
+			jobs = append(jobs, job{run: func(ctx context.Context, bus *eventbus.Bus) error { box.Watch(ctx, bus); return nil }})
+		}
+	}
+	return jobs
 }
 
 // drain waits until the rows that are committed now have been sent, unless they cannot be. The table keeps them either way.

@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/leader"
 	"github.com/holdfast/holdfast/eventbus/outbox"
+	"github.com/holdfast/holdfast/eventbus/saga"
 	"github.com/holdfast/holdfast/eventbus/service"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/sqltest"
@@ -117,4 +118,34 @@ func TestTheInboxIsPruned(t *testing.T) {
 	stop := newRig(t, eventbus.Config{}).run(service.Inbox(inbox))
 	check.Eventually(t, "the ID is forgotten", func() bool { return db.Count(t, "holdfast_inbox") == 0 })
 	check.OK(t, stop())
+}
+
+func TestASagaWithNoRelayIsReportedOnce(t *testing.T) {
+	box, _ := tables(sqltest.SQLite(t))
+	store := must(saga.NewStore(box, saga.StoreConfig{}))
+	echo := func(name string) service.Part {
+		return service.Saga(saga.New(name, saga.Start(asked, strings.ToUpper, func(ctx context.Context, c *saga.Instance[int], _ string) error {
+			return answered.Publish(ctx, c, name)
+		})), store, eventbus.Subscription{})
+	}
+	r := newRig(t, eventbus.Config{})
+	stop := r.run(service.Migrate(store), echo("one"), echo("two"))
+	check.Eventually(t, "the log reports it", func() bool { return r.log.Count("no relay is running") > 0 })
+	health := r.bus.Health()
+	check.Equal(t, "the outboxes in the health", len(health.Outboxes), 1)
+	check.Contains(t, strings.Join(health.Reasons, "\n"), "service.Relay")
+	check.OK(t, stop())
+
+	r = newRig(t, eventbus.Config{})
+	stop = r.run(echo("one"), service.Relay(box, outbox.RelayConfig{}))
+	check.OK(t, asked.Publish(t.Context(), r.bus, "a"))
+	r.wantAnswers("one")
+	check.Eventually(t, "the health has the outbox", func() bool { return len(r.bus.Health().Outboxes) == 1 })
+	check.OK(t, stop())
+}
+
+func TestAnInboxWithNoTablesSaysToMigrate(t *testing.T) {
+	_, inbox := tables(sqltest.SQLite(t))
+	ctx := middleware.WithDelivery(t.Context(), middleware.Delivery{Message: &eventbus.Message{ID: "1"}, Group: "own"})
+	check.Names(t, inbox.Once(ctx, func(*sql.Tx) error { return nil }), "Migrate")
 }

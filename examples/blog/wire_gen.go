@@ -7,11 +7,10 @@
 package main
 
 import (
-	"io"
-
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/service"
 	"github.com/holdfast/holdfast/transport/open"
+	"io"
 )
 
 // Injectors from wire.go:

@@ -11,11 +11,11 @@ import (
 	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/eventbus/saga"
 	"github.com/holdfast/holdfast/transport/open"
+)
 
+import (
 	_ "github.com/go-sql-driver/mysql"
-
 	_ "github.com/jackc/pgx/v5/stdlib"
-
 	_ "modernc.org/sqlite"
 )
 

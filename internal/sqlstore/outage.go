@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -94,6 +95,9 @@ func (t Table) Excused(ctx context.Context, statements func() error) error {
 	err := verdict.InTime(ctx, statements)
 	if err == nil || errors.Is(err, transport.ErrUnavailable) {
 		return err
+	}
+	if t.Dialect == SQLite && t.IsConflict(err) {
+		return Unavailable(fmt.Errorf("%w; if that is frequent, open SQLite with a busy_timeout, WAL mode and immediate transactions", err))
 	}
 	if t.IsTransient(err) || t.Dialect != SQLite && len(t.codes(err)) == 0 && !isMisuse(err) {
 		return Unavailable(err)

@@ -91,6 +91,7 @@ func (l *link) connect(ctx context.Context, name string) error {
 		return fmt.Errorf("wrong user name or password, or a token that is not valid; check the URL or Credentials: %w", err)
 	case refusedWith(err, amqp091.NotAllowed): // the vhost, which a token's scopes may not cover
 		n.refused()
+		return fmt.Errorf("%w; check the vhost, which is the URL's path, and the account's access to it", err)
 	}
 	return err
 }
@@ -101,7 +102,7 @@ func (l *link) handshake(ctx context.Context, secure *tls.Config, name string) (
 	if secure != nil {
 		client := tls.Client(stream, secure)
 		if err := client.HandshakeContext(ctx); err != nil {
-			return err
+			return fmt.Errorf("%w; check that the port is the broker's TLS port, and the certificates", err)
 		}
 		stream = client
 	}

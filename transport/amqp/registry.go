@@ -24,7 +24,7 @@ func (r registry) Groups(ctx context.Context) (list transport.GroupNames, err er
 	if err != nil {
 		return list, err
 	}
-	list.Caveat = "RabbitMQ cannot list its queues over AMQP, so a group is missing if no member of this release with the Topology Declare has joined it; a management URL would show it."
+	list.Caveat = "RabbitMQ cannot list its queues over AMQP, so this list has only the groups that their members have recorded. Give a management URL to see them all."
 	if api := r.t.api; api != nil {
 		names, err := api.groups(ctx, s)
 		if err == nil {
