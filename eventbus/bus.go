@@ -4,7 +4,7 @@
 //
 // These packages build on it:
 //
-//   - service sets up and runs a whole service around a bus.
+//   - service runs the subscriptions, sagas and relay of a service, and stops them in order.
 //   - open makes a transport from a broker's URL.
 //   - outbox publishes and handles events inside SQL transactions.
 //   - saga runs a process that spans several events.
@@ -135,7 +135,7 @@ func (b *Bus) stamp(ctx context.Context, m *Message) (*Message, error) {
 			m.Headers = map[string]string{}
 		}
 	} else {
-		m = new(*m) // the built-in links change neither body nor headers
+		m = new(*m) // the built-in middleware changes neither body nor headers
 	}
 	m.Source = cmp.Or(m.Source, b.cfg.Service)
 	lineage.Inherit(m, DeliveryFrom(ctx).Message)

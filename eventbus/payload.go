@@ -26,7 +26,7 @@ type Packer interface {
 	Unpack(ctx context.Context, m *Message) (*Message, error)
 }
 
-// pack goes before the links that record an event, so that none of them sees what is to be encrypted.
+// pack goes before the middleware that records an event, so that none of it sees what is to be encrypted.
 func (b *Bus) pack(recorders []middleware.Publish) middleware.Publish {
 	return func(next Publisher) Publisher {
 		if b.cfg.Payload == nil {

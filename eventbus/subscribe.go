@@ -30,7 +30,7 @@ func (b *Bus) subscribe(ctx context.Context, s Subscription, routes []Route) (*C
 	return c, nil
 }
 
-// handleChains returns the handler with all of its links, and the links that judge an attempt whose handler has ended
+// handleChains returns the handler with all of its middleware, and the middleware that judges an attempt whose handler has ended
 // its goroutine.
 func (b *Bus) handleChains(s Subscription, routes []Route) (whole, verdicts Handler, err error) {
 	retry, err := middleware.Retry(s.Retry)

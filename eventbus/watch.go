@@ -69,7 +69,7 @@ func (b *Bus) watch(buf *atomic.Pointer[buffer.Buffer]) (w watchers) {
 	return w
 }
 
-// setLifetime lets the watchers see an event's ExpiresAt. The expiry link comes after them, so that they see
+// setLifetime lets the watchers see an event's ExpiresAt. The expiry middleware comes after them, so that they see
 // its refusals too.
 func (b *Bus) setLifetime(next Publisher) Publisher {
 	return transport.PublisherFunc(func(ctx context.Context, msgs ...*Message) error {

@@ -22,17 +22,17 @@ type Publish func(next transport.Publisher) transport.Publisher
 type Handle func(next transport.Handler) transport.Handler
 
 // ChainPublish wraps last in the given middleware. A message passes through it in the order given.
-func ChainPublish(last transport.Publisher, links ...Publish) transport.Publisher {
-	for _, link := range slices.Backward(links) {
-		last = link(last)
+func ChainPublish(last transport.Publisher, chain ...Publish) transport.Publisher {
+	for _, wrap := range slices.Backward(chain) {
+		last = wrap(last)
 	}
 	return last
 }
 
 // ChainHandle wraps last in the given middleware. A message passes through it in the order given.
-func ChainHandle(last transport.Handler, links ...Handle) transport.Handler {
-	for _, link := range slices.Backward(links) {
-		last = link(last)
+func ChainHandle(last transport.Handler, chain ...Handle) transport.Handler {
+	for _, wrap := range slices.Backward(chain) {
+		last = wrap(last)
 	}
 	return last
 }

@@ -27,7 +27,7 @@ func Recover() Handle {
 				}
 			}()
 			if err = next(ctx, m); err != nil {
-				_ = err.Error() // a nil pointer returned as an error panics here, and not in an outer link
+				_ = err.Error() // a nil pointer returned as an error panics here, and not in outer middleware
 			}
 			return err
 		}

@@ -40,7 +40,7 @@ func (o *Outbox) In(tx Tx) transport.Publisher {
 	chain := middleware.ChainPublish(write, o.cfg.PublishMiddleware...)
 	return transport.PublisherFunc(func(ctx context.Context, msgs ...*transport.Message) error {
 		if len(msgs) == 0 || len(msgs) > maxEvents || slices.Contains(msgs, nil) {
-			return write(ctx, msgs...) // it stores nothing, and a link could let a part of the call through
+			return write(ctx, msgs...) // it stores nothing, and middleware could let a part of the call through
 		}
 		copies := make([]*transport.Message, len(msgs))
 		for i, m := range msgs {

@@ -30,7 +30,7 @@ type attempt struct {
 	ended   bool
 	joined  context.Context
 	cancel  context.CancelFunc
-	skipped error // its batch left it out, which no link can turn into another outcome
+	skipped error // its batch left it out, which no middleware can turn into another outcome
 	sequels []func(verdict.Outcome)
 
 	seen sights
@@ -64,7 +64,7 @@ func (a *attempt) judge(ctx context.Context, err error, crash *guard.Crash) verd
 	if skipped := a.leftOut(); skipped != nil {
 		err = skipped
 	}
-	if crash != nil { // the links were unwound, and have yet to see a result
+	if crash != nil { // the middleware was unwound, and has yet to see a result
 		err = e.cfg.Verdicts(context.WithValue(ctx, crashKey{}, crash), a.message)
 	}
 	o := verdict.Of(err, a.job.retries+1)
@@ -112,7 +112,7 @@ func attemptOf(ctx context.Context) *attempt {
 	return a
 }
 
-// Then implements [verdict.Sequel]. A link that runs after the attempt, in a goroutine that the handler left
+// Then implements [verdict.Sequel]. Middleware that runs after the attempt, in a goroutine that the handler left
 // behind, is not heard.
 func (a *attempt) Then(f func(verdict.Outcome)) {
 	a.mu.Lock()

@@ -15,7 +15,7 @@ var errNotBegun = &verdict.Error{Err: errors.New("its batch had not begun"), Kin
 // Batch is a batch handler.
 //
 // Each of its events runs through the chain on a goroutine of its own, and parks at the end of it, in [Batch.Join].
-// A worker then calls the handler for those that are parked, and gives each its result. So every link runs once for
+// A worker then calls the handler for those that are parked, and gives each its result. So every middleware runs once for
 // each event, and one that blocks holds up no other.
 type Batch struct {
 	Size int
@@ -33,7 +33,7 @@ type seat struct {
 	since  time.Time
 	result chan error
 	taken  bool
-	vacant bool // a link has returned without waiting for it
+	vacant bool // middleware has returned without waiting for it
 }
 
 // lobby is the events that wait for one handler.
@@ -86,7 +86,7 @@ func (e *Engine) gather(j *job) {
 	})
 }
 
-// park reports whether s will be given a result. An attempt has one seat at a time: a link that calls the handler
+// park reports whether s will be given a result. An attempt has one seat at a time: middleware that calls the handler
 // again joins a later batch.
 func (e *Engine) park(a *attempt, s *seat) (seated bool) {
 	e.mu.Lock()
@@ -144,7 +144,7 @@ func (e *Engine) unseat(j *job) {
 	e.gathering++
 }
 
-// vacate is for an attempt that has ended while it was parked, as a link with a timeout of its own can make it.
+// vacate is for an attempt that has ended while it was parked, as middleware with a timeout of its own can make it.
 func (e *Engine) vacate(j *job) {
 	if e.eject(j, errNotBegun); j.seat != nil {
 		j.seat.vacant = true

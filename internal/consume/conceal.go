@@ -156,7 +156,7 @@ func concealed(err error, text string) error {
 	return Reworded(err, text)
 }
 
-// Concealing is the link that applies [Conceal]. It goes outside recover, and inside all that record an error.
+// Concealing is the middleware that applies [Conceal]. It goes outside recover, and inside all that record an error.
 func Concealing(next transport.Handler) transport.Handler {
 	return func(ctx context.Context, m *transport.Message) error {
 		err := next(ctx, m)

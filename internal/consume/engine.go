@@ -26,7 +26,7 @@ type Config struct {
 	// Values is the parent of every handler's context.
 	Values context.Context
 
-	// Chain is the handler with all of its links. Verdicts is the links that judge an attempt, around [Crashed].
+	// Chain is the handler with all of its middleware. Verdicts is the middleware that judges an attempt, around [Crashed].
 	Chain, Verdicts transport.Handler
 
 	// Identify, if set, finds each message's ID, key and topic before it is scheduled.

@@ -122,6 +122,8 @@ func (f *feed) finishBacklog() error {
 	return errBacklogDone
 }
 
+func (g *group) backlogLock() string { return g.name("turn") }
+
 // atBacklog has members take turns at joining and deleting a backlog's queue. The broker closes the whole connection of a
 // consumer that joins a quorum queue as it goes. One that may not take the lock goes without.
 func (s *session) atBacklog(ctx context.Context, g *group, use func() error) error {
@@ -136,7 +138,7 @@ func (s *session) atBacklog(ctx context.Context, g *group, use func() error) err
 	defer close(over)
 	go func() { // the lock's own calls may outlast ctx
 		defer s.passing.Release(1)
-		result <- s.declaringLink().locked(ctx, g.name("turn"), func() error { close(turn); <-over; return nil })
+		result <- s.declaringLink().locked(ctx, g.backlogLock(), func() error { close(turn); <-over; return nil })
 	}()
 	select {
 	case <-turn:

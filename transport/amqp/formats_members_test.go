@@ -45,6 +45,7 @@ func TestMessagesToMembersAreReadAndWrittenAsInVersion1(t *testing.T) {
 		Changed, Unbound message
 		CountedBy        string
 	}{next(), next(), strings.Replace(g.presence(), namespace, "NS", 1)})
+	check.Sample(t, "backlog-lock", strings.Replace(g.backlogLock(), namespace, "NS", 1))
 
 	h := newHerald(s)
 	h.heed(&amqp091.Delivery{Type: stored.Unbound.Type, MessageId: g.member, Body: []byte(stored.Unbound.Body)})

@@ -37,9 +37,11 @@ type rig struct {
 	sent  atomic.Int64
 	wakes atomic.Int64
 	inner pgx.Listener
+	heard check.Record[string] // the channels
 }
 
 func (r *rig) Listen(ctx context.Context, channel string, wake func()) error {
+	r.heard.Add(channel)
 	return r.inner.Listen(ctx, channel, func() { r.wakes.Add(1); wake() })
 }
 
@@ -81,6 +83,10 @@ func (r *rig) begin() (commit func()) {
 func (r *rig) awaitSent(n int64) {
 	r.Helper()
 	check.Eventually(r, "the rows are sent", func() bool { return r.sent.Load() == n })
+}
+
+func TestTheChannelIsNamedAsInVersion1(t *testing.T) {
+	check.Sample(t, "channel", map[string]string{"public.order": newRig(t, sqltest.Postgres(t), time.Hour).heard.All()[0]})
 }
 
 func TestEachCommitWakesTheRelayEvenBesideAnOpenTransaction(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 // maxAttempts at one event in one group leaves room for a version gate's 600 postponements.
 const maxAttempts = 1000
 
-// Watch gives the broker the first link of the handle chain, and a link of the publish chain.
+// Watch gives the broker the first middleware of the handle chain, and one of the publish chain.
 func (b *broker) Watch(w middleware.Watched) middleware.Hooks {
 	publish := func(next transport.Publisher) transport.Publisher { return b.cutPublish(b.blamePublish(next)) }
 	return middleware.Hooks{Publish: publish, Settled: b.count, Handle: func(next transport.Handler) transport.Handler {
