@@ -63,7 +63,7 @@ func newCompiler(t *testing.T) *compiler {
 	return c
 }
 
-var namedFunc = regexp.MustCompile(`(?m)^func (\w+)\(`)
+var namedFunc = regexp.MustCompile(`(?m)^ *func (\w+)\(`)
 
 // problems returns the reasons why b does not compile. A block with a package clause stands alone. Any other is the
 // body of a function that follows the preamble: it may shadow the preamble's names, and leave variables unused.

@@ -165,7 +165,7 @@ func (w *holdWatch) look(got sighting) {
 			s.t.complaints.once(fmt.Errorf("adding partitions to Kafka topic %q was interrupted, and publishing continues; "+
 				"order its group again, which deletes the topic %q", topic, s.t.names.hold()))
 		} else if !was.latest[topic].running() {
-			s.t.hub.Notice(fmt.Sprintf("events for Kafka topic %q are held for up to %v, while partitions are added", topic, holdTime))
+			s.t.hub.Notice(fmt.Sprintf("events for Kafka topic %q are buffered for up to %v, while partitions are added", topic, holdTime))
 		}
 	}
 	s.holds.last.Store(now)
