@@ -46,11 +46,12 @@ type topicBox struct {
 func (v *visit) flowMap() error {
 	m := v.desk.Map(v.r.Context())
 	p := page{Template: "map", Title: "Map", Section: "map", Refresh: steady}
-	body := mapPage{Search: v.text("q"), Described: m.Described, Groups: len(m.Groups), HasLog: v.cfg.Events != nil, HasContract: len(v.desk.Contracts) > 0}
+	hasLog := v.cfg.Events != nil && !errors.Is(m.Log.Trouble(), eventlog.ErrSchema) // many databases have none
+	body := mapPage{Search: v.text("q"), Described: m.Described, Groups: len(m.Groups), HasLog: hasLog, HasContract: len(v.desk.Contracts) > 0}
 	for _, g := range m.Groups {
 		p.goesBy(g.At)
 	}
-	if v.noteBroker(&p); m.Log.Trouble() != nil && !errors.Is(m.Log.Trouble(), eventlog.ErrSchema) { // many systems have no event log
+	if v.noteBroker(&p); hasLog && m.Log.Trouble() != nil {
 		p.notify(warn, "The event log cannot be read, so publishers may be missing: "+v.errorText(m.Log.Trouble())+asOf(m.Log.At))
 	}
 	has := ops.Mentioning(body.Search)

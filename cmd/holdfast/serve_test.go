@@ -89,6 +89,7 @@ func TestTheConsoleShowsTheTablesThatADatabaseHasAndNamesTheOthers(t *testing.T)
 	v.awaits(address, "outbox?token="+token, http.StatusOK, "No relay is running")
 	v.awaits(address, "events", http.StatusOK, "--events-table")
 	v.awaits(address, "sagas", http.StatusOK, "--saga-table")
+	v.awaits(address, "map", http.StatusOK, "A broker does not know who publishes")
 }
 
 func TestTheConsoleNamesWhatIsWrongWithItsSettings(t *testing.T) {

@@ -86,7 +86,7 @@ func TestTheFirstPublishNamesWhatIsWrongWithTheConnection(t *testing.T) {
 	good, dead := r.cfg.URLs[0], faultnet.DeadAddr(t)
 	for u, words := range map[string][]string{
 		strings.Replace(good, "@", "x@", 1):       {"wrong user name or password", r.node.User(), "ACCESS_REFUSED"},
-		strings.TrimSuffix(good, "/") + "/absent": {"vhost absent not found"},
+		strings.TrimSuffix(good, "/") + "/absent": {"vhost absent not found", "check the vhost"},
 		r.node.URLVia(dead):                       {dead, "connection refused"},
 		r.node.URLVia(r.node.TLSAddr()):           {r.node.TLSAddr()},
 	} {
