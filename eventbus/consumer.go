@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast/holdfast/internal/consume"
 	"github.com/holdfast/holdfast/internal/core/inside"
 	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/core/ready"
 	"github.com/holdfast/holdfast/internal/core/shutdown"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -61,14 +62,14 @@ func (c *Consumer) Abort(ctx context.Context) error {
 	return c.Stop(ctx)
 }
 
-func (b *Bus) newConsumer(s Subscription, routes []Route) (*Consumer, error) {
+func (b *Bus) newConsumer(ctx context.Context, s Subscription, routes []Route) (*Consumer, error) {
 	defaulted := s.Group == "" && !s.Ephemeral
 	s, err := b.complete(s, routes)
 	if err != nil {
 		return nil, err
 	}
 	cfg := consume.Config{
-		Group: s.Group, Ephemeral: s.Ephemeral, Ordered: s.Ordered, Concurrency: s.Concurrency,
+		Group: s.Group, Ephemeral: s.Ephemeral, Ordered: s.Ordered, Concurrency: s.Concurrency, Ready: ready.From(ctx),
 		Values: buffer.Confirmed(context.Background()), BatchOf: batchOf(routes), AroundBatch: b.watchers.aroundBatch,
 		Timeout: s.Timeout, StuckAfter: s.StuckAfter, MaxHeld: b.maxHeld(), LimitsReturns: s.DeliveryLimit > 0,
 		Rate: s.Rate, Breaker: (*consume.Breaker)(s.Breaker), Log: b.monitor.log.add, Report: b.settled,

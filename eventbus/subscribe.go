@@ -53,7 +53,7 @@ func (b *Bus) handleChains(s Subscription, routes []Route) (whole, verdicts Hand
 }
 
 func (b *Bus) join(ctx context.Context, s Subscription, routes []Route) (*Consumer, error) {
-	c, err := b.newConsumer(s, routes)
+	c, err := b.newConsumer(ctx, s, routes)
 	if err != nil {
 		return nil, err
 	}

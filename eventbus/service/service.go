@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/core/inside"
+	"github.com/holdfast/holdfast/internal/core/ready"
 )
 
 // startTimeout bounds each check and subscription, so that a broker or a database that hangs fails the start.
@@ -21,7 +22,7 @@ const startTimeout = 2 * time.Minute
 //
 //  1. It applies the migrations, and checks the tables of each outbox and inbox.
 //  2. It makes the subscriptions, so that a new group exists before the service publishes to it.
-//  3. It starts the relays, the tasks and the HTTP servers.
+//  3. It starts the handlers, the relays, the tasks and the HTTP servers.
 //
 // It stops them in this order, within the bus's [eventbus.Config.CloseTimeout] in all:
 //
@@ -41,8 +42,10 @@ func Run(ctx context.Context, bus *eventbus.Bus, parts ...Part) error {
 	defer fail()
 	tasks, workers := newGroup(ctx, bus, fail), newGroup(ctx, bus, fail)
 
-	err := prepare(ctx, bus, parts)
+	prepared := make(chan struct{})
+	err := prepare(ready.After(ctx, prepared), bus, parts)
 	if err == nil && ctx.Err() == nil {
+		close(prepared)
 		for _, p := range parts {
 			workers.start(p.name, p.worker)
 			tasks.start(p.name, p.task)

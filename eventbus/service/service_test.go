@@ -19,6 +19,7 @@ import (
 	"github.com/holdfast/holdfast/eventbus/service"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/sqltest"
+	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/memory"
 )
 
@@ -262,4 +263,36 @@ func TestAPortThatIsTakenStopsTheService(t *testing.T) {
 	defer taken.Close()
 	address := taken.Listener.Addr().String()
 	check.Names(t, service.Run(t.Context(), newRig(t, eventbus.Config{}).bus, service.HTTP(&http.Server{Addr: address})), "HTTP", address)
+}
+
+// slowToSubscribe takes a second for each subscription, as a real broker may.
+type slowToSubscribe struct{ transport.Transport }
+
+func (s slowToSubscribe) Subscribe(ctx context.Context, sub transport.Subscription) (transport.Consumer, error) {
+	time.Sleep(time.Second)
+	return s.Transport.Subscribe(ctx, sub)
+}
+
+func TestABacklogIsHandledOnlyOnceEveryNewGroupExists(t *testing.T) {
+	for _, ordered := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, eventbus.Config{})
+			old, passed := eventbus.Subscription{Group: "old", Ordered: ordered}, eventbus.NewTopic[string]("passed")
+			pass := asked.Route(func(ctx context.Context, s string) error { return passed.Publish(ctx, r.bus, s) })
+			check.OK(t, must(r.bus.SubscribeRoutes(t.Context(), old, pass)).Stop(t.Context()))
+			check.OK(t, asked.Publish(t.Context(), r.bus, "backlog"))
+			check.OK(t, r.bus.Close(t.Context()))
+
+			restart := func() {
+				r.bus = must(eventbus.New(slowToSubscribe{r.broker.Peer()}, eventbus.Config{Logger: r.log.Logger()}))
+			}
+			answer := passed.Route(func(ctx context.Context, s string) error { return answered.Publish(ctx, r.bus, s) })
+			restart()
+			check.Names(t, service.Run(t.Context(), r.bus, service.Subscribe(old, pass), service.Subscribe(eventbus.Subscription{Group: "new", Concurrency: -1}, answer)), "Concurrency")
+			restart()
+			stop := r.run(service.Subscribe(old, pass), service.Subscribe(eventbus.Subscription{Group: "new"}, answer))
+			r.wantAnswers("backlog")
+			check.OK(t, stop())
+		})
+	}
 }

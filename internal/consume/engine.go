@@ -23,6 +23,9 @@ type Config struct {
 	Ephemeral, Ordered bool
 	Concurrency        int
 
+	// Ready, if set, must be closed before anything is received.
+	Ready <-chan struct{}
+
 	// Values is the parent of every handler's context.
 	Values context.Context
 
