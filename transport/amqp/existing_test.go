@@ -165,6 +165,13 @@ func TestAnAccountThatMayOnlyReadItsQueueGetsPastFailures(t *testing.T) {
 	r.eventually("all are settled", func() bool { return dead.Load() == failures && bus.Stats().Handled == 1 })
 	check.Equal(t, "attempts", attempts.Load(), 2*failures+1)
 	check.Equal(t, "problems", bus.Stats().Problems, 0)
+
+	// While a quorum queue is behind, the broker keeps further acks in the channel, and forgets them if that closes.
+	// A later event is delivered only once the queue has caught up. The second follows acks that crossed with the first.
+	for n := range int64(2) {
+		r.must(ch.Publish("", queue, false, false, amqp091.Publishing{Type: "n", Body: []byte(strconv.Itoa(failures))}))
+		r.eventually("a later event is handled", func() bool { return bus.Stats().Handled == 2+n })
+	}
 	r.must(bus.Close(r.ctx()))
 	r.awaitNoConsumer(queue)
 	check.Equal(t, "what waits", r.depth(queue), 0)
