@@ -5,15 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/kafkatest"
 	"github.com/holdfast/holdfast/transport"
 	"github.com/holdfast/holdfast/transport/kafka"
 )
@@ -83,6 +87,50 @@ func TestOfTwinsTheEscapedOneIsWrittenAndBothAreRead(t *testing.T) {
 	for _, c := range consumers {
 		r.expect(c, "again")
 	}
+}
+
+func TestAFailedPublishDoesNotSendTheNextEventsToTheOtherTwin(t *testing.T) {
+	r := onKafka(t)
+	real, escaped := r.topic("order_events"), r.topic("order__5Fevents")
+	r.create(real, 1)
+	r.create(escaped, 1, "max.message.bytes=1000")
+	tr := r.open()
+	r.send(tr, "order_events", "a")
+	check.Is(t, tr.Publish(r.ctx, events("order_events", "k", strings.Repeat("x", 2000))...), transport.ErrPermanent)
+	r.send(tr, "order_events", "b")
+	r.write(escaped, "theirs")
+	check.Equal(t, "the second record", string(r.read(escaped, 2)[1].Value), "b")
+}
+
+func TestAnEscapedTwinThatHasNoLeaderYetIsWaitedFor(t *testing.T) {
+	r := scripted(t, kafkatest.FakeOptions{With: []kfake.Opt{kfake.SeedTopics(1, "order_events", "order__5Fevents")}})
+	electing := ask[*kmsg.MetadataResponse](r, &kmsg.MetadataRequest{})
+	for i, topic := range electing.Topics {
+		if *topic.Topic == "order__5Fevents" {
+			electing.Topics[i].ErrorCode, electing.Topics[i].Partitions = kerr.LeaderNotAvailable.Code, nil
+		}
+	}
+	var answers atomic.Int32
+	script(r, func(req *kmsg.MetadataRequest) kmsg.Response {
+		if !slices.ContainsFunc(req.Topics, func(t kmsg.MetadataRequestTopic) bool { return *t.Topic == "order__5Fevents" }) || answers.Add(1) > 3 {
+			return nil
+		}
+		return new(*electing)
+	})
+	r.send(r.open(), "order_events", "ours")
+	r.write("order__5Fevents", "theirs")
+	check.Equal(t, "the first record", string(r.read("order__5Fevents", 1)[0].Value), "ours")
+}
+
+func TestATopicUnderItsRealNameIsNotLookedUpForEachPublish(t *testing.T) {
+	r := newRig(t)
+	r.create(r.topic("order_events"), 1)
+	tr, looks := r.open(), r.countLooks(r.topic("order__5Fevents"))
+	const publishes = 30
+	for range publishes {
+		r.send(tr, "order_events", "a")
+	}
+	check.Equal(t, "there were few lookups of the escaped name", looks() < publishes/2, true)
 }
 
 func TestAGroupOfTheFirstReleaseReadsARealNameFromWhenItSubscribed(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/core/event"
 )
@@ -106,7 +107,7 @@ func (s *session) findReal(ctx context.Context, specs []topicSpec) (found map[st
 		if spec.real == "" || s.known(spec.name).fresh() {
 			continue
 		}
-		if l := s.known(spec.real); l.fresh() {
+		if l := s.known(spec.real); l.fresh() && s.knownAbsent(spec.name) {
 			take(spec, l)
 		} else {
 			unknown = append(unknown, spec)
@@ -128,7 +129,9 @@ func (s *session) findReal(ctx context.Context, specs []topicSpec) (found map[st
 		maps.Copy(layouts, s.canvass(ctx, missing...)) // one stale broker must not cause a twin
 	}
 	for _, spec := range unknown {
-		switch escaped, real := layouts[spec.name], layouts[spec.real]; {
+		escaped, real := layouts[spec.name], layouts[spec.real]
+		s.noteAbsence(spec.name, escaped.absent() && real.present())
+		switch {
 		case escaped.present() && real.present():
 			s.t.reportTwins(spec.real, spec.name)
 		case !escaped.present() && !real.absent():
@@ -137,6 +140,26 @@ func (s *session) findReal(ctx context.Context, specs []topicSpec) (found map[st
 		}
 	}
 	return found
+}
+
+// knownAbsent reports whether a broker lately said that an escaped name does not exist. That its layout is not in memory,
+// or is in doubt, says no such thing, and must not move a key's events to the real name.
+func (s *session) knownAbsent(escaped string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.layouts[escaped].leaders == nil && time.Since(s.absences[escaped]) < layoutExpiry
+}
+
+func (s *session) noteAbsence(escaped string, absent bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if delete(s.absences, escaped); !absent {
+		return
+	}
+	if s.absences == nil || len(s.absences) >= maxLayouts {
+		s.absences = map[string]time.Time{}
+	}
+	s.absences[escaped] = time.Now()
 }
 
 func unanswered(l layout) error {

@@ -49,8 +49,9 @@ type session struct {
 	cluster    string // its ID
 	brokers    map[int32]string
 	controller int32
-	layouts    map[string]layout   // by topic, at most maxLayouts
-	fetchers   map[string]*fetcher // by address, for the brokers that the cluster lists
+	layouts    map[string]layout    // by topic, at most maxLayouts
+	absences   map[string]time.Time // when each escaped name was missing while its real one was not; at most maxLayouts
+	fetchers   map[string]*fetcher  // by address, for the brokers that the cluster lists
 }
 
 func (t *Transport) open(ctx context.Context) (*session, error) {
