@@ -3,6 +3,7 @@ package consume
 import (
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -18,7 +19,7 @@ type realClock struct{}
 
 func (realClock) Now() time.Time { return time.Now() }
 
-func (realClock) AfterFunc(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop }
+func (realClock) AfterFunc(d time.Duration, f func()) func() bool { return pace.AfterFunc(d, f) }
 
 // Simulator is a transport that owns the clock, and moves it on when its engines have nothing to do.
 type Simulator interface {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/core/match"
+	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -71,7 +72,7 @@ func (b *broker) keep(m *transport.Message) error {
 	if err := b.delayed.charge(b.cfg, size, "the delayed events"); err != nil {
 		return err
 	}
-	time.AfterFunc(time.Until(m.DeliverAt), func() {
+	pace.AfterFunc(time.Until(m.DeliverAt), func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.delayed.add(-1, size)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -89,7 +90,7 @@ func (g *group) forget(it *item) { g.live.add(-1, it.size) }
 func (g *group) retry(it *item, o transport.Settlement) {
 	it.retries, it.returns, it.postponedAt = o.Retries, 0, o.PostponedAt
 	g.retrying[it] = struct{}{}
-	time.AfterFunc(o.Delay, func() {
+	pace.AfterFunc(o.Delay, func() {
 		g.broker.mu.Lock()
 		defer g.broker.mu.Unlock()
 		delete(g.retrying, it)

@@ -19,8 +19,21 @@ func Backoff() *backoff.ExponentialBackOff {
 	}
 }
 
+// AfterFunc is [time.AfterFunc], and returns the timer's Stop. Like [Sleep], it makes no timer that is due already: two of
+// those at once in a synctest bubble crash the race detector of Go 1.26 (go.dev/issue/78156).
+func AfterFunc(d time.Duration, f func()) (stop func() bool) {
+	if d <= 0 {
+		go f()
+		return func() bool { return false }
+	}
+	return time.AfterFunc(d, f).Stop
+}
+
 // Sleep waits for d, and reports whether it did so before ctx ended.
 func Sleep(ctx context.Context, d time.Duration) bool {
+	if d <= 0 {
+		return ctx.Err() == nil
+	}
 	select {
 	case <-time.After(d):
 		return true
