@@ -60,6 +60,7 @@ type Bus struct {
 	t      T
 	cfg    Config
 	broker *broker
+	relays []*relay
 }
 
 // New returns a connected bus that is closed when the test ends. For a [testing/synctest] bubble, call it inside.

@@ -11,7 +11,7 @@ import (
 // Wait returns once the bus is idle: every event published so far, and all that follows from it, is handled
 // or dead-lettered. That includes retries, postponements, delayed events, a batch's Wait, a rate and a breaker's
 // probes, which come due only during Wait and [Bus.Advance]. Events of a group that is paused or has no member stay
-// where they are.
+// where they are. It waits for an outbox only after [Bus.Relay].
 //
 // Whenever nothing is running, Wait skips to the next delay's end. In a [testing/synctest] bubble it sleeps
 // instead, so that handlers see the time pass.
@@ -84,7 +84,7 @@ func (b *broker) progress() progress {
 	return p
 }
 
-// quiet waits until no handler runs or is about to, and the buffer is empty.
+// quiet waits until no handler runs or is about to, and the buffer and the relayed outboxes are empty.
 func (b *Bus) quiet(maxPublished int) error {
 	patience := time.NewTimer(b.cfg.Patience)
 	defer patience.Stop()
@@ -108,8 +108,21 @@ func (b *Bus) quiet(maxPublished int) error {
 			if now.gathering {
 				time.Sleep(blockedAfter)
 			}
-			if err := b.drain(); err != nil || b.broker.progress() == now {
+			if err := b.drain(); err != nil {
 				return err
+			}
+			box, err := b.unsent()
+			switch {
+			case err != nil:
+				return err
+			case box != nil:
+				select {
+				case <-time.After(relayPoll):
+				case <-patience.C:
+					return fmt.Errorf("outbox %s still has %d unsent after the %v of Config.Patience; the bus's log says why", box.Table, box.Backlog, b.cfg.Patience)
+				}
+			case b.broker.progress() == now:
+				return nil
 			}
 		}
 	}
