@@ -83,7 +83,7 @@ func prepare(ctx context.Context, bus *eventbus.Bus, parts []Part) error {
 	} {
 		for _, p := range parts {
 			if err := stage(p).run(ctx, bus); err != nil {
-				return failure(p.name, err)
+				return startFailure(p.name, err)
 			}
 		}
 	}
@@ -93,7 +93,7 @@ func prepare(ctx context.Context, bus *eventbus.Bus, parts []Part) error {
 	// A bus that has never reached its broker would not buffer.
 	connect := step(func(ctx context.Context, bus *eventbus.Bus) error { return bus.Connect(ctx) })
 	if err := connect.within(startTimeout).run(ctx, bus); err != nil {
-		return fmt.Errorf("service: %w", err)
+		return startFailure("Connect", err)
 	}
 	return nil
 }
@@ -115,6 +115,14 @@ func stop(ctx context.Context, bus *eventbus.Bus, tasks, workers *group) error {
 // isInterruption reports whether err is or wraps the reason why ctx has ended.
 func isInterruption(ctx context.Context, err error) bool {
 	return ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx)))
+}
+
+// startFailure puts the usual cause first, where it is read, and the way to it after.
+func startFailure(part string, err error) error {
+	if errors.Is(err, eventbus.ErrUnavailable) {
+		return fmt.Errorf("service: cannot start, since a server is unavailable; check that it runs, and its address and login: %s: %w", part, err)
+	}
+	return failure(part, err)
 }
 
 func failure(part string, err error) error { return fmt.Errorf("service: %s: %w", part, err) }

@@ -170,13 +170,16 @@ func TestAFailedStartRunsNoTaskAndClosesTheBus(t *testing.T) {
 }
 
 func TestAnUnavailableBrokerFailsTheStart(t *testing.T) {
-	r := newRig(t, eventbus.Config{})
-	r.broker.SetDown(true)
-	check.Is(t, service.Run(t.Context(), r.bus, r.echo()), eventbus.ErrUnavailable)
-
-	r = newRig(t, eventbus.Config{})
-	r.broker.SetDown(true)
-	check.Is(t, service.Run(t.Context(), r.bus, service.Task(func(context.Context) error { return errBroke })), eventbus.ErrUnavailable)
+	for _, subscribes := range []bool{true, false} {
+		r, part := newRig(t, eventbus.Config{}), service.Task(func(context.Context) error { return errBroke })
+		if subscribes {
+			part = r.echo()
+		}
+		r.broker.SetDown(true)
+		err := service.Run(t.Context(), r.bus, part)
+		check.Is(t, err, eventbus.ErrUnavailable)
+		check.Names(t, err, "service: cannot start, since a server is unavailable; check")
+	}
 }
 
 func TestAPublisherThatBuffersFromTheStartNeedsNoBrokerYet(t *testing.T) {

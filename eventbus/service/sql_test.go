@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -148,4 +149,23 @@ func TestAnInboxWithNoTablesSaysToMigrate(t *testing.T) {
 	_, inbox := tables(sqltest.SQLite(t))
 	ctx := middleware.WithDelivery(t.Context(), middleware.Delivery{Message: &eventbus.Message{ID: "1"}, Group: "own"})
 	check.Names(t, inbox.Once(ctx, func(*sql.Tx) error { return nil }), "Migrate")
+}
+
+func TestASQLiteDatabaseWithNoFileIsNamedAsACause(t *testing.T) {
+	db := must(sql.Open("sqlite", ""))
+	defer db.Close()
+	box := must(outbox.New(db, outbox.Config{Dialect: outbox.SQLite}))
+	check.Names(t, service.Run(t.Context(), newRig(t, eventbus.Config{}).bus, service.Relay(box, outbox.RelayConfig{})), "check the database's path")
+}
+
+func TestABusySQLiteDatabaseSaysHowToOpenIt(t *testing.T) {
+	db := must(sql.Open("sqlite", filepath.Join(t.TempDir(), "plain.db")))
+	defer db.Close()
+	inbox := must(outbox.NewInbox(db, outbox.InboxConfig{Dialect: outbox.SQLite}))
+	check.OK(t, inbox.Migrate(t.Context()))
+	writer := must(db.Begin())
+	must(writer.Exec(`CREATE TABLE other (n integer)`))
+	ctx := middleware.WithDelivery(t.Context(), middleware.Delivery{Message: &eventbus.Message{ID: "1"}, Group: "own"})
+	check.Names(t, inbox.Once(ctx, func(*sql.Tx) error { return nil }), "busy_timeout")
+	check.OK(t, writer.Rollback())
 }

@@ -109,6 +109,9 @@ func (s Schema) Version(ctx context.Context, db Querier) (version int, err error
 
 func (s Schema) compare(version int) error {
 	switch table, want := s.quoted(""), len(s.Steps); {
+	case version == 0 && s.Dialect == SQLite:
+		return fmt.Errorf("%w: table %s is not set up; call Migrate, or apply the scripts from Schema; if you have, check the database's path, "+
+			"since an empty one or \":memory:\" gives each connection a database of its own", ErrSchema, table)
 	case version == 0:
 		return fmt.Errorf("%w: table %s is not set up; call Migrate, or apply the scripts from Schema", ErrSchema, table)
 	case version < want:
