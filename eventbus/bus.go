@@ -57,7 +57,6 @@ type Bus struct {
 	sampler   atomic.Pointer[sampler] // nil unless WatchGroups runs
 
 	mu        sync.Mutex
-	closing   bool
 	closed    bool
 	consumers map[*Consumer]struct{}
 	defaulted map[string]struct{} // the default groups in use
@@ -78,13 +77,14 @@ func New(t transport.Transport, cfg Config) (*Bus, error) {
 	cfg.CloseTimeout = cmp.Or(cfg.CloseTimeout, defaultCloseTimeout)
 	cfg.HandleMiddleware, cfg.Redact.Fields = slices.Clone(cfg.HandleMiddleware), slices.Clone(cfg.Redact.Fields)
 
+	closing := make(chan struct{})
 	b := &Bus{
-		transport: t, can: can, cfg: cfg, monitor: newMonitor(cfg.Logger),
+		transport: t, can: can, cfg: cfg, monitor: newMonitor(cfg.Logger, closing),
 		functions: functions{stopping: make(chan struct{})}, consumers: map[*Consumer]struct{}{}, defaulted: map[string]struct{}{},
 	}
 	b.busInside = inside.Keep(&busParts{
 		Outboxes: new(outboxes.Board[OutboxHealth]), Can: can, Redact: cfg.Redact, Logger: cfg.Logger, Payload: cfg.Payload,
-		CloseTimeout: cfg.CloseTimeout, StopSubscriptions: b.stopSubscriptions, Closing: make(chan struct{}), FromStart: cfg.Buffer.FromStart,
+		CloseTimeout: cfg.CloseTimeout, StopSubscriptions: b.stopSubscriptions, Closing: closing, FromStart: cfg.Buffer.FromStart,
 	})
 	var watched atomic.Pointer[buffer.Buffer]
 	b.watchers = b.watch(&watched)

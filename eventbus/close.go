@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/core/inside"
+	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
 const defaultCloseTimeout = 30 * time.Second
@@ -39,14 +40,14 @@ func (b *Bus) Close(ctx context.Context) error {
 func (b *Bus) stopSubscriptions(ctx context.Context) error {
 	return b.stopper.Do(ctx, func(ctx context.Context) error {
 		b.mu.Lock()
-		b.closing = true
+		close(inside.Of(b).Closing) // under mu, so that no consumer starts after this
 		consumers := slices.Collect(maps.Keys(b.consumers))
 		b.mu.Unlock()
-		b.monitor.closing.Store(true)
-		close(inside.Of(b).Closing)
 		return b.stopConsumers(ctx, consumers)
 	})
 }
+
+func (b *Bus) closing() bool { return pace.Closed(inside.Of(b).Closing) }
 
 // functions is what a closing bus serves.
 type functions struct {

@@ -55,7 +55,7 @@ type Health struct {
 // Health returns a snapshot. It does no I/O.
 func (b *Bus) Health() Health {
 	b.mu.Lock()
-	closing, closed, consumers := b.closing, b.closed, slices.Collect(maps.Keys(b.consumers))
+	closing, closed, consumers := b.closing(), b.closed, slices.Collect(maps.Keys(b.consumers))
 	b.mu.Unlock()
 	status, troubles := b.monitor.recent()
 	h := Health{Condition: Healthy, Broker: status.State, Backlog: b.buffer.Backlog(), Subscriptions: len(consumers), Consumers: healthOf(consumers)}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/buffer"
+	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -61,8 +62,8 @@ type monitor struct {
 	buffer  *buffer.Buffer
 	settled [transport.Release + 1]atomic.Int64
 
-	closing        atomic.Bool // the bus is
-	holdsFromStart bool        // so no caller hears of a first connect that fails
+	closing        <-chan struct{} // the bus's
+	holdsFromStart bool            // so no caller hears of a first connect that fails
 
 	postponed, skipped, reconnects atomic.Int64
 
@@ -75,8 +76,8 @@ type monitor struct {
 	lastDrop, lastProblem trouble
 }
 
-func newMonitor(log *slog.Logger) *monitor {
-	return &monitor{log: logQueue{log: log}, unrouted: map[string]struct{}{}}
+func newMonitor(log *slog.Logger, closing <-chan struct{}) *monitor {
+	return &monitor{log: logQueue{log: log}, closing: closing, unrouted: map[string]struct{}{}}
 }
 
 func (m *monitor) observer() transport.Observer {
@@ -100,7 +101,7 @@ func (m *monitor) status(s transport.Status) {
 	m.mu.Unlock()
 
 	switch {
-	case s.State == transport.Closed && !m.closing.Load():
+	case s.State == transport.Closed && !pace.Closed(m.closing):
 		m.log.add(slog.LevelError, "holdfast: the transport was closed, but its bus is still open")
 	case outage:
 		m.log.add(slog.LevelWarn, "holdfast: broker unavailable", "state", s.State.String(), "error", s.Err)

@@ -80,7 +80,7 @@ func (b *Bus) join(ctx context.Context, s Subscription, routes []Route) (*Consum
 func (b *Bus) reserve(c *Consumer) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.closing {
+	if b.closing() {
 		return ErrClosed
 	}
 	if !c.defaulted {
@@ -96,7 +96,7 @@ func (b *Bus) reserve(c *Consumer) error {
 func (b *Bus) start(c *Consumer) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.closing {
+	if b.closing() {
 		return ErrClosed
 	}
 	b.consumers[c] = struct{}{}
