@@ -171,7 +171,7 @@ func (s *session) eventTopics(ctx context.Context, g *storedGroup, pattern strin
 	if err != nil {
 		return nil, aboutGroup(g.name, err)
 	}
-	layouts, err := s.describe(ctx, nil)
+	layouts, err := s.listWith(ctx, slices.AppendSeq(topicsIn(commits), maps.Keys(g.bindings[pattern])))
 	own, closed, unsure := n.retries(g.name), g.closedTopics(n), !isLiteral(pattern) && g.terms[pattern].Sole == ""
 	for name, l := range layouts {
 		_, read := commits[partition{name, 0}]

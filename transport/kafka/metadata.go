@@ -31,6 +31,13 @@ func (p partition) String() string {
 	return fmt.Sprintf("partition %d of Kafka topic %q", p.index, p.topic)
 }
 
+func topicsIn(commits map[partition]position) (topics []string) {
+	for p := range commits {
+		topics = append(topics, p.topic)
+	}
+	return topics
+}
+
 // leader is a partition's broker. Its epoch rises at each election.
 type leader struct {
 	addr  string // "" for none
@@ -162,6 +169,24 @@ func (s *session) describe(ctx context.Context, topics []string) (map[string]lay
 		maps.Copy(v.layouts, s.canvass(ctx, doubted...))
 	}
 	return v.layouts, nil
+}
+
+// listWith describes all topics, for one who will act on what is missing. Of the expected ones, it leaves out only those
+// that no broker has.
+func (s *session) listWith(ctx context.Context, expected []string) (map[string]layout, error) {
+	layouts, err := s.describe(ctx, nil)
+	unlisted := slices.DeleteFunc(expected, func(name string) bool { return layouts[name].present() })
+	if err != nil || len(unlisted) == 0 {
+		return layouts, err
+	}
+	for name, l := range s.canvass(ctx, slices.Compact(slices.Sorted(slices.Values(unlisted)))...) {
+		if l.present() {
+			layouts[name] = l
+		} else if !l.absent() {
+			return nil, aboutTopic(name, l.err)
+		}
+	}
+	return layouts, nil
 }
 
 // canvass asks every broker about some topics, and returns the newest layout of each. One that is behind

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/driver/limits"
+	"github.com/holdfast/holdfast/internal/driver/mismatch"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -44,8 +45,10 @@ func (c *consumer) countPartitions(ctx context.Context, s *session, spec topicSp
 	switch {
 	case spec.real == "":
 	case c.sub.ReadOnly: // all its members must choose alike, even if the escaped one appears between them
-		if s.layoutsOf(ctx, []string{spec.real})[spec.real].present() {
+		if l := s.canvass(ctx, spec.real)[spec.real]; l.present() {
 			spec = topicSpec{name: spec.real}
+		} else if !l.absent() {
+			return aboutTopic(spec.real, l.err)
 		}
 	default:
 		g, err := s.group(ctx, c.sub.Group, time.Now())
@@ -58,7 +61,7 @@ func (c *consumer) countPartitions(ctx context.Context, s *session, spec topicSp
 	}
 	l, err := s.ensure(ctx, spec)
 	if err == nil && asked != 0 && asked != len(l.leaders) {
-		l.err = fmt.Errorf("%w: Partitions is %d, but it has %d", transport.ErrPermanent, asked, len(l.leaders))
+		l.err = fmt.Errorf("%w: Partitions is %d, but it has %d; leave Partitions unset, or add partitions with \"holdfast group order\"", transport.ErrPermanent, asked, len(l.leaders))
 	}
 	c.prefer(cmp.Or(l.alias, spec.name))
 	c.order.Partitions = int32(len(l.leaders))
@@ -111,7 +114,7 @@ func (o order) conflict(group string, theirs order) error {
 	case o == theirs:
 		return nil
 	case o.Topic == "" || theirs.Topic == "":
-		return fmt.Errorf("%w: Ordered is %t, but group %q was made with %t", transport.ErrPermanent, o.Topic != "", group, theirs.Topic != "")
+		return fmt.Errorf("%w: group %q: %s", transport.ErrPermanent, group, mismatch.Ordered(o.Topic != ""))
 	case o.Topic != theirs.Topic:
 		return notOneTopic(fmt.Sprintf("group %q reads Kafka topic %q and not %q", group, theirs.Topic, o.Topic))
 	}

@@ -107,7 +107,7 @@ func (s *session) findReal(ctx context.Context, specs []topicSpec) (found map[st
 		if spec.real == "" || s.known(spec.name).fresh() {
 			continue
 		}
-		if l := s.known(spec.real); l.fresh() && s.knownAbsent(spec.name) {
+		if l := s.known(spec.real); l.fresh() && time.Since(s.lastAbsent(spec.name)) < layoutExpiry {
 			take(spec, l)
 		} else {
 			unknown = append(unknown, spec)
@@ -121,12 +121,15 @@ func (s *session) findReal(ctx context.Context, specs []topicSpec) (found map[st
 	layouts := s.layoutsOf(ctx, asked)
 	maps.Copy(layouts, spared)
 	for _, spec := range unknown {
-		if layouts[spec.name].absent() && layouts[spec.real].missing() {
+		switch escaped, real := layouts[spec.name], layouts[spec.real]; {
+		case escaped.absent() && real.missing():
 			missing = append(missing, spec.real)
+		case escaped.missing() && real.present() && s.lastAbsent(spec.name).IsZero():
+			missing = append(missing, spec.name)
 		}
 	}
 	if missing != nil {
-		maps.Copy(layouts, s.canvass(ctx, missing...)) // one stale broker must not cause a twin
+		maps.Copy(layouts, s.canvass(ctx, missing...)) // one stale broker must neither cause a twin nor hide one
 	}
 	for _, spec := range unknown {
 		escaped, real := layouts[spec.name], layouts[spec.real]
@@ -142,12 +145,15 @@ func (s *session) findReal(ctx context.Context, specs []topicSpec) (found map[st
 	return found
 }
 
-// knownAbsent reports whether a broker lately said that an escaped name does not exist. That its layout is not in memory,
-// or is in doubt, says no such thing, and must not move a key's events to the real name.
-func (s *session) knownAbsent(escaped string) bool {
+// lastAbsent returns when the cluster last said that an escaped name does not exist, or the zero time. That its layout is
+// not in memory, or is in doubt, says no such thing, and must not move a key's events to the real name.
+func (s *session) lastAbsent(escaped string) time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.layouts[escaped].leaders == nil && time.Since(s.absences[escaped]) < layoutExpiry
+	if s.layouts[escaped].leaders != nil {
+		return time.Time{}
+	}
+	return s.absences[escaped]
 }
 
 func (s *session) noteAbsence(escaped string, absent bool) {

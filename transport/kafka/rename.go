@@ -97,7 +97,7 @@ func (s *session) copyGroup(ctx context.Context, old, next *storedGroup) error {
 			return err
 		}
 	}
-	layouts, err := s.describe(ctx, nil)
+	layouts, err := s.listWith(ctx, topicsIn(commits))
 	if err != nil {
 		return err
 	}

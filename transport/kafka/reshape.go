@@ -134,7 +134,10 @@ func (s *session) soleTopic(ctx context.Context, g *storedGroup) (sole string, e
 			}
 		}
 		if h, _ := n.home(pattern); isLiteral(pattern) && h.name == name {
-			name = cmp.Or(s.find(ctx, []topicSpec{s.t.eventTopic(h)})[name].alias, name)
+			l := s.find(ctx, []topicSpec{s.t.eventTopic(h)})[name]
+			if name = cmp.Or(l.alias, name); unanswered(l) != nil {
+				return "", aboutTopic(name, l.err)
+			}
 		}
 		switch {
 		case name == "":

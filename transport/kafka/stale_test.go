@@ -169,3 +169,81 @@ func TestALeaderThatIsBehindCausesNoRereadingWhileAnotherBrokerIsUnheard(t *test
 	r.send(tr, "n", "b")
 	r.expect(c, "b")
 }
+
+// answerOnce gives an answer to the next Metadata request for just these topics.
+func (r *rig) answerOnce(answer *kmsg.MetadataResponse, topics ...string) {
+	var done atomic.Bool
+	script(r, func(req *kmsg.MetadataRequest) kmsg.Response {
+		if !slices.EqualFunc(req.Topics, topics, func(t kmsg.MetadataRequestTopic, name string) bool { return *t.Topic == name }) || done.Swap(true) {
+			return nil
+		}
+		return answer
+	})
+	r.Cleanup(func() { check.Equal(r, "whether the answer was asked for", done.Load(), true) })
+}
+
+func twins(t *testing.T) *rig {
+	return scripted(t, kafkatest.FakeOptions{Brokers: 2, With: []kfake.Opt{kfake.SeedTopics(1, "order_events", "order__5Fevents")}})
+}
+
+func TestAStaleBrokerDoesNotHideTheEscapedTwin(t *testing.T) {
+	r := twins(t)
+	stale := ask[*kmsg.MetadataResponse](r, &kmsg.MetadataRequest{})
+	for i, topic := range stale.Topics {
+		if *topic.Topic == "order__5Fevents" {
+			stale.Topics[i].ErrorCode, stale.Topics[i].Partitions = kerr.UnknownTopicOrPartition.Code, nil
+		}
+	}
+	r.answerOnce(stale, "order__5Fevents", "order_events")
+	r.send(r.open(), "order_events", "ours")
+	r.write("order__5Fevents", "theirs")
+	check.Equal(t, "the first record", string(r.read("order__5Fevents", 1)[0].Value), "ours")
+}
+
+func TestAReadOnlyMemberChoosesTheSameTwinAfterAFailedLookup(t *testing.T) {
+	r := twins(t)
+	r.answerOnce(&kmsg.MetadataResponse{ControllerID: -1}, "order_events")
+	sub := ordered("g", "order_events")
+	sub.ReadOnly, sub.Partitions = true, 7 // the refusal names the topic that it chose
+	check.Names(t, r.refusal(sub), `"order_events": refused: Partitions is 7`)
+}
+
+// withBacklog has a group "g" that has handled "a" and not "b". The lists of all topics lack "n" until the function is called.
+func withBacklog(t *testing.T) (r *rig, catchUp func()) {
+	r = scripted(t, kafkatest.FakeOptions{Brokers: 2, With: []kfake.Opt{kfake.SeedTopics(1, "n")}})
+	tr := r.open()
+	c := r.join(tr, "g", "n", "other")
+	r.send(tr, "n", "a")
+	r.expect(c, "a")
+	check.OK(t, c.Close(r.ctx))
+	r.send(tr, "n", "b")
+	check.OK(t, tr.Close(r.ctx))
+
+	stale := ask[*kmsg.MetadataResponse](r, &kmsg.MetadataRequest{})
+	stale.Topics = slices.DeleteFunc(stale.Topics, func(t kmsg.MetadataResponseTopic) bool { return *t.Topic == "n" })
+	var caughtUp atomic.Bool
+	script(r, func(req *kmsg.MetadataRequest) kmsg.Response {
+		if caughtUp.Load() || req.Topics != nil {
+			return nil
+		}
+		return new(*stale)
+	})
+	return r, func() { caughtUp.Store(true) }
+}
+
+func TestAStaleListOfTopicsCostsARenamedGroupNoOffset(t *testing.T) {
+	r, catchUp := withBacklog(t)
+	check.OK(t, r.registry().Change(r.ctx, transport.GroupChange{Group: "g", NewName: "new"}))
+	catchUp()
+	r.expect(r.join(r.open(), "new", "n"), "b")
+}
+
+func TestAStaleListOfTopicsCostsAnUnboundPatternNoBacklog(t *testing.T) {
+	r, catchUp := withBacklog(t)
+	check.OK(t, r.registry().Unbind(r.ctx, "g", "n"))
+	catchUp()
+	tr := r.open()
+	c := r.join(tr, "g", "n")
+	r.send(tr, "n", "c")
+	r.expect(c, "b", "c")
+}
