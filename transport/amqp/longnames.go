@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,13 @@ func (l *link) checkAskable(o object) error {
 	}
 	return fmt.Errorf("%w: RabbitMQ 4 closes the connection if it is asked for the %s and does not have it; shorten the name by %d bytes, or use only ASCII",
 		transport.ErrPermanent, o, excess)
+}
+
+// checkChangeable is checkAskable for the longest names that members, and a repeat of an interrupted change, ask for
+// once a group is on its way to the shape of g.
+func (l *link) checkChangeable(g *group) error {
+	return cmp.Or(l.checkAskable(g.cfg.marker(g.Group, reshapingMark)),
+		l.checkAskable(object{queueObject, g.queue(nil, g.Partitions)}), l.checkAskable(object{exchangeObject, g.unkeyed()}))
 }
 
 // askApart runs ask on a connection of its own, so that no other is lost if the broker's refusal does not fit.

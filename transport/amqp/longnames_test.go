@@ -60,6 +60,20 @@ func TestALongGroupThatIsNotASCIIKeepsItsConnection(t *testing.T) {
 	}
 }
 
+func TestAChangeThatCouldNotBeRepeatedIsRefusedBeforeItBegins(t *testing.T) {
+	r := shared(t)
+	sub := transport.Subscription{Group: wide(206 - len(r.cfg.Namespace)), Topics: []string{"n"}, Prefetch: 5}
+	tr := r.open()
+	r.visited(tr, sub)
+	err := tr.Capabilities().Registry.Change(r.ctx(), transport.GroupChange{Group: sub.Group, Ordered: true, Partitions: 12})
+	if strings.HasPrefix(r.node.Version(), "3.") {
+		r.must(err)
+		return
+	}
+	r.refused(err, "shorten the name")
+	r.visited(tr, sub)
+}
+
 func TestAnExistingQueueWithALongNameIsRefusedOnlyIfItIsMissing(t *testing.T) {
 	r := shared(t)
 	name := r.name(wide(240))

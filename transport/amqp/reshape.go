@@ -124,10 +124,14 @@ func (a *anatomy) newRebuilding(ctx context.Context, c *change) (*rebuilding, er
 	if err := fresh.validate(); err != nil {
 		return nil, err
 	}
-	if a.record.Change == nil && c.Name != a.Group {
-		if err := a.link.checkAskable(cfg.marker(c.Name, reshapingMark)); err != nil {
+	if a.record.Change == nil {
+		was := fresh
+		was.Group = a.Group
+		if err := cmp.Or(a.link.checkChangeable(&fresh), a.link.checkChangeable(&was)); err != nil {
 			return nil, err
 		}
+	}
+	if a.record.Change == nil && c.Name != a.Group {
 		if a.link.checkAskable(object{exchangeObject, a.ownDelay(delay.Max)}) != nil { // the last stage must be able to list what it deletes
 			if _, err := a.inventory(ctx); err != nil {
 				return nil, err
