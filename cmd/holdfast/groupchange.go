@@ -165,14 +165,15 @@ func (a *app) orderCommand() *cobra.Command {
 			return plan{}, err
 		}
 		info, err := c.describe(ctx, g)
-		what := fmt.Sprintf("make group %q ordered", g.name)
+		what, settings := fmt.Sprintf("make group %q ordered", g.name), "Ordered set"
 		if partitions > 0 {
 			what += ", with " + counted(int(partitions), "partition")
+			settings += fmt.Sprintf(" and Partitions of %d", partitions)
 		}
 		return plan{
 			what: what + "; it has " + contents(info), refusal: mustBeStopped(info),
 			do:   func(ctx context.Context) error { return g.SetOrdered(ctx, int(partitions)) },
-			done: fmt.Sprintf("group %q is ordered; start its members with the same settings", g.name),
+			done: fmt.Sprintf("group %q is ordered; start its members with %s", g.name, settings),
 		}, err
 	})
 	cmd.Flags().Var(&partitions, "partitions", "how many partitions it has afterwards, up to 64; unset keeps them, or takes the default")

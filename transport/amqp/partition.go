@@ -5,10 +5,13 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/holdfast/holdfast/internal/driver/mismatch"
 )
 
 // A publisher knows no group's partition count, so it puts each key in one of a fixed number of slots. A
@@ -66,15 +69,22 @@ func (g *group) consumeArgs(partition int) amqp091.Table {
 	return amqp091.Table{"x-priority": int32(binary.BigEndian.Uint32(hash[:]) >> 1)}
 }
 
+// unkeyedInForce finds a group's number of partitions in the broker's refusal, which is cut short if the names are long.
+var unkeyedInForce = regexp.MustCompile(`current is '[^']*\.unkeyed\.(\d+)\.`)
+
 // explain adds the setting behind a declaration that the broker refused.
 func (g *group) explain(err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case strings.Contains(err.Error(), "'"+singleConsumerArg+"'"):
-		return fmt.Errorf("group %q exists with another Ordered than %t; Group.SetOrdered turns that on: %w", g.Group, g.Ordered, err)
+		return fmt.Errorf("group %q: %s: %w", g.Group, mismatch.Ordered(g.Ordered), err)
 	case g.partitioned() && strings.Contains(err.Error(), ".unkeyed."):
-		return fmt.Errorf("group %q does not have %d Partitions, and a change would break its order unless Group.SetOrdered makes it: %w", g.Group, g.Partitions, err)
+		has := 0
+		if found := unkeyedInForce.FindStringSubmatch(err.Error()); found != nil {
+			has, _ = strconv.Atoi(found[1]) // what it cannot read is unknown
+		}
+		return fmt.Errorf("group %q: %s: %w", g.Group, mismatch.Partitions(g.Partitions, has), err)
 	}
 	return err
 }

@@ -33,3 +33,21 @@ func TestPartitionsSpreadOverMembers(t *testing.T) {
 		t.Errorf("the first member handled %d of 200", first)
 	}
 }
+
+func TestAMemberWithAnotherOrderingIsToldWhatItsGroupHas(t *testing.T) {
+	r := shared(t)
+	tr := r.open()
+	member := func(group string, ordered bool, partitions int) transport.Subscription {
+		return transport.Subscription{Group: group, Topics: []string{"n"}, Prefetch: 1, Ordered: ordered, Partitions: partitions}
+	}
+	r.visited(tr, member("ordered", true, 2))
+	r.visited(tr, member("plain", false, 0))
+	for want, sub := range map[string]transport.Subscription{
+		"it has 2 partitions, but the subscription's Partitions, or its default, is 8": member("ordered", true, 0),
+		"it is ordered, which cannot be turned off":                                    member("ordered", false, 0),
+		"it is not ordered": member("plain", true, 0),
+	} {
+		_, err := tr.Subscribe(r.ctx(), sub)
+		r.refused(err, want)
+	}
+}

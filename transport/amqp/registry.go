@@ -24,7 +24,7 @@ func (r registry) Groups(ctx context.Context) (list transport.GroupNames, err er
 	if err != nil {
 		return list, err
 	}
-	list.Caveat = "RabbitMQ cannot list its queues over AMQP, so this list has only the groups that their members have recorded. Give a management URL to see them all."
+	list.Caveat = "RabbitMQ cannot list its queues over AMQP, so this list has only the groups that their members have recorded. To see them all, give a management URL: ManagementURL in Go, or --management-url to the command."
 	if api := r.t.api; api != nil {
 		names, err := api.groups(ctx, s)
 		if err == nil {

@@ -266,3 +266,17 @@ func TestPartitionsThatNATSCannotGiveAreRefused(t *testing.T) {
 	_, err = r.plain().Consumer(r.ctx, "holdfast", "g@1")
 	check.Names(t, err, "not found")
 }
+
+func TestAMemberWithAnotherOrderingIsToldWhatItsGroupHas(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	tr, sub := r.open(), ordered(2, 1)
+	_, err := tr.Subscribe(r.ctx, sub)
+	check.OK(t, err)
+	sub.Partitions = 0
+	_, err = r.open().Subscribe(r.ctx, sub)
+	check.Names(t, err, "it has 2 partitions, but the subscription's Partitions, or its default, is 8")
+	sub.Ordered = false
+	_, err = r.open().Subscribe(r.ctx, sub)
+	check.Names(t, err, "it is ordered, which cannot be turned off")
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/holdfast/holdfast/internal/driver/delay"
+	"github.com/holdfast/holdfast/internal/driver/mismatch"
 )
 
 // What an operator's settings mean for the promises. docs/reference/nats-settings.md has the whole table.
@@ -130,9 +131,9 @@ func (g *group) check(c jetstream.ConsumerConfig) error {
 		f.add(g.serial && c.MaxAckPending != 1, "max_ack_pending is %d, not 1, which Ordered needs beside ReadOnly", c.MaxAckPending)
 	case g.isBorrowed(c):
 	case (partitions > 0) != g.sub.Ordered:
-		f.add(true, "Ordered is %t, not %t; reshape it, or start a new group", partitions > 0, g.sub.Ordered)
+		f.add(true, "%s", mismatch.Ordered(g.sub.Ordered))
 	default:
-		f.add(partitions != g.partitions, "Partitions is %d, not %d; reshape it, or start a new group", partitions, g.partitions)
+		f.add(partitions != g.partitions, "%s", mismatch.Partitions(g.partitions, partitions))
 	}
 	if owner := c.Metadata[namespaceKey]; g.joined {
 		f.add(owner != "" && owner != g.namespace, "it is a group of the namespace %q, not %q", owner, g.namespace)
