@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/internal/core/inside"
@@ -22,9 +21,16 @@ func (s step) run(ctx context.Context, bus *eventbus.Bus) error {
 	return s(ctx, bus)
 }
 
-func (s step) within(limit time.Duration) step {
+func (s step) onlyIf(wanted bool) step {
+	if !wanted {
+		return nil
+	}
+	return s
+}
+
+func (s step) timed() step {
 	return func(ctx context.Context, bus *eventbus.Bus) error {
-		ctx, cancel := context.WithTimeout(ctx, limit)
+		ctx, cancel := context.WithTimeout(ctx, startTimeout)
 		defer cancel()
 		return s.run(ctx, bus)
 	}

@@ -16,6 +16,7 @@ type Part struct {
 	hasNil bool
 
 	migrate, check, subscribe step
+	countsReturns             bool // its subscription has a DeliveryLimit
 
 	task   job // stops before the subscriptions, since it brings new work
 	worker job // stops after them, since their handlers need it
@@ -25,7 +26,7 @@ type Part struct {
 
 // Subscribe handles events, as [eventbus.Bus.SubscribeRoutes] does.
 func Subscribe(sub eventbus.Subscription, routes ...eventbus.Route) Part {
-	return Part{name: "Subscribe", subscribe: func(ctx context.Context, bus *eventbus.Bus) error {
+	return Part{name: "Subscribe", countsReturns: sub.DeliveryLimit > 0, subscribe: func(ctx context.Context, bus *eventbus.Bus) error {
 		_, err := bus.SubscribeRoutes(ctx, sub, routes...)
 		return err
 	}}

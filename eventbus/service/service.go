@@ -58,6 +58,7 @@ func Run(ctx context.Context, bus *eventbus.Bus, parts ...Part) error {
 		case <-inside.Of(bus).Closing:
 		}
 		if running.Err() == nil {
+			_ = bus.Close(context.WithoutCancel(ctx)) // that close must finish first, since it may have a task's context
 			err = fmt.Errorf("service: the bus was closed while the service ran; end Run's context instead: %w", eventbus.ErrClosed)
 		}
 	} else if isInterruption(ctx, err) {
@@ -78,8 +79,10 @@ func prepare(ctx context.Context, bus *eventbus.Bus, parts []Part) error {
 	}
 	for _, stage := range []func(Part) step{
 		func(p Part) step { return p.migrate },
-		func(p Part) step { return p.check.within(startTimeout) },
-		func(p Part) step { return p.subscribe.within(startTimeout) },
+		func(p Part) step { return p.check.timed() },
+		// Those with a DeliveryLimit go last, so that another's failure costs their events no delivery.
+		func(p Part) step { return p.subscribe.onlyIf(!p.countsReturns).timed() },
+		func(p Part) step { return p.subscribe.onlyIf(p.countsReturns).timed() },
 	} {
 		for _, p := range parts {
 			if err := stage(p).run(ctx, bus); err != nil {
@@ -92,7 +95,7 @@ func prepare(ctx context.Context, bus *eventbus.Bus, parts []Part) error {
 	}
 	// A bus that has never reached its broker would not buffer.
 	connect := step(func(ctx context.Context, bus *eventbus.Bus) error { return bus.Connect(ctx) })
-	if err := connect.within(startTimeout).run(ctx, bus); err != nil {
+	if err := connect.timed().run(ctx, bus); err != nil {
 		return startFailure("Connect", err)
 	}
 	return nil

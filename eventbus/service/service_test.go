@@ -299,3 +299,58 @@ func TestABacklogIsHandledOnlyOnceEveryNewGroupExists(t *testing.T) {
 		})
 	}
 }
+
+func TestFailedStartsDoNotCountTowardsADeliveryLimit(t *testing.T) {
+	limited := eventbus.Subscription{Group: "limited", DeliveryLimit: 1}
+	for _, clashing := range []eventbus.Subscription{
+		{Group: "ordered", DeliveryLimit: 1}, // the broker refuses it, a second later
+		{Group: "other", Concurrency: -1},    // the bus refuses it at once
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, eventbus.Config{})
+			answer := asked.Route(func(ctx context.Context, s string) error { return answered.Publish(ctx, r.bus, s) })
+			for _, sub := range []eventbus.Subscription{limited, {Group: "ordered", Ordered: true}} {
+				check.OK(t, must(r.bus.SubscribeRoutes(t.Context(), sub, answer)).Stop(t.Context()))
+			}
+			check.OK(t, asked.Publish(t.Context(), r.bus, "backlog"))
+			check.OK(t, r.bus.Close(t.Context()))
+
+			for range 20 {
+				r.bus = must(eventbus.New(slowToSubscribe{r.broker.Peer()}, eventbus.Config{Logger: r.log.Logger()}))
+				check.Names(t, service.Run(t.Context(), r.bus, service.Subscribe(limited, answer), service.Subscribe(clashing, answer)), "Subscribe")
+			}
+			r.bus = must(eventbus.New(r.broker.Peer(), eventbus.Config{Logger: r.log.Logger()}))
+			stop := r.run(service.Subscribe(limited, answer))
+			synctest.Wait()
+			check.List(t, "the answers", r.answers.All(), "backlog")
+			check.OK(t, stop())
+		})
+	}
+}
+
+// A real broker would have sent it an event by then, which the engine has not yet received and so cannot put back.
+func TestASubscriptionWithADeliveryLimitIsNotMadeIfAnotherFails(t *testing.T) {
+	r := newRig(t, eventbus.Config{})
+	watcher := must(eventbus.New(r.broker.Peer(), eventbus.Config{}))
+	ignore := asked.Route(func(context.Context, string) error { return nil })
+	check.Names(t, service.Run(t.Context(), r.bus, service.Subscribe(eventbus.Subscription{Group: "limited", DeliveryLimit: 1}, ignore),
+		service.Subscribe(eventbus.Subscription{Group: "other", Concurrency: -1}, ignore)), "Concurrency")
+	_, err := watcher.Group("limited").Status(t.Context())
+	check.Is(t, err, eventbus.ErrNoGroup)
+	check.OK(t, watcher.Close(t.Context()))
+}
+
+func TestATaskThatClosesTheBusLosesNoBufferedEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, eventbus.Config{})
+		check.Is(t, service.Run(t.Context(), r.bus, service.Task(func(ctx context.Context) error {
+			r.broker.SetDown(true)
+			synctest.Wait()
+			check.OK(t, answered.Publish(ctx, r.bus, "buffered"))
+			time.AfterFunc(time.Second, func() { r.broker.SetDown(false) })
+			return r.bus.Close(ctx)
+		})), eventbus.ErrClosed)
+		time.Sleep(time.Minute)
+		check.List(t, "the answers", r.answers.All(), "buffered")
+	})
+}

@@ -45,10 +45,13 @@ func Saga[S any](s saga.Saga[S], store *saga.Store, sub eventbus.Subscription) P
 	if store == nil {
 		return Part{name: "Saga", hasNil: true}
 	}
-	return Part{name: "Saga", needsRelay: inside.Of(store).Outbox, subscribe: func(ctx context.Context, bus *eventbus.Bus) error {
-		_, err := s.Subscribe(ctx, bus, store, sub)
-		return err
-	}}
+	return Part{
+		name: "Saga", needsRelay: inside.Of(store).Outbox, countsReturns: sub.DeliveryLimit > 0,
+		subscribe: func(ctx context.Context, bus *eventbus.Bus) error {
+			_, err := s.Subscribe(ctx, bus, store, sub)
+			return err
+		},
+	}
 }
 
 // Inbox checks an inbox's tables at the start, and then removes its old IDs, as [outbox.Inbox.KeepPruned] does.

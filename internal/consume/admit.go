@@ -4,19 +4,21 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/transport"
 )
 
 const maxSpent = 10_000
 
-// gate holds deliveries back: for a pause, an open breaker, the rate or memory.
+// gate holds deliveries back: for a service that is starting, a pause, an open breaker, the rate or memory.
 //
 // Those that are held back must reach no ack timeout. So while the gate is shut the broker is told to send no more,
 // and is given back what it has sent. A gate that is merely slow shuts for a moment when they have waited too long.
 type gate struct {
 	flow transport.Suspender // nil if the consumer cannot be suspended
 
+	early       bool // Ready is still open
 	paused      bool
 	recycling   bool
 	heldTooLong alarm
@@ -40,6 +42,17 @@ func (e *Engine) SetPaused(paused bool) {
 	})
 }
 
+// awaitReady holds deliveries here, and not in the transport, so that a stop puts them back without counting a return.
+func (e *Engine) awaitReady() {
+	if e.early = e.cfg.Ready != nil; e.early {
+		e.spawn(func() { // as a task, so that a simulator does not take the engine for idle
+			var ready bool
+			e.unlocked(func() { ready = pace.Wait(e.intake, e.cfg.Ready) })
+			e.early = !ready
+		})
+	}
+}
+
 func (e *Engine) shut() bool { return e.paused || e.recycling || e.breaker.resting() }
 
 // admit returns the next job that may start, or nil.
@@ -48,7 +61,7 @@ func (e *Engine) admit() *job {
 		i := -1
 		if e.ready.jobs[0].lost() {
 			i = 0
-		} else if !e.shut() {
+		} else if !e.shut() && !e.early {
 			i = e.breaker.choose()
 		}
 		switch {

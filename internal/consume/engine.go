@@ -23,7 +23,7 @@ type Config struct {
 	Ephemeral, Ordered bool
 	Concurrency        int
 
-	// Ready, if set, must be closed before anything is received.
+	// Ready, if set, must be closed before any attempt starts.
 	Ready <-chan struct{}
 
 	// Values is the parent of every handler's context.
@@ -127,6 +127,7 @@ func (e *Engine) Start(source transport.Consumer) {
 	}
 	e.do(func() {
 		e.source = source
+		e.awaitReady()
 		if !e.cfg.Ephemeral { // it has nobody to leave its events to
 			e.flow, _ = source.(transport.Suspender)
 			e.yielder, _ = source.(transport.Yielder)

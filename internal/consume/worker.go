@@ -5,7 +5,6 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -77,9 +76,7 @@ func (e *Engine) receive() {
 	e.receiving = true
 	e.rested()
 	e.unlocked(func() {
-		if e.cfg.Ready != nil && !pace.Wait(patience, e.cfg.Ready) {
-			err = patience.Err()
-		} else if d, err = e.source.Receive(patience); err == nil && e.cfg.Identify != nil {
+		if d, err = e.source.Receive(patience); err == nil && e.cfg.Identify != nil {
 			o = e.identify(d.Message)
 		}
 	})

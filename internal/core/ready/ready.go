@@ -6,7 +6,7 @@ import "context"
 
 type key struct{}
 
-// After returns a context whose subscriptions receive nothing until done is closed.
+// After returns a context whose subscriptions handle nothing until done is closed.
 func After(ctx context.Context, done <-chan struct{}) context.Context {
 	return context.WithValue(ctx, key{}, done)
 }
