@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -13,6 +14,8 @@ import (
 	"github.com/holdfast/holdfast/eventbus"
 	"github.com/holdfast/holdfast/eventbus/bustest"
 	"github.com/holdfast/holdfast/eventbus/outbox"
+	"github.com/holdfast/holdfast/eventbus/saga"
+	"github.com/holdfast/holdfast/eventbus/service"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/internal/testkit/sqltest"
 )
@@ -110,4 +113,30 @@ func TestRelayNamesWhatItLacks(t *testing.T) {
 	check.Contains(t, relay(nil), "nil")
 	check.Contains(t, relay(bare), "call Migrate")
 	synctest.Test(t, func(t *testing.T) { check.Contains(t, relay(bare), "outside synctest.Test") })
+}
+
+// The manual shows this way to reuse a service's parts.
+func TestWaitFollowsASagaThatAServiceRuns(t *testing.T) {
+	books, bus := newBooks(t), bustest.New(t, bustest.Config{})
+	store, err := saga.NewStore(books.Outbox, saga.StoreConfig{})
+	check.OK(t, err)
+	echo := saga.New("echo", saga.Start(asked, strconv.Itoa, func(ctx context.Context, c *saga.Instance[int], n int) error {
+		return done.Publish(ctx, c, n)
+	}))
+	started, ended := make(chan struct{}), make(chan error, 1)
+	go func() {
+		ended <- service.Run(t.Context(), bus.Bus, service.Migrate(store), service.Saga(echo, store, eventbus.Subscription{}),
+			service.Task(func(context.Context) error { close(started); return nil }))
+	}()
+	select {
+	case err := <-ended:
+		t.Fatal(err)
+	case <-started:
+		t.Cleanup(func() { check.OK(t, <-ended) })
+	}
+	bus.Relay(books.Outbox)
+
+	ask(t, bus, 7)
+	bus.Wait()
+	check.List(t, "what the saga published", bustest.Published(bus, done), 7)
 }
