@@ -262,7 +262,7 @@ func TestPartitionsThatNATSCannotGiveAreRefused(t *testing.T) {
 	r.join(tr, "g", "n")
 	_, err = tr.Subscribe(r.ctx, ordered(2, 1))
 	check.Is(t, err, transport.ErrPermanent)
-	check.Names(t, err, "Ordered is false")
+	check.Names(t, err, "it is not ordered")
 	_, err = r.plain().Consumer(r.ctx, "holdfast", "g@1")
 	check.Names(t, err, "not found")
 }
