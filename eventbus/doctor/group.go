@@ -33,16 +33,9 @@ func (v *visit) group(check string) *group {
 	}
 }
 
-// join tries twice, since a healthy cluster may answer late while it elects a new group's leader. NATS takes up to 9 seconds.
 func (g *group) join(ctx context.Context) error {
-	return g.call(ctx, func(limited context.Context) (err error) {
-		g.member, err = g.Scratch.Subscribe(limited, g.sub)
-		if errors.Is(err, transport.ErrUnavailable) && ctx.Err() == nil && limited.Err() == nil {
-			if member, again := g.Scratch.Subscribe(limited, g.sub); again == nil {
-				g.member, err = member, nil
-			}
-		}
-		if err != nil {
+	return g.call(ctx, func(ctx context.Context) (err error) {
+		if g.member, err = g.Scratch.Subscribe(ctx, g.sub); err != nil {
 			return fmt.Errorf("subscribe: %w", err)
 		}
 		return nil

@@ -84,15 +84,6 @@ func TestANATSClusterPasses(t *testing.T) {
 	examine(t, openNATS(t, natstest.StartCluster(t)[0].URL(), nats.Config{Replicas: 3}), patient, nothing).passes()
 }
 
-func TestOneUnansweredSubscriptionFailsNoCheck(t *testing.T) {
-	t.Parallel()
-	a := onNATS(t)
-	var late atomic.Bool
-	late.Store(true)
-	examine(t, watched{Transport: a.open(), late: &late}, patient, a.objects).passes()
-	check.Equal(t, "whether the fault is still to come", late.Load(), false)
-}
-
 func TestAFarNATSPassesUnderAHostsLimits(t *testing.T) {
 	t.Parallel()
 	a := onNATS(t, natstest.Hosted)

@@ -2,11 +2,9 @@ package doctor_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -137,7 +135,6 @@ type watched struct {
 	transport.Transport
 	before func(*transport.Message) // each publish
 	losing []string                 // groups that wait only a moment for an event, since they would wait in vain
-	late   *atomic.Bool             // while it is set, the next subscription of "order" is made but reported as unanswered
 }
 
 // receiver is a consumer with another Receive.
@@ -150,9 +147,6 @@ func (r receiver) Receive(ctx context.Context) (*transport.Delivery, error) { re
 
 func (w watched) Subscribe(ctx context.Context, s transport.Subscription) (transport.Consumer, error) {
 	c, err := w.Transport.Subscribe(ctx, s)
-	if err == nil && w.late != nil && s.Group == "order" && w.late.Swap(false) {
-		return nil, errors.Join(transport.ErrUnavailable, c.Close(ctx))
-	}
 	if !slices.Contains(w.losing, s.Group) {
 		return c, err
 	}
@@ -168,7 +162,7 @@ func (w watched) Capabilities() transport.Capabilities { return examinedBy(w.Tra
 func (w watched) Examine(managementURL string) (*exam.Exam, error) {
 	e, err := examinerOf(w.Transport).Examine(managementURL)
 	if err == nil {
-		e.Scratch = watched{e.Scratch, w.before, w.losing, w.late}
+		e.Scratch = watched{e.Scratch, w.before, w.losing}
 	}
 	return e, err
 }

@@ -65,7 +65,8 @@ func (s *session) consumerNames(ctx context.Context, stream string) ([]string, e
 
 // deleteConsumer is content with one that is not there.
 func (s *session) deleteConsumer(ctx context.Context, stream, name string) error {
-	if err := s.call(ctx, "CONSUMER.DELETE."+stream+"."+name, nil, nil); err != nil && !isAbsent(err) {
+	err := s.awaitLeader(ctx, func() error { return s.call(ctx, "CONSUMER.DELETE."+stream+"."+name, nil, nil) })
+	if err != nil && !isAbsent(err) {
 		return fmt.Errorf("delete consumer %q of stream %q: %w", name, stream, err)
 	}
 	return nil

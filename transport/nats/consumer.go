@@ -79,7 +79,7 @@ func (t *Transport) Subscribe(ctx context.Context, sub transport.Subscription) (
 	if err := t.consumers.Add(c); err != nil {
 		return nil, err
 	}
-	if err := c.declare(ctx, s); err != nil {
+	if err := s.awaitLeader(ctx, func() error { return c.declare(ctx, s) }); err != nil {
 		t.consumers.Remove(c)
 		c.stop()
 		go c.finish()

@@ -18,6 +18,7 @@ import (
 const (
 	codeAccountFull   jetstream.ErrorCode = 10002
 	codeNoPeers       jetstream.ErrorCode = 10005
+	codeNotAvailable  jetstream.ErrorCode = 10008
 	codeServerFull    jetstream.ErrorCode = 10023
 	codeMaxStreams    jetstream.ErrorCode = 10027
 	codeNoSequence    jetstream.ErrorCode = 10043

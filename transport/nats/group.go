@@ -114,6 +114,9 @@ func (g *group) ask(
 	if errors.Is(err, jetstream.ErrNotPullConsumer) {
 		return nil, findings{"deliver_subject is set, and a group is a pull consumer"}.refuse("it")
 	}
+	if err == nil {
+		err = s.checkLeader(c.CachedInfo().Cluster)
+	}
 	if err != nil {
 		return nil, err
 	}

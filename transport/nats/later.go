@@ -175,17 +175,11 @@ func (s *session) declareForwarder(ctx context.Context) (*jetstream.ConsumerInfo
 		}
 		s.t.hub.Notice(fmt.Sprintf("consumer %q of stream %q is made again, because of its %s", forwarderName, stream, strings.Join(faults, ", ")))
 	}
-	made, err := ask(ctx, s, "CONSUMER.CREATE."+stream+"."+forwarderName, func(ctx context.Context) (jetstream.Consumer, error) {
-		return s.js.CreateOrUpdateConsumer(ctx, stream, jetstream.ConsumerConfig{
-			Durable: forwarderName, AckPolicy: jetstream.AckExplicitPolicy, AckWait: s.t.cfg.AckTimeout,
-			MaxAckPending: -1,   // each waiting event is pending
-			HeadersOnly:   true, // a body crosses the link only when it is due
-		})
+	return s.putConsumer(ctx, stream, jetstream.ConsumerConfig{
+		Durable: forwarderName, AckPolicy: jetstream.AckExplicitPolicy, AckWait: s.t.cfg.AckTimeout,
+		MaxAckPending: -1,   // each waiting event is pending
+		HeadersOnly:   true, // a body crosses the link only when it is due
 	})
-	if err != nil {
-		return nil, err
-	}
-	return made.CachedInfo(), nil
 }
 
 // forwarderFaults names the settings that would leave events in the stream, or make them late.

@@ -40,15 +40,13 @@ func (c coordinator) SetPaused(ctx context.Context, group string, paused bool) e
 
 func (v *visit) mark(ctx context.Context) error {
 	s, stream, name := v.s, v.s.t.names.state(), v.name+pausedSuffix
-	marker, err := ask(ctx, s, "CONSUMER.CREATE."+stream+"."+name, func(ctx context.Context) (jetstream.Consumer, error) {
-		return s.js.CreateOrUpdateConsumer(ctx, stream, jetstream.ConsumerConfig{
-			Durable: name, AckPolicy: jetstream.AckNonePolicy, DeliverPolicy: jetstream.DeliverNewPolicy,
-		})
+	marker, err := s.putConsumer(ctx, stream, jetstream.ConsumerConfig{
+		Durable: name, AckPolicy: jetstream.AckNonePolicy, DeliverPolicy: jetstream.DeliverNewPolicy,
 	})
 	if err != nil {
 		return fmt.Errorf("a pause is the consumer %q on stream %q: %w", name, stream, err)
 	}
-	if limit := marker.CachedInfo().Config.InactiveThreshold; limit > 0 {
+	if limit := marker.Config.InactiveThreshold; limit > 0 {
 		refusal := fmt.Errorf("%w: the consumer_limits.inactive_threshold of stream %q would end the pause after %v", transport.ErrPermanent, stream, limit)
 		return errors.Join(refusal, v.unmark(ctx))
 	}

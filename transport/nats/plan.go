@@ -91,7 +91,7 @@ func (v *visit) draw(ctx context.Context, name string, partitions int) (keeper *
 		if !g.joined && p.Was > 0 {
 			config.Metadata[partitionsKey] = record.Config.Metadata[partitionsKey]
 		}
-		info, err := g.put(ctx, s, config)
+		info, err := s.putConsumer(ctx, g.stream(s), config)
 		if err != nil {
 			return nil, fmt.Errorf("consumer %q: %w", g.name, err)
 		}

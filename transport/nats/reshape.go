@@ -254,7 +254,7 @@ func (g *group) succeed(ctx context.Context, s *session, keeper *jetstream.Consu
 		config.OptStartSeq = p.JoinedFrom
 	}
 	config.Metadata[reshapedKey], config.Metadata[carriedKey] = p.mark(), strconv.FormatUint(info.State.LastSeq, 10)
-	if _, err := g.put(ctx, s, config); err != nil {
+	if _, err := s.putConsumer(ctx, g.stream(s), config); err != nil {
 		return fmt.Errorf("consumer %q: %w", g.name, err)
 	}
 	return nil

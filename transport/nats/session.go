@@ -49,7 +49,8 @@ type session struct {
 
 	later laterState
 
-	blind atomic.Bool // the account may not look for pauses
+	blind      atomic.Bool // the account may not look for pauses
+	replicated atomic.Bool // it has seen a stream with replicas, so JetStream is a cluster
 
 	sideOnce sync.Once
 	side     atomic.Pointer[session] // nil until aside has opened one

@@ -1,0 +1,120 @@
+package nats_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/holdfast/holdfast/internal/core/pace"
+	"github.com/holdfast/holdfast/internal/testkit/check"
+	"github.com/holdfast/holdfast/internal/testkit/faultnet"
+	"github.com/holdfast/holdfast/internal/testkit/natstest"
+	"github.com/holdfast/holdfast/transport"
+	"github.com/holdfast/holdfast/transport/nats"
+)
+
+// electing is a rig with a cluster.
+type electing struct {
+	*rig
+	cluster natstest.Cluster
+	votes   *natstest.Votes
+}
+
+func newElecting(t *testing.T) electing {
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	t.Cleanup(cancel)
+	votes := new(natstest.Votes)
+	return electing{&rig{T: t, ctx: ctx}, votes.StartCluster(t), votes}
+}
+
+// openTapped also returns all that the transport sends.
+func (e electing) openTapped() (*nats.Transport, *check.Log) {
+	sent, proxy := new(check.Log), faultnet.New(e.T, e.cluster[0].Addr())
+	proxy.Tap(func() io.Writer { return sent })
+	e.cfg = nats.Config{URLs: []string{"nats://" + proxy.Addr()}, Replicas: 3}
+	return e.open(), sent
+}
+
+// lateElection runs calls while no leader can be elected, until all have returned or outlasted says that the first
+// request has gone unanswered. Then they must all succeed.
+func (e electing) lateElection(outlasted func() bool, calls ...func() error) {
+	e.Helper()
+	e.votes.Lose(true)
+	var running errgroup.Group
+	var returned atomic.Int64
+	for _, call := range calls {
+		running.Go(func() error { defer returned.Add(1); return call() })
+	}
+	e.eventually("a request has gone unanswered", func() bool { return outlasted() || returned.Load() == int64(len(calls)) })
+	early := returned.Load()
+	e.votes.Lose(false)
+	check.OK(e, running.Wait())
+	if early > 0 {
+		e.Fatalf("%d calls returned with no leader", early)
+	}
+}
+
+func TestMembersWaitForTheFirstLeaderOfTheirGroupAndMissNothing(t *testing.T) {
+	t.Parallel()
+	e := newElecting(t)
+	first, sent := e.openTapped()
+	second, _ := e.openTapped()
+	check.OK(t, first.Connect(e.ctx))
+	check.OK(t, second.Connect(e.ctx))
+
+	sub := transport.Subscription{Group: "g", Topics: []string{"n"}, Prefetch: 1}
+	var member transport.Consumer
+	e.lateElection(
+		func() bool { return sent.Count("CONSUMER.INFO.holdfast.g ") > 2 }, // two come before it is made
+		func() error {
+			c, err := first.Subscribe(e.ctx, sub)
+			if err != nil {
+				return err
+			}
+			return c.Close(e.ctx)
+		},
+		func() (err error) {
+			for sent.Count("CONSUMER.CREATE.holdfast.g") == 0 {
+				if !pace.Sleep(e.ctx, 10*time.Millisecond) {
+					return e.ctx.Err()
+				}
+			}
+			if member, err = second.Subscribe(e.ctx, sub); err != nil {
+				return err
+			}
+			return second.Publish(e.ctx, text("n", "at once"))
+		},
+	)
+	e.ack(e.expect(member, "at once"))
+}
+
+func TestANewStreamAndAPauseWaitForTheirLeaders(t *testing.T) {
+	t.Parallel()
+	e := newElecting(t)
+	tr, sent := e.openTapped()
+	c := e.join(tr, "g", "n")
+	late := text("n", "late")
+	late.DeliverAt = time.Now().Add(time.Second)
+	pauses := tr.Capabilities().Coordinator
+	e.lateElection(
+		func() bool {
+			return sent.Count("STREAM.CREATE.holdfast~later") > 2 && sent.Count("CONSUMER.CREATE.holdfast~state.g") > 2
+		},
+		func() error {
+			err := tr.Publish(e.ctx, late)
+			for errors.Is(err, jetstream.ErrNoStreamResponse) && pace.Sleep(e.ctx, 100*time.Millisecond) { // the new leader is not heard yet
+				err = tr.Publish(e.ctx, late)
+			}
+			return err
+		},
+		func() error { return pauses.SetPaused(e.ctx, "g", true) },
+	)
+	check.OK(t, pauses.SetPaused(e.ctx, "g", false))
+	e.ack(e.expect(c, "late"))
+}
