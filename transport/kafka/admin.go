@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"slices"
 
 	"github.com/holdfast/holdfast/transport"
 )
@@ -70,17 +71,15 @@ type lag struct {
 
 // lags has a topic that only unbound patterns had up to their ends, and only while a member reads it.
 func (s *session) lags(ctx context.Context, g *storedGroup, commits map[partition]position, present attendance) ([]lag, error) {
-	layouts, err := s.describe(ctx, nil)
+	committed := topicsIn(commits)
+	layouts, err := s.listWith(ctx, committed)
 	if err != nil {
 		return nil, err
 	}
-	own, committed, closed := s.t.names.retries(g.name), map[string]bool{}, g.closedTopics(s.t.names)
-	for p := range commits {
-		committed[p.topic] = true
-	}
+	own, closed := s.t.names.retries(g.name), g.closedTopics(s.t.names)
 	var topics []string
 	for name, l := range layouts {
-		counts := g.starts(s.t.names, name) != nil || own[name] != 0 || committed[name]
+		counts := g.starts(s.t.names, name) != nil || own[name] != 0 || slices.Contains(committed, name)
 		if closed[name] != nil {
 			counts = present.mayRead(name)
 		}

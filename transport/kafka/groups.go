@@ -106,13 +106,11 @@ func (s *session) topicsOf(ctx context.Context, group string) (map[string]time.D
 	own := s.t.names.retries(group)
 	own[s.t.names.dead(group)] = 0
 	maps.DeleteFunc(own, func(name string, _ time.Duration) bool { return len(name) > maxName })
-	for name, l := range s.canvass(ctx, slices.Collect(maps.Keys(own))...) {
-		if l.absent() {
-			delete(own, name)
-		} else if !l.present() {
-			return nil, aboutTopic(name, l.err)
-		}
+	found, err := s.existing(ctx, slices.Collect(maps.Keys(own))...)
+	if err != nil {
+		return nil, err
 	}
+	maps.DeleteFunc(own, func(name string, _ time.Duration) bool { return !found[name].present() })
 	return own, nil
 }
 

@@ -31,11 +31,12 @@ func (p partition) String() string {
 	return fmt.Sprintf("partition %d of Kafka topic %q", p.index, p.topic)
 }
 
-func topicsIn(commits map[partition]position) (topics []string) {
+func topicsIn(commits map[partition]position) []string {
+	topics := map[string]struct{}{}
 	for p := range commits {
-		topics = append(topics, p.topic)
+		topics[p.topic] = struct{}{}
 	}
-	return topics
+	return slices.Collect(maps.Keys(topics))
 }
 
 // leader is a partition's broker. Its epoch rises at each election.
@@ -175,14 +176,25 @@ func (s *session) describe(ctx context.Context, topics []string) (map[string]lay
 // that no broker has.
 func (s *session) listWith(ctx context.Context, expected []string) (map[string]layout, error) {
 	layouts, err := s.describe(ctx, nil)
-	unlisted := slices.DeleteFunc(expected, func(name string) bool { return layouts[name].present() })
+	unlisted := slices.DeleteFunc(slices.Clone(expected), func(name string) bool { return layouts[name].present() })
 	if err != nil || len(unlisted) == 0 {
 		return layouts, err
 	}
-	for name, l := range s.canvass(ctx, slices.Compact(slices.Sorted(slices.Values(unlisted)))...) {
-		if l.present() {
-			layouts[name] = l
-		} else if !l.absent() {
+	found, err := s.existing(ctx, slices.Compact(slices.Sorted(slices.Values(unlisted)))...)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(layouts, found)
+	return layouts, nil
+}
+
+// existing returns the layouts of those topics that some broker has. It fails if that is not known of one.
+func (s *session) existing(ctx context.Context, topics ...string) (map[string]layout, error) {
+	layouts := s.canvass(ctx, topics...)
+	for name, l := range layouts {
+		if l.absent() {
+			delete(layouts, name)
+		} else if !l.present() {
 			return nil, aboutTopic(name, l.err)
 		}
 	}

@@ -45,10 +45,12 @@ func (c *consumer) countPartitions(ctx context.Context, s *session, spec topicSp
 	switch {
 	case spec.real == "":
 	case c.sub.ReadOnly: // all its members must choose alike, even if the escaped one appears between them
-		if l := s.canvass(ctx, spec.real)[spec.real]; l.present() {
+		found, err := s.existing(ctx, spec.real)
+		if err != nil {
+			return err
+		}
+		if len(found) > 0 {
 			spec = topicSpec{name: spec.real}
-		} else if !l.absent() {
-			return aboutTopic(spec.real, l.err)
 		}
 	default:
 		g, err := s.group(ctx, c.sub.Group, time.Now())

@@ -247,3 +247,10 @@ func TestAStaleListOfTopicsCostsAnUnboundPatternNoBacklog(t *testing.T) {
 	r.send(tr, "n", "c")
 	r.expect(c, "b", "c")
 }
+
+func TestAStaleListOfTopicsHidesNoBacklog(t *testing.T) {
+	r, _ := withBacklog(t)
+	status, err := r.open().Capabilities().Admin.Inspect(r.ctx, "g")
+	check.OK(t, err)
+	check.Equal(t, "the backlog", status.Backlog, 1)
+}
