@@ -125,20 +125,8 @@ func (a *anatomy) newRebuilding(ctx context.Context, c *change) (*rebuilding, er
 		return nil, err
 	}
 	if a.record.Change == nil {
-		was := fresh
-		was.Group = a.Group
-		if err := cmp.Or(a.link.checkChangeable(&fresh), a.link.checkChangeable(&was)); err != nil {
+		if err := a.mayBecome(ctx, &fresh); err != nil {
 			return nil, err
-		}
-	}
-	if a.record.Change == nil && c.Name != a.Group {
-		if a.link.checkAskable(object{exchangeObject, a.ownDelay(delay.Max)}) != nil { // the last stage must be able to list what it deletes
-			if _, err := a.inventory(ctx); err != nil {
-				return nil, err
-			}
-		}
-		if taken, err := a.link.has(ctx, object{queueObject, fresh.deadQueue()}); taken || err != nil {
-			return nil, cmp.Or(err, fmt.Errorf("%w: there is a group %q already", transport.ErrPermanent, c.Name))
 		}
 	}
 	r := &rebuilding{anatomy: a, change: *c, fresh: &fresh}
@@ -146,6 +134,25 @@ func (a *anatomy) newRebuilding(ctx context.Context, c *change) (*rebuilding, er
 		return r, a.awaitNoMembers(ctx)
 	}
 	return r, nil
+}
+
+// mayBecome refuses to begin a change that could not be finished, or whose new name is taken.
+func (a *anatomy) mayBecome(ctx context.Context, fresh *group) error {
+	was := *fresh
+	was.Group = a.Group
+	if err := cmp.Or(a.link.checkChangeable(fresh), a.link.checkChangeable(&was)); err != nil || fresh.Group == a.Group {
+		return err
+	}
+	if a.link.checkAskable(object{exchangeObject, a.ownDelay(delay.Max)}) != nil { // the last stage must be able to list what it deletes
+		if _, err := a.inventory(ctx); err != nil {
+			return err
+		}
+	}
+	taken, err := a.link.has(ctx, object{queueObject, fresh.deadQueue()})
+	if err == nil && taken {
+		return fmt.Errorf("%w: there is a group %q already", transport.ErrPermanent, fresh.Group)
+	}
+	return err
 }
 
 func (a *anatomy) awaitNoMembers(ctx context.Context) error {
