@@ -11,7 +11,12 @@ import (
 	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
-const relayPoll = 5 * time.Millisecond
+const (
+	relayPoll = 5 * time.Millisecond
+
+	// queryTimeout is not the Patience, which a test may set lower than a busy database can meet.
+	queryTimeout = 30 * time.Second
+)
 
 // Relay sends an outbox's rows to the bus until the test ends. [Bus.Wait] and [Bus.Advance] then also wait for every
 // committed row, and fail the test if one is parked. The outbox's tables must exist.
@@ -26,7 +31,7 @@ func (b *Bus) Relay(box *outbox.Outbox) {
 	case inBubble():
 		b.t.Fatalf("bustest: Relay needs the real clock; call it outside synctest.Test")
 	}
-	checking, cancel := context.WithTimeout(context.Background(), b.cfg.Patience)
+	checking, cancel := context.WithTimeout(context.Background(), queryTimeout)
 	defer cancel()
 	if err := box.Check(checking); err != nil {
 		b.t.Fatalf("bustest: Relay: %v", err)
@@ -49,7 +54,7 @@ type relay struct {
 
 // unsent returns the status of an outbox that has rows to send, or nil if none has.
 func (b *Bus) unsent() (*eventbus.OutboxHealth, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), b.cfg.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
 	defer cancel()
 	for _, r := range b.relays {
 		switch s, err := r.box.Status(ctx); {
