@@ -155,6 +155,9 @@ func TestASQLiteDatabaseWithNoFileIsNamedAsACause(t *testing.T) {
 	db := must(sql.Open("sqlite", ""))
 	defer db.Close()
 	box := must(outbox.New(db, outbox.Config{Dialect: outbox.SQLite}))
+	check.OK(t, box.Migrate(t.Context()))
+	migrated := must(db.Conn(t.Context())) // so the service gets another connection, and with it another database
+	defer migrated.Close()
 	check.Names(t, service.Run(t.Context(), newRig(t, eventbus.Config{}).bus, service.Relay(box, outbox.RelayConfig{})), "check the database's path")
 }
 
