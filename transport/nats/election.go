@@ -6,27 +6,46 @@ import (
 	"fmt"
 	"time"
 
+	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/holdfast/holdfast/internal/core/pace"
 )
 
 // In a cluster, each new stream and consumer elects a leader. That takes milliseconds, unless the first call for votes
-// comes before the other servers listen: the next one follows 4 to 9 seconds later. Only the leader answers the request
-// that made it, but any server may answer a later one.
+// comes before the other servers listen: the next one follows 4 to 9 seconds later. Only the leader answers the first request
+// to make it, but any server may answer a repeat or a lookup.
 
 // electionPatience allows for a split vote too.
 const electionPatience = 25 * time.Second
 
 var errNoLeader = errors.New("the cluster has not elected its leader; check that most of the servers are up")
 
-// checkLeader fails for an answer that does not come from a leader. A consumer's first leader chooses where it starts,
-// and so passes over the events that were stored before. A server that has yet to set it up says nothing of a cluster.
-func (s *session) checkLeader(cluster *jetstream.ClusterInfo) error {
-	if cluster == nil && s.replicated.Load() || cluster != nil && cluster.Leader == "" {
+func checkLeader(cluster *jetstream.ClusterInfo) error {
+	if cluster != nil && cluster.Leader == "" {
 		return errNoLeader
 	}
 	return nil
+}
+
+// checkStarted fails unless the consumer has its place in the stream. In a cluster its first leader chooses that, even
+// with one replica, and passes over the events that were stored before. A lookup may be answered sooner, and a pull is
+// not. This one is invalid, so that it gets a refusal and takes no event.
+func (g *group) checkStarted(ctx context.Context, s *session, info *jetstream.ConsumerInfo) error {
+	if seen := g.seen.Load(); info.Delivered.Stream > 0 || g.blind.Load() || seen != nil && seen.Created.Equal(info.Created) {
+		return nil
+	}
+	words := "CONSUMER.MSG.NEXT." + g.stream(s) + "." + g.name
+	_, err := ask(ctx, s, words, func(ctx context.Context) (*natsgo.Msg, error) {
+		return s.conn.RequestWithContext(ctx, s.api+words, []byte("{"))
+	})
+	switch {
+	case errors.Is(err, natsgo.ErrNoResponders):
+		return errNoLeader
+	case errors.Is(err, natsgo.ErrPermissionViolation): // its feed reports that
+		return nil
+	}
+	return err
 }
 
 // awaitLeader repeats attempt while it fails as it would during an election.
@@ -59,7 +78,7 @@ func (s *session) putConsumer(ctx context.Context, stream string, config jetstre
 			return err
 		}
 		info = c.CachedInfo()
-		return s.checkLeader(info.Cluster)
+		return checkLeader(info.Cluster)
 	})
 	return info, err
 }

@@ -3,11 +3,15 @@ package nats_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"slices"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	natsgo "github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
@@ -34,10 +38,10 @@ func newElecting(t *testing.T) electing {
 }
 
 // openTapped also returns all that the transport sends.
-func (e electing) openTapped() (*nats.Transport, *check.Log) {
+func (e electing) openTapped(streams ...string) (*nats.Transport, *check.Log) {
 	sent, proxy := new(check.Log), faultnet.New(e.T, e.cluster[0].Addr())
 	proxy.Tap(func() io.Writer { return sent })
-	e.cfg = nats.Config{URLs: []string{"nats://" + proxy.Addr()}, Replicas: 3}
+	e.cfg = nats.Config{URLs: []string{"nats://" + proxy.Addr()}, Replicas: 3, Streams: streams}
 	return e.open(), sent
 }
 
@@ -92,6 +96,79 @@ func TestMembersWaitForTheFirstLeaderOfTheirGroupAndMissNothing(t *testing.T) {
 		},
 	)
 	e.ack(e.expect(member, "at once"))
+}
+
+// One replica needs no election, but its server too answers a lookup before the consumer has its place. That depends
+// on where the stream is, so there are several.
+func TestAMemberThatJoinsWhileItsGroupIsBeingMadeMissesNothing(t *testing.T) {
+	t.Parallel()
+	e := newElecting(t)
+	e.server = e.cluster[0]
+	spy := e.plain().Conn()
+	var races errgroup.Group
+	races.SetLimit(40)
+	for n := range 6 {
+		e.cfg = nats.Config{URLs: []string{e.cluster[n%3].URL()}, Namespace: "n" + strconv.Itoa(n)}
+		first, second := e.open(), e.open()
+		check.OK(t, first.Connect(e.ctx))
+		check.OK(t, second.Connect(e.ctx))
+		for g := range 20 {
+			name := "g" + strconv.Itoa(g)
+			creation, err := spy.SubscribeSync("$JS.API.CONSUMER.CREATE." + e.cfg.Namespace + "." + name)
+			check.OK(t, err)
+			check.OK(t, spy.Flush())
+			races.Go(func() error { return joinDuring(e.ctx, creation, name, first, second) })
+		}
+	}
+	check.OK(t, races.Wait())
+}
+
+// joinDuring has second join a group and publish to it as soon as first has asked for its creation.
+func joinDuring(ctx context.Context, creation *natsgo.Subscription, name string, first, second *nats.Transport) error {
+	sub := transport.Subscription{Group: name, Topics: []string{name}, Prefetch: 1}
+	var making errgroup.Group
+	making.Go(func() error {
+		c, err := first.Subscribe(ctx, sub)
+		if err != nil {
+			return err
+		}
+		return c.Close(ctx)
+	})
+	_, unseen := creation.NextMsgWithContext(ctx)
+	c, err := second.Subscribe(ctx, sub)
+	if err == nil {
+		err = second.Publish(ctx, text(name, "at once"))
+	}
+	if err := errors.Join(unseen, err, making.Wait()); err != nil {
+		return err
+	}
+	if _, err := c.Receive(ctx); err != nil {
+		return fmt.Errorf("group %s did not get its event: %w", name, err)
+	}
+	return c.Close(ctx)
+}
+
+func TestALateElectionLeavesAGroupThatStartsAtATimeItsOwnFilters(t *testing.T) {
+	t.Parallel()
+	e := newElecting(t)
+	e.server = e.cluster[0]
+	js := e.plain()
+	e.eventually("the owner's stream has a leader", func() bool {
+		stream, err := js.CreateStream(e.ctx, jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.>"}, Replicas: 3})
+		return err == nil && stream.CachedInfo().Cluster.Leader != ""
+	})
+	tr, sent := e.openTapped("ORDERS")
+	e.join(tr, "other", "n")
+	e.lateElection(func() bool { return sent.Count("CONSUMER.INFO.ORDERS.g ") > 2 }, func() error {
+		_, err := tr.Subscribe(e.ctx, transport.Subscription{
+			Group: "g", Topics: []string{"orders.a", "orders.b"}, Prefetch: 1, Start: transport.Start{At: time.Now().Add(-time.Hour)},
+		})
+		return err
+	})
+	e.eventually("the filters are narrow", func() bool {
+		c, err := js.Consumer(e.ctx, "ORDERS", "g")
+		return err == nil && slices.Equal(c.CachedInfo().Config.FilterSubjects, []string{"orders.a", "orders.b"})
+	})
 }
 
 func TestANewStreamAndAPauseWaitForTheirLeaders(t *testing.T) {

@@ -115,7 +115,7 @@ func (g *group) ask(
 		return nil, findings{"deliver_subject is set, and a group is a pull consumer"}.refuse("it")
 	}
 	if err == nil {
-		err = s.checkLeader(c.CachedInfo().Cluster)
+		err = checkLeader(c.CachedInfo().Cluster)
 	}
 	if err != nil {
 		return nil, err
@@ -140,6 +140,9 @@ func (g *group) declare(ctx context.Context, s *session) (*jetstream.ConsumerInf
 	if err == nil && g.isAsItIs(info.Config) {
 		err = g.review(s, info.Config)
 	}
+	if err == nil {
+		err = g.checkStarted(ctx, s, info)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("consumer %q: %w", g.name, err)
 	}
@@ -154,6 +157,8 @@ func (g *group) upToDate(t *Transport, info *jetstream.ConsumerInfo) bool {
 		return true
 	case g.sub.ReadOnly:
 		return len(g.lacking(info)) == 0
+	case config.OptStartTime != nil && slices.Equal(config.FilterSubjects, []string{">"}) && len(g.filters(t.names, has)) > 1:
+		return false // putAtTime did not finish
 	case g.override(&config) != nil:
 		return false
 	case seen == nil && config.AckWait != t.cfg.AckTimeout: // the latest member to join sets it, and the others follow

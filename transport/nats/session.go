@@ -49,8 +49,7 @@ type session struct {
 
 	later laterState
 
-	blind      atomic.Bool // the account may not look for pauses
-	replicated atomic.Bool // it has seen a stream with replicas, so JetStream is a cluster
+	blind atomic.Bool // the account may not look for pauses
 
 	sideOnce sync.Once
 	side     atomic.Pointer[session] // nil until aside has opened one

@@ -38,15 +38,7 @@ func (t *Transport) streams() []jetstream.StreamConfig {
 }
 
 func (s *session) findStream(ctx context.Context, name string) (jetstream.Stream, error) {
-	return s.askStream(ctx, "STREAM.INFO."+name, func(ctx context.Context) (jetstream.Stream, error) { return s.js.Stream(ctx, name) })
-}
-
-func (s *session) askStream(ctx context.Context, words string, request func(context.Context) (jetstream.Stream, error)) (jetstream.Stream, error) {
-	stream, err := ask(ctx, s, words, request)
-	if err == nil && stream.CachedInfo().Config.Replicas > 1 {
-		s.replicated.Store(true)
-	}
-	return stream, err
+	return ask(ctx, s, "STREAM.INFO."+name, func(ctx context.Context) (jetstream.Stream, error) { return s.js.Stream(ctx, name) })
 }
 
 // countSubjects returns how many messages a stream has on each subject that matches filter.
@@ -137,13 +129,13 @@ func (s *session) findAll(ctx context.Context, wanted []jetstream.StreamConfig) 
 func (s *session) createStream(ctx context.Context, want jetstream.StreamConfig) (jetstream.Stream, error) {
 	var stream jetstream.Stream
 	create := func() (err error) {
-		stream, err = s.askStream(ctx, "STREAM.CREATE."+want.Name, func(ctx context.Context) (jetstream.Stream, error) {
+		stream, err = ask(ctx, s, "STREAM.CREATE."+want.Name, func(ctx context.Context) (jetstream.Stream, error) {
 			return s.js.CreateStream(ctx, want)
 		})
 		if err != nil {
 			return err
 		}
-		return s.checkLeader(stream.CachedInfo().Cluster)
+		return checkLeader(stream.CachedInfo().Cluster)
 	}
 	err := s.awaitLeader(ctx, create)
 	if hasCode(err, codeNeedsMaxBytes) {
