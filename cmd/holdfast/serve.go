@@ -167,7 +167,7 @@ func (s *serving) openTables() (closeDB func(), err error) {
 	closeDB = func() { _ = db.Close() }
 	store, err := eventlog.NewSQLStore(db, eventlog.SQLConfig{Dialect: dialect, Table: s.eventsTable})
 	if err == nil {
-		s.cfg.Events, err = eventlog.NewReader(checkedStore{store})
+		s.cfg.Events, err = eventlog.NewReader(store)
 	}
 	if err == nil {
 		s.cfg.Outbox, err = outbox.New(db, outbox.Config{Dialect: dialect, Table: s.outboxTable})
@@ -179,17 +179,4 @@ func (s *serving) openTables() (closeDB func(), err error) {
 		closeDB()
 	}
 	return closeDB, err
-}
-
-// checkedStore tells a table that is missing from a database that is down.
-type checkedStore struct{ *eventlog.SQLStore }
-
-func (s checkedStore) Find(ctx context.Context, q eventlog.Query) ([]eventlog.Record, error) {
-	page, err := s.SQLStore.Find(ctx, q)
-	if err != nil {
-		if missing := s.Check(ctx); errors.Is(missing, eventlog.ErrSchema) {
-			err = missing
-		}
-	}
-	return page, err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -16,6 +17,9 @@ func (s *SQLStore) Find(ctx context.Context, q Query) ([]Record, error) {
 	statement, args := s.selection(q)
 	rows, err := s.schema.Query(ctx, s.db, statement, args...)
 	if err != nil {
+		if wrong := s.Check(ctx); errors.Is(wrong, ErrSchema) { // tell a missing table from a database that is down
+			err = fmt.Errorf("%w (%w)", wrong, err)
+		}
 		return nil, err
 	}
 	defer rows.Close()
