@@ -144,13 +144,21 @@ func TestLongListsOfTheDatabaseHavePages(t *testing.T) {
 
 func TestPagesSayWhatToConfigureWithoutTheirSourceOrItsTables(t *testing.T) {
 	t.Parallel()
-	cfg, _ := sources(t, sqltest.SQLite(t))
+	db := sqltest.SQLite(t)
+	cfg, _ := sources(t, db)
 	none, empty := newSite(t, newMemory(t), changes), newSite(t, newMemory(t), cfg)
 	for page, setting := range map[string]string{"events": "Config.Events", "event?id=1": "Config.Events", "outbox": "Config.Outbox", "sagas": "Config.Sagas", "instance": "Config.Sagas"} {
 		none.get(page).is(http.StatusOK, setting, "--db")
 	}
-	empty.await("outbox", "--outbox-table", "holdfast_outbox")
-	empty.await("sagas", "--saga-table", "holdfast_saga")
+	for page, name := range map[string]string{"events": "events", "outbox": "outbox", "sagas": "saga"} {
+		text := empty.await(page, "--"+name+"-table", "holdfast_"+name, "not set up").text()
+		if strings.Contains(text, "wrong schema") || strings.Contains(text, "--db") {
+			t.Errorf("the page %s takes a feature that is not in use for a fault: %s", page, text)
+		}
+	}
+	_, err := db.ExecContext(t.Context(), `CREATE TABLE holdfast_outbox_schema AS SELECT 99 AS version`)
+	check.OK(t, err)
+	empty.await("outbox", "version 99", "upgrade Holdfast")
 }
 
 func TestPagesSayThatTheDatabaseIsAwayAndShowWhatTheyKnew(t *testing.T) {

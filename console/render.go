@@ -15,8 +15,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast/holdfast/eventbus/outbox"
 	"github.com/holdfast/holdfast/internal/ops"
+	"github.com/holdfast/holdfast/internal/sqlstore"
 )
 
 //go:embed pages assets
@@ -101,8 +101,12 @@ func (v *visit) noteBroker(p *page) bool {
 // noteQuery sets a page's age by a query's result, and says if the database does not answer. It reports whether there is a result.
 func noteQuery[T any](v *visit, p *page, k ops.Known[T]) bool {
 	p.goesBy(k.At)
+	var unused sqlstore.NotSetUpError
 	switch err := k.Trouble(); {
-	case errors.Is(err, outbox.ErrSchema):
+	case errors.As(err, &unused):
+		p.Template, p.Body = "setup", setup{Section: p.Section, MissingTable: unused.Table}
+		return false
+	case errors.Is(err, sqlstore.ErrSchema):
 		p.Template, p.Body = "setup", setup{Section: p.Section, Problem: sentence(v.errorText(err))}
 		return false
 	case err != nil:
@@ -114,7 +118,7 @@ func noteQuery[T any](v *visit, p *page, k ops.Known[T]) bool {
 }
 
 // setup is the page of a source that is missing.
-type setup struct{ Section, Problem string }
+type setup struct{ Section, MissingTable, Problem string }
 
 func (v *visit) needs(section, title string) error {
 	v.render(page{Template: "setup", Title: title, Section: section, Body: setup{Section: section}})

@@ -11,6 +11,22 @@ import (
 // ErrSchema is the error of tables that are missing, or of another version than this release uses.
 var ErrSchema = errors.New("wrong schema")
 
+// NotSetUpError is the [ErrSchema] of a table that has no version. To a reader, that only means that the feature is not in use.
+type NotSetUpError struct {
+	Table   string // in quotes
+	dialect Dialect
+}
+
+func (e NotSetUpError) Error() string {
+	text := fmt.Sprintf("%v: table %s is not set up; call Migrate, or apply the scripts from Schema", ErrSchema, e.Table)
+	if e.dialect == SQLite {
+		text += `; if you have, check the database's path, since an empty one or ":memory:" gives each connection a database of its own`
+	}
+	return text
+}
+
+func (NotSetUpError) Unwrap() error { return ErrSchema }
+
 const (
 	createVersions = `CREATE TABLE IF NOT EXISTS {table:_schema} (version integer PRIMARY KEY){options}`
 	lastVersion    = `SELECT coalesce(max(version), 0) FROM {table:_schema} WHERE version > 0`
@@ -109,11 +125,8 @@ func (s Schema) Version(ctx context.Context, db Querier) (version int, err error
 
 func (s Schema) compare(version int) error {
 	switch table, want := s.quoted(""), len(s.Steps); {
-	case version == 0 && s.Dialect == SQLite:
-		return fmt.Errorf("%w: table %s is not set up; call Migrate, or apply the scripts from Schema; if you have, check the database's path, "+
-			"since an empty one or \":memory:\" gives each connection a database of its own", ErrSchema, table)
 	case version == 0:
-		return fmt.Errorf("%w: table %s is not set up; call Migrate, or apply the scripts from Schema", ErrSchema, table)
+		return NotSetUpError{Table: table, dialect: s.Dialect}
 	case version < want:
 		return fmt.Errorf("%w: table %s has version %d and needs %d; call Migrate, or apply the scripts from Schema", ErrSchema, table, version, want)
 	case version > want:
