@@ -30,7 +30,12 @@ func (a admin) connect(ctx context.Context, work func(context.Context, *session)
 		defer context.AfterFunc(a.t.life, func() { s.end(transport.ErrClosed) })()
 		err = work(ctx, s)
 	}
-	if err != nil && ctx.Err() != nil {
+	switch {
+	case err == nil:
+		return nil
+	case a.t.life.Err() != nil: // Close may have cut the connection before it has ended ctx
+		return transport.ErrClosed
+	case ctx.Err() != nil:
 		return event.Unavailable(reason(ctx))
 	}
 	return classify(err)
