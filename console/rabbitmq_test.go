@@ -89,7 +89,7 @@ func TestAScanGivesWayToAnotherProcess(t *testing.T) {
 func TestASlowReplayOutlastsRabbitMQsAckTimeout(t *testing.T) {
 	t.Parallel()
 	node := rabbittest.Start(t, rabbittest.Options{Config: "consumer_timeout = 10000"})
-	node.Ctl(t, "eval", "application:set_env(rabbit, channel_tick_interval, 250).") // how often it checks the timeout
+	node.Eval(t, "application:set_env(rabbit, channel_tick_interval, 250)") // how often it checks the timeout
 	p := onRabbitMQ(t, node)
 	p.cfg.AMQP.AckTimeout = 10 * time.Second
 	s, a := p.service().bury(30), p.site()

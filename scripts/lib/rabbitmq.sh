@@ -19,8 +19,8 @@ use_rabbitmq() {
 
 	say "RabbitMQ${series:+ $series} was not found and could not be installed. Do one of these:"
 	say "  - Install micromamba, mamba or conda, and run this again."
-	say "  - Install RabbitMQ and Erlang yourself, put erl on PATH, and set HOLDFAST_TEST_RABBITMQ"
-	say "    to the sbin directory that holds rabbitmq-server, rabbitmqctl and rabbitmq-env."
+	say "  - Install RabbitMQ and Erlang yourself, put erl, epmd and erl_call on PATH, and set"
+	say "    HOLDFAST_TEST_RABBITMQ to the sbin directory that holds rabbitmq-server, rabbitmqctl and rabbitmq-env."
 	return 1
 }
 
@@ -71,7 +71,7 @@ select_rabbitmq() {
 	if [[ -x $erlang/erl ]]; then
 		PATH=$erlang:$PATH
 	fi
-	have erl && have epmd || return
+	have erl && have epmd && have erl_call || return
 	export HOLDFAST_TEST_RABBITMQ=$dir
 	say "Using RabbitMQ $version in $dir"
 }

@@ -79,7 +79,7 @@ func TestADelayedEventSurvivesABrokerRestart(t *testing.T) {
 // offerAgainSoon has new queues try again twice a second to pass a message on, and not every three minutes.
 func (r *rig) offerAgainSoon() {
 	offeringSoon.Do(func() {
-		r.node.Ctl(r, "eval", "application:set_env(rabbit, dead_letter_worker_publisher_confirm_timeout, 500).")
+		r.node.Eval(r, "application:set_env(rabbit, dead_letter_worker_publisher_confirm_timeout, 500)")
 	})
 }
 

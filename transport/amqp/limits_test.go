@@ -39,7 +39,7 @@ func (r *rig) middleFails(p transport.Publisher, c transport.Consumer, bad *tran
 func TestAStrictBroker(t *testing.T) {
 	t.Parallel()
 	node := rabbittest.Start(t, rabbittest.Options{Config: "max_message_size = 10000\nframe_max = 16384\nconsumer_timeout = 3000"})
-	node.Ctl(t, "eval", "application:set_env(rabbit, channel_tick_interval, 250).") // how often it checks the timeout
+	node.Eval(t, "application:set_env(rabbit, channel_tick_interval, 250)") // how often it checks the timeout
 
 	t.Run("AnEventOverItsLimitsFailsAlone", func(t *testing.T) {
 		r := newRig(t, node)

@@ -2,7 +2,6 @@ package amqp_test
 
 import (
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -40,22 +39,18 @@ var policies = map[string]rabbittest.Policy{
 
 var setPolicies sync.Once
 
-// governed is a rig whose namespace has one of the policies. They are all set at once, since rabbitmqctl is slow.
+// governed is a rig whose namespace has one of the policies.
 func governed(t *testing.T, policy string) *rig {
 	t.Helper()
 	r := shared(t)
 	setPolicies.Do(func() {
-		var script strings.Builder
 		for name, p := range policies {
-			definition, err := json.Marshal(p)
-			r.must(err)
-			set, to := "parse_set", "all"
+			set := r.node.SetPolicy
 			if strings.HasPrefix(name, "operator") {
-				set, to = "parse_set_op", "queues"
+				set = r.node.SetOperatorPolicy
 			}
-			fmt.Fprintf(&script, `ok = rabbit_policy:%s(<<"/">>, <<%q>>, <<"^%s-">>, <<%q>>, <<"1">>, <<%q>>, <<"test">>), `, set, name, name, definition, to)
+			set(t, name+"-", p)
 		}
-		r.node.Ctl(t, "eval", script.String()+"ok.")
 		ch := r.channel()
 		r.must(ch.ExchangeDeclare(theirs, "fanout", true, false, false, false, nil))
 		_, err := ch.QueueDeclare(theirs, true, false, false, false, nil)
@@ -248,9 +243,9 @@ func TestWhatTheManualCallsHarmfulIs(t *testing.T) {
 func TestLimitsOfAVhostAreRefusedByName(t *testing.T) {
 	r := shared(t)
 	vhost := r.cfg.Namespace
-	r.node.Ctl(t, "eval", fmt.Sprintf(`V = <<%q>>, ok = rabbit_vhost:add(V, <<"test">>),
+	r.node.Eval(t, fmt.Sprintf(`V = <<%q>>, ok = rabbit_vhost:add(V, <<"test">>),
 		ok = rabbit_auth_backend_internal:set_permissions(<<%q>>, V, <<".*">>, <<".*">>, <<".*">>, <<"test">>),
-		rabbit_vhost_limit:set(V, [{<<"max-queues">>, 4}, {<<"max-connections">>, 2}], <<"test">>).`, vhost, r.node.User()))
+		rabbit_vhost_limit:set(V, [{<<"max-queues">>, 4}, {<<"max-connections">>, 2}], <<"test">>)`, vhost, r.node.User()))
 	r.cfg.URLs[0] += vhost
 	tr := r.open()
 	r.join(tr) // takes the four queues that the manual says

@@ -123,7 +123,7 @@ func TestMessagesThatAreHardToDeliver(t *testing.T) {
 	}
 
 	t.Run("ARaisedFrameMaxMakesRoomForThem", func(t *testing.T) {
-		node.Ctl(t, "eval", "application:set_env(rabbit, frame_max, 1048576).") // which each new connection reads
+		node.Eval(t, "application:set_env(rabbit, frame_max, 1048576)") // which each new connection reads
 		r := newRig(t, node)
 		tr := r.open()
 		c := r.join(tr)

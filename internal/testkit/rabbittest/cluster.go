@@ -77,7 +77,7 @@ func (c Cluster) boot() error {
 		return err
 	}
 	return c[0].broker.Load().Await(func() error {
-		running, err := c[0].ctl([]string{"eval", "length([N || N <- rabbit_nodes:all_running(), rabbit:is_running(N)])."})
+		running, err := c[0].eval("io:write(length([N || N <- rabbit_nodes:all_running(), rabbit:is_running(N)]))")
 		if err == nil && running != strconv.Itoa(len(c)) {
 			return fmt.Errorf("the cluster has %s running nodes of %d", running, len(c))
 		}
@@ -115,15 +115,15 @@ func (c Cluster) QueueLeader(tb testing.TB, queue string) (leader *Node) {
 	expr := fmt.Sprintf(`{ok, Queue} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<%q>>)),
 		{Name, _} = amqqueue:get_pid(Queue),
 		{ok, _, {_, Leader}} = ra:members({Name, node()}),
-		Leader.`, queue)
+		io:put_chars(atom_to_list(Leader))`, queue)
 	asked := c.anyRunning(tb)
 	check(tb, asked.running(tb).Await(func() error {
-		name, err := asked.ctl([]string{"eval", expr})
+		name, err := asked.eval(expr)
 		if err != nil {
 			return err
 		}
 		for _, leader = range c {
-			if leader.name() == strings.Trim(name, "'") && leader.broker.Load() != nil {
+			if leader.name() == name && leader.broker.Load() != nil {
 				return nil
 			}
 		}

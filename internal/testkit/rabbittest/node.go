@@ -73,7 +73,7 @@ func (n *Node) Kill(tb testing.TB) {
 // after a declaration, and a quorum queue that is killed sooner comes back empty and with no leader.
 func (n *Node) SaveQueues(tb testing.TB) {
 	tb.Helper()
-	n.Ctl(tb, "eval", "[dets:sync(Table) || Table <- dets:all()], catch mnesia:sync_log(), ok.")
+	n.Eval(tb, "[dets:sync(Table) || Table <- dets:all()], catch mnesia:sync_log()")
 }
 
 // Crash sends the broker SIGKILL and waits for its end.

@@ -85,6 +85,18 @@ func TestRestartKeepsDataAndWipeLosesIt(t *testing.T) {
 	}
 }
 
+func TestEvalReturnsWhatIsPrintedAndReportsFailures(t *testing.T) {
+	n := Shared(t)
+	if got := n.Eval(t, "X = 6 * 7, io:write(X)"); got != "42" {
+		t.Errorf("printed %q, want 42", got)
+	}
+	for _, bad := range []string{"ok = no_match", "no_module:call()", "not Erlang at all"} {
+		if out, err := n.eval(bad); err == nil {
+			t.Errorf("%s printed %q, want an error", bad, out)
+		}
+	}
+}
+
 func TestFailedBootQuotesTheLog(t *testing.T) {
 	_, err := newNode(scriptsOrSkip(t), Options{Config: "no_such_setting = 1"})
 	if err == nil || !strings.Contains(err.Error(), "no_such_setting") {

@@ -2,6 +2,7 @@ package rabbittest
 
 import (
 	"encoding/json"
+	"fmt"
 	"regexp"
 	"testing"
 )
@@ -23,17 +24,17 @@ func (n *Node) Host(tb testing.TB) (prefix string) {
 // SetPolicy gives p to the queues and exchanges of a namespace, in the whole cluster, in place of an earlier one.
 func (n *Node) SetPolicy(tb testing.TB, namespace string, p Policy) {
 	tb.Helper()
-	n.setPolicy(tb, "set_policy", "all", namespace, p)
+	n.setPolicy(tb, "parse_set", "all", namespace, p)
 }
 
 // SetOperatorPolicy is SetPolicy for an operator policy, which applies to queues beside the other.
 func (n *Node) SetOperatorPolicy(tb testing.TB, namespace string, p Policy) {
 	tb.Helper()
-	n.setPolicy(tb, "set_operator_policy", "queues", namespace, p)
+	n.setPolicy(tb, "parse_set_op", "queues", namespace, p)
 }
 
 // With no namespace, it is for every object that has no other.
-func (n *Node) setPolicy(tb testing.TB, command, to, namespace string, p Policy) {
+func (n *Node) setPolicy(tb testing.TB, function, to, namespace string, p Policy) {
 	tb.Helper()
 	definition, err := json.Marshal(p)
 	check(tb, err)
@@ -41,5 +42,6 @@ func (n *Node) setPolicy(tb testing.TB, command, to, namespace string, p Policy)
 	if namespace == "" {
 		priority = "0"
 	}
-	n.Ctl(tb, command, "--apply-to", to, "--priority", priority, "policy-"+namespace, "^"+regexp.QuoteMeta(namespace), string(definition))
+	n.Eval(tb, fmt.Sprintf(`ok = rabbit_policy:%s(<<"/">>, <<%q>>, <<%q>>, <<%q>>, <<%q>>, <<%q>>, <<"test">>)`,
+		function, "policy-"+namespace, "^"+regexp.QuoteMeta(namespace), definition, priority, to))
 }

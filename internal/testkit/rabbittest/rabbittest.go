@@ -1,9 +1,9 @@
 // Package rabbittest runs private RabbitMQ nodes for tests, on loopback only.
 //
 // HOLDFAST_TEST_RABBITMQ names the directory of the real rabbitmq-server and
-// rabbitmqctl scripts, and the matching erl must be on PATH; scripts/test
-// arranges both. Without the variable, a test that asks for a node is skipped,
-// or fails if HOLDFAST_TEST_NO_SKIP is 1.
+// rabbitmqctl scripts, and the matching erl, epmd and erl_call must be on PATH;
+// scripts/test arranges both. Without the variable, a test that asks for a node is
+// skipped, or fails if HOLDFAST_TEST_NO_SKIP is 1.
 package rabbittest
 
 import (
