@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/transport"
 )
 
@@ -15,9 +16,9 @@ var errLifetimeOver = fmt.Errorf("%w: the event's ExpiresAt passed before it was
 
 // clock is the buffer's one timer. It runs apart from the sender, which may be waiting on the broker.
 type clock struct {
-	timer        *time.Timer
-	due          time.Time // zero while the timer is not set
-	lifetimePass time.Time // when to look for events past their ExpiresAt; zero if none has one
+	stop         func() bool // nil until the timer is first set
+	due          time.Time   // zero while the timer is not set
+	lifetimePass time.Time   // when to look for events past their ExpiresAt; zero if none has one
 }
 
 func (b *Buffer) setTimer() {
@@ -35,11 +36,10 @@ func (b *Buffer) setTimer() {
 	if due = earlier(due, c.due); due.Equal(c.due) {
 		return
 	}
-	if c.due = due; c.timer == nil {
-		c.timer = time.AfterFunc(time.Until(due), b.tick)
-	} else {
-		c.timer.Reset(time.Until(due))
+	if c.stop != nil {
+		c.stop()
 	}
+	c.due, c.stop = due, pace.AfterFunc(time.Until(due), b.tick)
 }
 
 func (b *Buffer) tick() {

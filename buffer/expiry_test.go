@@ -1,7 +1,10 @@
 package buffer_test
 
 import (
+	"log/slog"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/holdfast/holdfast/buffer"
@@ -66,5 +69,26 @@ func TestMaxAgeEndsAConfirmedOnlyPublishWithAnError(t *testing.T) {
 		check.Is(t, err, transport.ErrUnavailable, transport.ErrNotSent)
 		check.Names(t, err, "MaxAge", "connection refused")
 		r.wantDrops()
+	})
+}
+
+// Two timers that are due when they are set crash the race detector in a bubble, so the buffer must set none.
+// See pace.AfterFunc.
+func TestAnEventThatIsOverAlreadyIsDroppedBesideATestsOwnTimers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var over atomic.Bool
+		defer over.Store(true)
+		go func() {
+			for !over.Load() {
+				time.AfterFunc(0, func() {})
+			}
+		}()
+		for range 2000 {
+			b, err := buffer.New(behaviour(silent), buffer.Config{Async: true, FromStart: true, Logger: slog.New(slog.DiscardHandler)})
+			check.OK(t, err)
+			check.OK(t, b.Publish(t.Context(), &transport.Message{Topic: "t", ExpiresAt: time.Now()}))
+			_ = b.Close(t.Context()) // it reports the drop, unless that came first
+			check.Equal(t, "stats", b.Stats(), buffer.Stats{Accepted: 1, Dropped: 1})
+		}
 	})
 }

@@ -149,8 +149,8 @@ func (b *Buffer) endEvents(cause error) {
 			}
 		}
 	}
-	if b.finished = true; b.clock.timer != nil {
-		b.clock.timer.Stop()
+	if b.finished = true; b.clock.stop != nil {
+		b.clock.stop()
 	}
 	b.senders.wakeAt(time.Time{}, nil)
 	b.finishFlushes()

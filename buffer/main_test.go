@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/holdfast/holdfast/buffer"
+	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/testkit/check"
 	"github.com/holdfast/holdfast/transport"
 )
@@ -45,12 +46,10 @@ func silent(ctx context.Context, _ ...*transport.Message) error {
 
 func slow(d time.Duration, then behaviour) behaviour {
 	return func(ctx context.Context, msgs ...*transport.Message) error {
-		select {
-		case <-time.After(d):
-			return then(ctx, msgs...)
-		case <-ctx.Done():
+		if !pace.Sleep(ctx, d) {
 			return ctx.Err()
 		}
+		return then(ctx, msgs...)
 	}
 }
 

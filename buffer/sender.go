@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/core/guard"
+	"github.com/holdfast/holdfast/internal/core/pace"
 	"github.com/holdfast/holdfast/internal/core/progress"
 	"github.com/holdfast/holdfast/internal/core/window"
 )
@@ -39,9 +40,9 @@ type senders struct {
 	freed       int  // events that were confirmed, less those that were taken since
 	overlapping bool // the last call was written before it returned
 
-	now    time.Time // of the present take
-	resume time.Time // when a pause or a stall ends; zero if no event waits for one
-	timer  *time.Timer
+	now    time.Time   // of the present take
+	resume time.Time   // when a pause or a stall ends; zero if no event waits for one
+	unset  func() bool // stops the timer for resume
 }
 
 func (s *senders) init() {
@@ -64,11 +65,11 @@ func (s *senders) wakeAt(at time.Time, wake func()) {
 	if at.Equal(s.resume) {
 		return
 	}
-	if s.resume = at; s.timer != nil {
-		s.timer.Stop()
+	if s.resume = at; s.unset != nil {
+		s.unset()
 	}
 	if !at.IsZero() {
-		s.timer = time.AfterFunc(time.Until(at), wake)
+		s.unset = pace.AfterFunc(time.Until(at), wake)
 	}
 }
 

@@ -63,7 +63,7 @@ func newPump(r *Relay, t *leader.Term, woken <-chan struct{}, worked func()) *pu
 // run works until ctx ends or something fails, and then waits for its calls and marks what they have sent.
 func (p *pump) run(ctx context.Context) error {
 	defer close(p.done)
-	timer := time.NewTimer(0)
+	timer := time.NewTimer(time.Hour) // never due already: see pace.AfterFunc
 	defer timer.Stop()
 	ended := ctx.Done()
 	for {

@@ -21,7 +21,7 @@ type warner struct {
 	count int // since the last line
 	cause error
 	quiet time.Time     // no line comes before this
-	timer *time.Timer   // set while a line is due or being logged
+	stop  func() bool   // the timer's; set while a line is due or being logged
 	done  chan struct{} // closed when that line has been logged
 }
 
@@ -33,8 +33,8 @@ func (w *warner) add(n int, cause error) {
 }
 
 func (w *warner) schedule() {
-	if w.timer == nil && w.count > 0 {
-		w.done, w.timer = make(chan struct{}), time.AfterFunc(time.Until(w.quiet), w.warn)
+	if w.stop == nil && w.count > 0 {
+		w.done, w.stop = make(chan struct{}), pace.AfterFunc(time.Until(w.quiet), w.warn)
 	}
 }
 
@@ -48,7 +48,7 @@ func (w *warner) warn() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		close(w.done)
-		w.timer = nil
+		w.stop = nil
 		w.schedule()
 	}()
 	w.log.Warn(w.text, "count", count, "error", cause)
@@ -58,12 +58,12 @@ func (w *warner) warn() {
 func (w *warner) finish(ctx context.Context) {
 	for range 2 {
 		w.mu.Lock()
-		timer, done := w.timer, w.done
-		if timer != nil && timer.Stop() {
-			timer.Reset(0)
+		stop, done := w.stop, w.done
+		if stop != nil && stop() {
+			go w.warn()
 		}
 		w.mu.Unlock()
-		if timer == nil || !pace.Wait(ctx, done) {
+		if stop == nil || !pace.Wait(ctx, done) {
 			return
 		}
 	}
