@@ -16,7 +16,10 @@ import (
 	"github.com/holdfast/holdfast/transport"
 )
 
-const entityKeys, entityVersions = 100, 50
+const (
+	entityKeys, entityVersions = 100, 50
+	entityRun                  = 5 * entityKeys // events that are published, and shuffled, together
+)
 
 var retryForever = middleware.RetryPolicy{Retries: new(-1), Delays: []time.Duration{10 * time.Millisecond}}
 
@@ -104,13 +107,20 @@ func (e *entities) commit(rep *replica, m *transport.Message) bool {
 	return true
 }
 
-// churn runs three replicas over msgs, kills the busiest, and adds another.
-func (e *entities) churn(s eventbus.Subscription, msgs []*transport.Message) {
+// churn runs three replicas over msgs, kills the busiest, and adds another. It publishes the next run
+// when no more than backlog events are unapplied.
+func (e *entities) churn(s eventbus.Subscription, msgs []*transport.Message, backlog int) {
 	r := e.rig
 	replicas := []*replica{e.start(s), e.start(s), e.start(s)}
-	publisher, half := r.open(), len(msgs)/2
-	r.must("Publish", publisher.Publish(r.ctx(), msgs[:half]...))
-	r.eventually("the replicas are at work", func() bool { return e.with(func() bool { return e.applied >= 20 }) })
+	publisher, sent := r.open(), 0
+	publishUpTo := func(end int) {
+		for ; sent < end; sent += entityRun {
+			e.awaitApplied("the replicas catch up", sent-backlog)
+			r.must("Publish", publisher.Publish(r.ctx(), msgs[sent:sent+entityRun]...))
+		}
+	}
+	publishUpTo(len(msgs) / 2)
+	e.awaitApplied("the replicas are at work", 20)
 
 	victim := replicas[0]
 	e.with(func() bool {
@@ -123,17 +133,23 @@ func (e *entities) churn(s eventbus.Subscription, msgs []*transport.Message) {
 		return true
 	})
 	_ = victim.transport.Close(r.within(0)) // no time for goodbyes, and its bus is not told
-	r.must("Publish", publisher.Publish(r.ctx(), msgs[half:]...))
+	publishUpTo(backlog) // only what needs no wait, so that the new replica joins before the others have caught up
 	e.start(s)
+	publishUpTo(len(msgs))
 
 	for done := 0; done < len(msgs); { // in steps, because a slow machine is no failure
 		done = min(done+len(msgs)/10, len(msgs))
-		r.eventually("every key has its last version", func() bool { return e.with(func() bool { return e.applied >= done }) })
+		e.awaitApplied("every key has its last version", done)
 	}
 	if !e.with(func() bool { return e.overlapped }) {
 		r.Error("different keys never ran at once")
 	}
 	r.deadLetters("g", 0)
+}
+
+func (e *entities) awaitApplied(what string, n int) {
+	e.rig.Helper()
+	e.rig.eventually(what, func() bool { return e.with(func() bool { return e.applied >= n }) })
 }
 
 func (r *rig) needOrder() {
@@ -144,7 +160,7 @@ func (r *rig) needOrder() {
 
 func orderedReplicasKeepOrder(r *rig) {
 	r.needOrder()
-	newEntities(r, true).churn(eventbus.Subscription{Ordered: true}, versions(entityKeys, entityVersions))
+	newEntities(r, true).churn(eventbus.Subscription{Ordered: true}, versions(entityKeys, entityVersions), entityKeys*entityVersions)
 }
 
 func (e *entities) gate() []middleware.Handle {
@@ -172,7 +188,8 @@ func shuffle(msgs []*transport.Message, run int) []*transport.Message {
 
 func theVersionGateSortsAShuffledStream(r *rig) {
 	e := newEntities(r, false)
-	e.churn(eventbus.Subscription{Middleware: e.gate()}, shuffle(versions(entityKeys, entityVersions), 5*entityKeys))
+	// Each early event goes back through the broker until its turn comes, so the work grows with the backlog's square.
+	e.churn(eventbus.Subscription{Middleware: e.gate()}, shuffle(versions(entityKeys, entityVersions), entityRun), entityRun/5)
 }
 
 func theVersionGateWorksWhenOrdered(r *rig) {
