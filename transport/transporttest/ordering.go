@@ -133,7 +133,7 @@ func (e *entities) churn(s eventbus.Subscription, msgs []*transport.Message, bac
 		return true
 	})
 	_ = victim.transport.Close(r.within(0)) // no time for goodbyes, and its bus is not told
-	publishUpTo(backlog) // only what needs no wait, so that the new replica joins before the others have caught up
+	publishUpTo(backlog)                    // only what needs no wait, so that the new replica joins before the others have caught up
 	e.start(s)
 	publishUpTo(len(msgs))
 

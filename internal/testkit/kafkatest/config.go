@@ -48,7 +48,8 @@ const (
 func (c *Cluster) jvmFlags() []string {
 	flags := []string{"-Xms128m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.io.tmpdir=" + c.box.Dir()}
 	if !c.options.Optimized {
-		flags = append(flags, "-XX:TieredStopAtLevel=1")
+		// Kafka's own classes need no verifying, which is a tenth of a start.
+		flags = append(flags, "-XX:TieredStopAtLevel=1", "-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote")
 	}
 	if c.zooKeeper != "" {
 		return append(flags, "-Dlog4j.configuration=file:"+c.box.Path(logFile))
