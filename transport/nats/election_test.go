@@ -53,7 +53,7 @@ func (e electing) lateElection(outlasted func() bool, calls ...func() error) {
 	var running errgroup.Group
 	var returned atomic.Int64
 	for _, call := range calls {
-		running.Go(func() error { defer returned.Add(1); return call() })
+		running.Go(func() error { defer returned.Add(1); return e.persist(call) })
 	}
 	e.eventually("a request has gone unanswered", func() bool { return outlasted() || returned.Load() == int64(len(calls)) })
 	early := returned.Load()
@@ -61,6 +61,18 @@ func (e electing) lateElection(outlasted func() bool, calls ...func() error) {
 	check.OK(e, running.Wait())
 	if early > 0 {
 		e.Fatalf("%d calls returned with no leader", early)
+	}
+}
+
+// persist repeats a call that has waited its full time for a leader. Servers whose calls for votes were lost
+// have each voted for themselves, and can take many rounds to agree.
+func (e electing) persist(call func() error) error {
+	for {
+		began := time.Now()
+		err := call()
+		if !errors.Is(err, transport.ErrUnavailable) || time.Since(began) < nats.ElectionPatience || e.ctx.Err() != nil {
+			return err
+		}
 	}
 }
 

@@ -34,3 +34,5 @@ func ReadDead(stored *jetstream.RawStreamMsg) transport.Dead {
 	m := decode(&transport.Message{Topic: c.Topic, Body: stored.Data}, stored.Header)
 	return transport.Dead{Message: m, Cause: c.Cause, Attempts: c.Attempts, Time: c.DeadAt}
 }
+
+const ElectionPatience = electionPatience
