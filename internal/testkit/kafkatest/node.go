@@ -44,8 +44,10 @@ func (n *Node) boot() error {
 	}
 	n.process.Store(p)
 	err = p.Await(n.serves)
-	if err != nil && strings.Contains(p.LogTail(), "NodeExistsException") {
-		return n.boot() // ZooKeeper has yet to end the session of the process that was killed
+	// While ZooKeeper keeps the session of the process that was killed, Kafka exits with a NodeExistsException. If the
+	// session ends just as Kafka 2.4 asks about it, that is a NullPointerException in getAfterNodeExists instead.
+	if err != nil && strings.Contains(p.LogTail(), "NodeExists") {
+		return n.boot()
 	}
 	n.away.Store(err != nil)
 	return err
