@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 )
@@ -16,12 +17,15 @@ const (
 	dataDir     = "data"
 	configFile  = "rabbitmq.conf"
 	pluginsFile = "enabled_plugins"
+	pluginsDir  = "plugins"
+
+	basePlugin = "rabbitmq_auth_mechanism_ssl" // every node enables it
 )
 
 type ports struct{ amqp, tls, dist, epmd, http int }
 
 func (n *Node) writeConfig(opts Options) error {
-	extra, plugins := opts.Config, append([]string{"rabbitmq_auth_mechanism_ssl"}, opts.Plugins...)
+	extra, plugins := opts.Config, append([]string{basePlugin}, opts.Plugins...)
 	if opts.Management {
 		if err := reserve(&n.ports.http); err != nil {
 			return err
@@ -51,7 +55,30 @@ disk_free_limit.absolute = 1MB
 	return errors.Join(
 		os.WriteFile(n.path(configFile), []byte(config), 0o600),
 		os.WriteFile(n.path(pluginsFile), []byte("["+strings.Join(plugins, ",")+"].\n"), 0o600),
+		n.linkPlugins(len(plugins) > 1),
 	)
+}
+
+// linkPlugins gives the node its own directory of plugins, with or without the optional ones. RabbitMQ reads
+// the modules of every plugin there, enabled or not, and the optional ones take half of its start.
+func (n *Node) linkPlugins(withOptional bool) error {
+	installed, err := filepath.Abs(filepath.Join(n.scripts, "..", "plugins"))
+	if err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(installed)
+	if err != nil {
+		return err
+	}
+	errs := []error{os.Mkdir(n.path(pluginsDir), 0o700)}
+	for _, entry := range entries {
+		name, _, _ := strings.Cut(entry.Name(), "-")
+		optional := strings.HasPrefix(name, "rabbitmq_") && name != "rabbitmq_prelaunch" && name != basePlugin
+		if withOptional || !optional {
+			errs = append(errs, os.Symlink(filepath.Join(installed, entry.Name()), filepath.Join(n.path(pluginsDir), entry.Name())))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // environ is the whole environment of the node's processes. Only PATH is
@@ -66,6 +93,7 @@ func (n *Node) environ() []string {
 		"RABBITMQ_NODENAME=" + n.name(),
 		"RABBITMQ_CONFIG_FILE=" + n.path(configFile),
 		"RABBITMQ_ENABLED_PLUGINS_FILE=" + n.path(pluginsFile),
+		"RABBITMQ_PLUGINS_DIR=" + n.path(pluginsDir),
 		"RABBITMQ_MNESIA_BASE=" + n.path(dataDir),
 		"RABBITMQ_LOG_BASE=" + n.path(""),
 		"RABBITMQ_LOGS=-",
